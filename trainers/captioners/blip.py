@@ -1,0 +1,73 @@
+"""BLIP: a BERT decoder that cross-attends to a ViT."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor, nn
+from transformers import Cache
+
+from vqar_trainers.captioners.base import Captioner
+
+
+class Blip(Captioner):
+    """`prompt` is an optional prefix such as "a photography of", and is not part of the caption."""
+
+    model_types = ("blip",)
+    lora_targets = r"text_decoder\..*\.(query|key|value)"
+    vision_parts = ("vision_model",)
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        for layer in self.stock.text_decoder.bert.encoder.layer:
+            share_photos(layer.crossattention)
+
+    @property
+    def stop_tokens(self) -> list[int]:
+        return [self.stock.config.text_config.sep_token_id]  # BLIP never writes its config's EOS.
+
+    @cached_property
+    def _prompt_tokens(self) -> list[int]:
+        prefix = self.processor.tokenizer(self.prompt or "", add_special_tokens=False)["input_ids"]
+        return [self.stock.config.text_config.bos_token_id, *prefix]  # As in `generate`: BOS, not [CLS].
+
+    def _encode(self, pictures: list[Image.Image]) -> Tensor:
+        pixels = self.processor.image_processor(pictures, return_tensors="pt")["pixel_values"]
+        return self.stock.vision_model(pixel_values=pixels.to(self.device)).last_hidden_state
+
+    def _start(self, states: Tensor, tokens: Tensor, use_cache: bool) -> tuple[Tensor, Cache | None]:
+        prompt = tokens.new_tensor(self._prompt_tokens).expand(len(tokens), -1)
+        output = self.stock.text_decoder(
+            input_ids=torch.cat([prompt, tokens], dim=1),
+            encoder_hidden_states=states,
+            use_cache=use_cache,
+            logits_to_keep=tokens.shape[1] + 1,
+        )
+        return output.logits, output.cache
+
+    def _step(self, states: Tensor, tokens: Tensor, cache: Cache) -> Tensor:
+        return self.stock.text_decoder(tokens, encoder_hidden_states=states, cache=cache, use_cache=True).logits
+
+
+def share_photos(attention: nn.Module) -> None:
+    """Let a cross-attention block take P photos with P x K captions, projecting each photo's keys and values once.
+
+    Queries do not interact, so a photo's K captions can pass as one long one. With a photo for every caption the
+    hooks change nothing, and the model behaves as stock. They stay on, since checkpointing replays the block later.
+    """
+    hooks: dict[int, Callable] = attention._forward_pre_hooks
+    if _fold not in hooks.values():
+        attention.register_forward_pre_hook(_fold, with_kwargs=True)
+        attention.register_forward_hook(_unfold, with_kwargs=True)
+
+
+def _fold(_: nn.Module, args: tuple, kwargs: dict[str, Any]) -> tuple[tuple, dict[str, Any]]:
+    queries, photos = args[0], len(kwargs["encoder_hidden_states"])
+    # The block ignores keywords that it does not know, so this one reaches `_unfold`.
+    return (queries.reshape(photos, -1, queries.shape[-1]), *args[1:]), {**kwargs, "caption_shape": queries.shape}
+
+
+def _unfold(_: nn.Module, args: tuple, kwargs: dict[str, Any], output: tuple) -> tuple:
+    return output[0].reshape(kwargs["caption_shape"]), *output[1:]

@@ -1,0 +1,103 @@
+"""A recipe's captioner and photos, checked before training starts."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import trl
+from peft import get_peft_model
+from tqdm.auto import tqdm
+from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor
+
+from vqar_reward.data.flickr8k import Flickr8k
+from vqar_reward.data.photo_sets import Example, PhotoSet, load_photo_set
+from vqar_reward.data.splits import photo_position
+from vqar_reward.errors import InputError, loading
+from vqar_trainers.arguments import DataArguments, ModelArguments
+from vqar_trainers.captioners import family_of
+
+logger = logging.getLogger(__name__)
+
+
+def load_captioner(args: ModelArguments) -> tuple[Any, Any]:
+    """The stock model and its processor."""
+    name, revision = args.model_name_or_path, args.model_revision
+    if args.load_in_4bit or args.load_in_8bit:
+        raise InputError("Quantised captioners are not supported. Use --use_peft with --dtype bfloat16 to save memory.")
+    if (Path(name) / "adapter_config.json").exists():
+        raise InputError(f"{name} holds a LoRA adapter. Merge it with peft's `merge_and_unload()` and save that.")
+    with loading("captioner", name):
+        family_of(AutoConfig.from_pretrained(name, revision=revision).model_type)
+        model, found = AutoModelForImageTextToText.from_pretrained(
+            name,
+            revision=revision,
+            dtype=args.dtype or torch.float32,
+            attn_implementation=args.attn_implementation,
+            output_loading_info=True,
+        )
+        if found["missing_keys"]:
+            raise InputError(f"{name} lacks weights such as {min(found['missing_keys'])}. Use a captioning checkpoint.")
+        return model, AutoProcessor.from_pretrained(name, revision=revision)
+
+
+def with_lora(model: Any, args: ModelArguments) -> Any:
+    """The model itself, or with `--use_peft` the model with adapters on its decoder's attention."""
+    config = trl.get_peft_config(args)
+    if config is None:
+        return model
+    config.target_modules = config.target_modules or family_of(model.config.model_type).lora_targets
+    try:
+        return get_peft_model(model, config)
+    except ValueError as error:
+        raise InputError(f"{error} Leave out --lora_target_modules to adapt the decoder's attention.") from error
+
+
+def load_photos(args: DataArguments) -> tuple[PhotoSet, list[Example]]:
+    """The photos to train on, and the unseen ones to caption during the run."""
+    source = args.dataset_name
+    if source is None:
+        raise InputError("Pass --dataset_name: a folder of photos, Flickr8k folder, COCO JSON file or Hub dataset.")
+    photos = load_photo_set(source, args.dataset_train_split, args.images, args.dataset_config)
+    readable = _readable(photos, args.skip_unreadable)
+    if Flickr8k.is_at(Path(source)) and args.dataset_train_split != "tune":
+        if tuning := list(Flickr8k(Path(source)).split("tune"))[: args.eval_photos]:
+            unseen = _Subset(load_photo_set(source, "tune"), range(len(tuning)))
+            return _Subset(photos, readable), [unseen[index] for index in _readable(unseen, args.skip_unreadable)]
+    count = min(args.eval_photos, max(1, len(readable) // 4), len(readable) - 1)
+    by_name = sorted(readable, key=lambda index: photo_position(photos[index].photo.name))
+    return _Subset(photos, sorted(by_name[count:])), [photos[index] for index in by_name[:count]]
+
+
+def _readable(photos: PhotoSet, skip: bool) -> list[int]:
+    readable, errors = [], []
+    for index, example in enumerate(tqdm(photos, desc="Checking photos", delay=2)):
+        try:
+            example.photo.check()
+            readable.append(index)
+        except InputError as error:
+            errors.append(error)
+    summary = f"{len(errors):,} of {len(photos):,} photos cannot be read"
+    if not readable:
+        raise InputError(f"{errors[0]} {summary}; for a COCO file or a table, --images names their folder.")
+    if errors and not skip:
+        raise InputError(f"{errors[0]} {summary}; --skip_unreadable trains without them.")
+    if errors:
+        logger.warning("%s and are left out. The first: %s", summary, errors[0])
+    return readable
+
+
+class _Subset:
+    def __init__(self, photos: PhotoSet, indices: Sequence[int]) -> None:
+        self._photos, self._indices = photos, np.array(indices)
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def __getitem__(self, index: int) -> Example:
+        return self._photos[int(self._indices[index])]
+
+    def __iter__(self) -> Iterator[Example]:
+        return (self[index] for index in range(len(self)))

@@ -1,0 +1,67 @@
+"""Tune a captioner on reference captions, or build a BLIP from a ViT and a BERT and train that."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from transformers import set_seed
+
+from vqar_reward.data.text import normalise
+from vqar_reward.errors import InputError, as_program
+from vqar_reward.evaluation.cider import cider
+from vqar_trainers.arguments import DataArguments, ModelArguments, parse
+from vqar_trainers.build_blip import build_blip
+from vqar_trainers.checkpoints import claim_output_dir, clear_output_dir
+from vqar_trainers.inputs import load_captioner, load_photos, with_lora
+from vqar_trainers.sft_trainer import SFTConfig, SFTTrainer
+from vqar_trainers.trainer import option
+
+logger = logging.getLogger("vqar_trainers.sft")
+
+
+@dataclass
+class BuildArguments:
+    vision_encoder: str = option("google/vit-base-patch16-224", "Without --model_name_or_path, the ViT to build on.")
+    text_decoder: str = option("google-bert/bert-base-uncased", "Without --model_name_or_path, the BERT to build on.")
+    decoder_layers: int = option(4, "How many of BERT's layers the decoder keeps.")
+
+
+@as_program()
+def main(argv: Sequence[str] | None = None) -> None:
+    data, model_args, build, args = parse([DataArguments, ModelArguments, BuildArguments, SFTConfig], argv)
+    checkpoint = claim_output_dir(args.output_dir, args.resume_from_checkpoint, data.overwrite_output_dir)
+    photos, unseen = load_photos(data)
+    captions = [normalise(caption) for example in photos for caption in example.captions]
+    if not captions:
+        raise InputError(f"{data.dataset_name} has no captions. Add a .txt beside each photo, or a caption column.")
+
+    set_seed(args.seed)
+    building = model_args.model_name_or_path is None
+    if building and model_args.use_peft:
+        raise InputError("A new BLIP's cross-attention is untrained, so it needs full tuning. Leave out --use_peft.")
+    if building:
+        model, processor = build_blip(build.vision_encoder, build.text_decoder, build.decoder_layers, captions)
+    else:
+        model, processor = load_captioner(model_args)
+    if args.learning_rate is None:
+        args.learning_rate = 1.5e-4 if building or model_args.use_peft else 1e-5
+
+    trainer = SFTTrainer(with_lora(model, model_args), args, photos, processor)
+    if data.overwrite_output_dir:
+        clear_output_dir(args.output_dir)
+    trainer.train(checkpoint)
+    trainer.save_model()
+
+    if unseen := [example for example in unseen if example.captions]:
+        with trainer.accelerator.autocast():
+            written = trainer.captioner.caption(
+                [example.photo for example in unseen], args.max_completion_length, args.per_device_eval_batch_size
+            )
+        score = cider(written, [example.captions for example in unseen]).mean()
+        trainer.log({"eval_cider": float(score)})
+        logger.info("Greedy CIDEr on %d unseen photos: %.3f. The first caption: %s", len(unseen), score, written[0])
+    logger.info("Saved the captioner to %s", args.output_dir)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,80 @@
+"""What the supervised and the PPO trainers have in common."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import torch
+from torch import nn
+from transformers import Trainer, TrainingArguments
+
+from vqar_reward.data.photo_sets import PhotoSet
+from vqar_reward.model.encoders import fast_dtype
+from vqar_trainers.captioners import adapt
+
+Result = TypeVar("Result")
+
+
+def option(default: Any, text: str) -> Any:
+    """A dataclass field with its `--help` text."""
+    return field(default=default, metadata={"help": text})
+
+
+@dataclass
+class CaptionerConfig(TrainingArguments):
+    """`TrainingArguments` in which a batch is counted in photos."""
+
+    per_device_train_batch_size: int = option(8, "Photos, not captions, in each forward pass on each device.")
+    per_device_eval_batch_size: int = option(16, "Photos captioned at once during evaluation.")
+    max_completion_length: int = option(32, "The most tokens in a caption.")
+    prompt: str | None = option(None, "A text prefix for BLIP, or the user's message for a chat model.")
+    freeze_vision_encoder: bool = option(True, "Tune the decoder only, and encode each photo once.")
+    feature_cache: str | None = option(None, "A folder that keeps the frozen encoders' outputs between runs.")
+    bf16: bool | None = option(None, "Mixed precision. By default it is on where the hardware has native bfloat16.")
+    logging_steps: float = option(10, "Log every this many steps.")
+    save_total_limit: int | None = option(2, "How many checkpoints to keep.")
+    remove_unused_columns: bool = option(False, "Unused: batches are lists of photos.")
+    ddp_find_unused_parameters: bool | None = option(False, "Every trainable weight takes part in every step.")
+
+    def __post_init__(self) -> None:
+        accelerated = torch.accelerator.is_available() and not getattr(self, "use_cpu", False)
+        self.use_cpu = not accelerated  # transformers allows bf16 on a CPU only when told to use one.
+        self.dataloader_pin_memory = False  # Batches hold photos, not tensors.
+        if self.bf16 is None:
+            device = torch.accelerator.current_accelerator() if accelerated else None
+            self.bf16 = not self.fp16 and fast_dtype(device or torch.device("cpu")) == torch.bfloat16
+        super().__post_init__()
+
+
+class CaptionerTrainer(Trainer):
+    """A `Trainer` over a stock or peft captioner, whose batches are `{"examples": [...]}`."""
+
+    def __init__(
+        self, model: Any, args: CaptionerConfig, train_dataset: PhotoSet, processing_class: Any, **kwargs: Any
+    ) -> None:
+        self.captioner = adapt(model, processing_class, args.prompt, args.feature_cache)
+        if args.freeze_vision_encoder:
+            for module in self.captioner.vision_modules:
+                module.requires_grad_(False)
+        super().__init__(model, args, _collate, train_dataset, processing_class=processing_class, **kwargs)
+        self.model_accepts_loss_kwargs = False  # Have Trainer average the loss over an accumulation window.
+
+    def through_forward(self, prepared: nn.Module, compute: Callable[[], Result]) -> Result:
+        """Run `compute` in place of the model's `forward`, so that DDP sees the pass and averages its gradients."""
+        model = self.captioner.model
+        forward = model.forward
+
+        def redirected(*_: Any) -> Result:
+            model.forward = forward
+            with self.accelerator.autocast():
+                return compute()
+
+        model.forward = redirected
+        try:
+            return prepared(torch.empty(0))
+        finally:
+            model.forward = forward
+
+
+def _collate(examples: list[Any]) -> dict[str, Any]:
+    return {"examples": examples}

@@ -1,0 +1,50 @@
+"""Errors that a user can fix, and the one way that programs show them."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+class InputError(ValueError):
+    """The input is at fault. The message names the cause and the fix."""
+
+
+class LoadError(OSError):
+    """A model or dataset could not be read from its folder or from the Hub."""
+
+
+@contextmanager
+def loading(kind: str, name: str | Path) -> Iterator[None]:
+    """Turn the many ways in which a Hugging Face loader fails into one short `LoadError`."""
+    try:
+        yield
+    except (InputError, LoadError):
+        raise
+    except Exception as error:
+        cause = (str(error).strip() or type(error).__name__).splitlines()[0]
+        if Path(name).exists():
+            raise LoadError(f"Cannot load the {kind} in {name}: {cause}") from error
+        raise LoadError(
+            f"Cannot load the {kind} '{name}': there is no such folder, and the Hugging Face Hub did not serve it. "
+            f"Check the name, the connection and `hf auth login`, or pass a local folder. ({cause})"
+        ) from error
+
+
+@contextmanager
+def as_program() -> Iterator[None]:
+    """Print this project's notices to stderr, and exit on a user's error without a traceback."""
+    handler = logging.StreamHandler()
+    loggers = [logging.getLogger(name) for name in ("vqar_reward", "vqar_trainers")]
+    for logger in loggers:
+        logger.setLevel(logging.INFO)
+        logger.addHandler(handler)
+    try:
+        yield
+    except (InputError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        raise SystemExit(1) from None
+    finally:
+        for logger in loggers:
+            logger.removeHandler(handler)

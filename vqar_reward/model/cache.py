@@ -1,0 +1,85 @@
+"""Outputs of frozen encoders, kept by content so that nothing is encoded twice."""
+
+import hashlib
+import threading
+import uuid
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load, save
+from tqdm.auto import tqdm
+
+Item = TypeVar("Item")
+
+
+class FeatureCache:
+    """The most recently used tensors in memory and, given a folder, all of them on disk.
+
+    `encoder` names everything that the features depend on, so different models can share one folder.
+    """
+
+    def __init__(self, encoder: str, folder: str | Path | None = None, max_bytes: int = 64 << 20) -> None:
+        self._folder = Path(folder) / _digest(encoder) if folder else None
+        self._recent: OrderedDict[str, torch.Tensor] = OrderedDict()
+        self._free_bytes = max_bytes
+        self._lock = threading.Lock()
+
+    def get(
+        self,
+        items: Sequence[Item],
+        key: Callable[[Item], str],
+        encode: Callable[[list[Item]], Iterable[torch.Tensor]],
+        batch_size: int,
+        progress: str | None = None,
+    ) -> list[torch.Tensor]:
+        """One CPU tensor for each item. `encode` sees each unknown key once."""
+        keys = [_digest(key(item)) for item in items]
+        distinct = dict(zip(keys, items, strict=True))
+        found = {name: tensor for name in distinct if (tensor := self._recall(name)) is not None}
+        missing = [name for name in distinct if name not in found]
+        with tqdm(total=len(missing), desc=progress, disable=progress is None or not missing, delay=2) as bar:
+            for start in range(0, len(missing), batch_size):
+                batch = missing[start : start + batch_size]
+                for name, tensor in zip(batch, encode([distinct[name] for name in batch]), strict=True):
+                    found[name] = tensor.to("cpu", copy=True).contiguous()
+                    self._remember(name, found[name])
+                    self._write(name, found[name])
+                bar.update(len(batch))
+        return [found[name] for name in keys]
+
+    def _recall(self, name: str) -> torch.Tensor | None:
+        with self._lock:
+            if name in self._recent:
+                self._recent.move_to_end(name)
+                return self._recent[name]
+        if self._folder is None:
+            return None
+        try:
+            tensor = load((self._folder / name).read_bytes())["features"]
+        except (FileNotFoundError, SafetensorError):  # A damaged entry is only a miss.
+            return None
+        self._remember(name, tensor)
+        return tensor
+
+    def _remember(self, name: str, tensor: torch.Tensor) -> None:
+        with self._lock:
+            if name not in self._recent:
+                self._recent[name] = tensor
+                self._free_bytes -= tensor.nbytes
+            while self._free_bytes < 0:
+                self._free_bytes += self._recent.popitem(last=False)[1].nbytes
+
+    def _write(self, name: str, tensor: torch.Tensor) -> None:
+        if self._folder is not None:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            partial = self._folder / f"{uuid.uuid4().hex}.partial"  # Other processes must never see half a file.
+            partial.write_bytes(save({"features": tensor}))
+            partial.replace(self._folder / name)
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:24]

@@ -1,0 +1,116 @@
+"""The frozen SigLIP backbone: photos and captions in, unit vectors out."""
+
+import logging
+import math
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from transformers import AutoConfig, AutoModel, AutoProcessor
+
+from vqar_reward.data.images import Photo
+from vqar_reward.errors import InputError, loading
+from vqar_reward.model.cache import FeatureCache
+
+# transformers checks its own SigLIP defaults against each other and warns about ids that the model never uses.
+logging.getLogger("transformers.configuration_utils").addFilter(
+    lambda record: not any(f"between 0 and 31999), got {token}" in record.getMessage() for token in (49406, 49407))
+)
+
+
+def fast_dtype(device: torch.device) -> torch.dtype:
+    """bfloat16 where the hardware multiplies it natively, otherwise float32."""
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return torch.bfloat16 if native else torch.float32
+
+
+def windows(tokens: list[int], size: int) -> list[list[int]]:
+    """Cover `tokens` with full, evenly spaced windows that overlap by half or more.
+
+    One token past the limit gives two nearly equal windows, so a score has no cliff there.
+    """
+    excess = len(tokens) - size
+    if excess <= 0:
+        return [tokens]
+    steps = math.ceil(excess / (size // 2))
+    return [tokens[start : start + size] for start in (round(excess * i / steps) for i in range(steps + 1))]
+
+
+class Encoders:
+    """A plain object rather than a module, so that the backbone never enters the reward's state dict."""
+
+    def __init__(
+        self,
+        backbone: str,
+        revision: str | None,
+        device: torch.device,
+        dtype: torch.dtype | None = None,
+        feature_cache: str | Path | None = None,
+        **hub_options: object,
+    ) -> None:
+        self.device, self.dtype = device, dtype or fast_dtype(device)
+        with loading("backbone", backbone):
+            config = AutoConfig.from_pretrained(backbone, revision=revision, **hub_options)
+            if config.model_type != "siglip":
+                raise InputError(f"{backbone} is a {config.model_type} model. Use a fixed-resolution SigLIP or SigLIP 2.")
+            self._processor = AutoProcessor.from_pretrained(backbone, revision=revision, **hub_options)
+            model = AutoModel.from_pretrained(backbone, revision=revision, dtype=self.dtype, **hub_options)
+        self._model = model.to(device).eval().requires_grad_(False)
+        self.revision: str | None = revision or getattr(config, "_commit_hash", None)
+        self.width: int = config.text_config.hidden_size
+        self._context: int = config.text_config.max_position_embeddings
+        self._tokenizer_lock = threading.Lock()  # A fast tokenizer changes its own settings on each call.
+        self._batch_size = 8 if device.type == "cpu" else 64
+        identity = f"{backbone}@{self.revision} {self.dtype}"
+        self._photo_cache = FeatureCache(f"{identity} photos", feature_cache)
+        self._text_cache = FeatureCache(f"{identity} texts", feature_cache)
+
+    def photos(self, photos: Sequence[Photo], progress: str | None = None) -> Tensor:
+        """Unit vectors, (photos, width)."""
+        found = self._photo_cache.get(photos, lambda photo: photo.key, self._encode_photos, self._batch_size, progress)
+        return torch.stack(found).to(self.device)
+
+    def texts(self, texts: Sequence[str], progress: str | None = None) -> Tensor:
+        """Unit vectors, (texts, width), for normalised texts. A long text gets the mean of its windows."""
+        found = self._text_cache.get(texts, str, self._encode_texts, 2 * self._batch_size, progress)
+        return torch.stack(found).to(self.device)
+
+    def tokenize(self, texts: Sequence[str]) -> list[list[int]]:
+        """Token ids, uncut and without the end token. A literal "<eos>" in a caption is only text."""
+        with self._tokenizer_lock:
+            return self._processor.tokenizer(
+                list(texts), add_special_tokens=False, split_special_tokens=True, verbose=False
+            )["input_ids"]
+
+    def embed(self, token_ids: Tensor) -> Tensor:
+        """The backbone's input embeddings, which cost only a look-up."""
+        return self._model.text_model.embeddings.token_embedding(token_ids.to(self.device)).float()
+
+    @torch.no_grad()
+    def _encode_photos(self, photos: list[Photo]) -> Tensor:
+        pixels = self._processor.image_processor([photo.open() for photo in photos], return_tensors="pt")
+        with torch.autocast(self.device.type, enabled=False):
+            output = self._model.vision_model(pixels["pixel_values"].to(self.device, self.dtype))
+        return F.normalize(output.pooler_output.float(), dim=-1)
+
+    @torch.no_grad()
+    def _encode_texts(self, texts: list[str]) -> list[Tensor]:
+        tokenizer = self._processor.tokenizer
+        pieces = [windows(tokens, self._context - 1) for tokens in self.tokenize(texts)]
+        # SigLIP reads its last position and attends to the padding, so every row must fill the whole context.
+        rows = [
+            [*window, tokenizer.eos_token_id] + [tokenizer.pad_token_id] * (self._context - 1 - len(window))
+            for text in pieces
+            for window in text
+        ]
+        with torch.autocast(self.device.type, enabled=False):
+            batches = torch.tensor(rows, device=self.device).split(2 * self._batch_size)
+            vectors = torch.cat([self._model.text_model(batch).pooler_output for batch in batches])
+        by_text = F.normalize(vectors.float(), dim=-1).split([len(text) for text in pieces])
+        return [F.normalize(text.mean(0), dim=-1) for text in by_text]

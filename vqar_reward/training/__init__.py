@@ -1,0 +1,1 @@
+"""Fitting and calibrating a reward."""
