@@ -1,0 +1,24 @@
+"""Trainers that tune image captioners on the VQAR reward."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from vqar_reward.data.photo_sets import load_photo_set
+    from vqar_trainers.monitor import RewardMonitor
+    from vqar_trainers.ppo_trainer import PPOConfig, PPOTrainer
+
+__all__ = ["PPOConfig", "PPOTrainer", "RewardMonitor", "load_photo_set"]
+
+_MODULES = {
+    "PPOConfig": "vqar_trainers.ppo_trainer",
+    "PPOTrainer": "vqar_trainers.ppo_trainer",
+    "RewardMonitor": "vqar_trainers.monitor",
+    "load_photo_set": "vqar_reward.data.photo_sets",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_MODULES[name]), name)

@@ -1,9 +1,9 @@
 """The flags that recipes share, parsed as TRL parses them."""
 
 import argparse
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NoReturn
 
 import trl
@@ -26,6 +26,7 @@ class DataArguments:
 
 @dataclass
 class ModelArguments(trl.ModelConfig):
+    dtype: str | None = option(None, "The weights' dtype. By default float32, or bfloat16 for LoRA's frozen base.")
     lora_task_type: str | None = option(None, "Leave unset: peft's task wrappers do not fit captioners.")
 
 
@@ -36,12 +37,34 @@ class _Parser(trl.TrlParser):
 
 def parse(groups: Sequence[type], argv: Sequence[str] | None, **defaults: Any) -> tuple[Any, ...]:
     """One dataclass for each group. Flags override `--config FILE.yaml`, which overrides `defaults`."""
-    parser = _Parser(list(groups), usage=argparse.SUPPRESS)
-    parser.set_defaults_with_config(**defaults)
-    argv = list(sys.argv[1:] if argv is None else argv)
-    if argv[-1:] == ["--config"]:
-        raise InputError("--config needs the path of a YAML file.")
+    parser, flags = _prepare(groups, argv, defaults)
     try:
-        return tuple(parser.parse_args_and_config(argv))
-    except (ValueError, yaml.YAMLError) as error:
+        return tuple(parser.parse_args_into_dataclasses(flags, look_for_args_file=False))
+    except ValueError as error:
         raise InputError(str(error)) from error
+
+
+def peek(groups: Sequence[type], argv: Sequence[str] | None) -> argparse.Namespace:
+    """The values as given, before `TrainingArguments` sets up devices from them."""
+    parser, flags = _prepare(groups, argv, {})
+    return parser.parse_args(flags)
+
+
+def _prepare(groups: Sequence[type], argv: Sequence[str] | None, defaults: dict[str, Any]) -> tuple[_Parser, list[str]]:
+    config = _Parser(add_help=False, allow_abbrev=False)
+    config.add_argument("--config", type=Path, metavar="FILE.yaml", help="Settings, named as the flags are.")
+    named, flags = config.parse_known_args(argv)
+    parser = _Parser(list(groups), usage=argparse.SUPPRESS, parents=[config])
+    if unknown := parser.set_defaults_with_config(**defaults | (_read_yaml(named.config) if named.config else {})):
+        raise InputError(f"{named.config} sets '{unknown[0][2:]}', which is not a setting. See --help.")
+    return parser, flags
+
+
+def _read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        settings = yaml.safe_load(path.read_bytes())
+    except yaml.YAMLError as error:
+        raise InputError(f"{path} is not valid YAML: {error}") from None
+    if not isinstance(settings, dict):
+        raise InputError(f"{path} must hold `name: value` lines.")
+    return settings

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 import trl
 from peft import get_peft_model
 from tqdm.auto import tqdm
@@ -22,9 +21,13 @@ from vqar_trainers.captioners import family_of
 logger = logging.getLogger(__name__)
 
 
-def load_captioner(args: ModelArguments) -> tuple[Any, Any]:
+def load_captioner(name: str, args: ModelArguments, bf16: bool) -> tuple[Any, Any]:
     """The stock model and its processor."""
-    name, revision = args.model_name_or_path, args.model_revision
+    revision = args.model_revision
+    # Weights that train need float32. Autocast would convert frozen ones again for every token.
+    dtype = args.dtype or ("bfloat16" if args.use_peft and bf16 else "float32")
+    if dtype not in ("auto", "bfloat16", "float16", "float32"):
+        raise InputError(f"--dtype must be auto, bfloat16, float16 or float32, got '{dtype}'.")
     if args.load_in_4bit or args.load_in_8bit:
         raise InputError("Quantised captioners are not supported. Use --use_peft with --dtype bfloat16 to save memory.")
     if (Path(name) / "adapter_config.json").exists():
@@ -34,7 +37,7 @@ def load_captioner(args: ModelArguments) -> tuple[Any, Any]:
         model, found = AutoModelForImageTextToText.from_pretrained(
             name,
             revision=revision,
-            dtype=args.dtype or torch.float32,
+            dtype=dtype,
             attn_implementation=args.attn_implementation,
             output_loading_info=True,
         )

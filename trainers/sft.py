@@ -42,7 +42,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     if building:
         model, processor = build_blip(build.vision_encoder, build.text_decoder, build.decoder_layers, captions)
     else:
-        model, processor = load_captioner(model_args)
+        model, processor = load_captioner(model_args.model_name_or_path, model_args, args.bf16)
     if args.learning_rate is None:
         args.learning_rate = 1.5e-4 if building or model_args.use_peft else 1e-5
 

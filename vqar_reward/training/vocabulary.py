@@ -17,16 +17,18 @@ def build_vocabulary(captions: Iterable[str], size: int) -> tuple[list[str], int
         uses.update(content_words(caption))
         text = words(caption)
         for place, word in enumerate(text):
-            closes = place + 1 == len(text) or text[place + 1] in FUNCTION_WORDS - {"and"}
-            opened = next((before for before in reversed(text[:place]) if before in FUNCTION_WORDS), None)
-            as_head[word] += closes and opened in DETERMINERS
+            after = text[place + 1] if place + 1 < len(text) else None
+            closes = after is None or after.endswith("ing") or (after in FUNCTION_WORDS and after != "and")
+            opened = next((before for before in reversed(text[:place]) if before in FUNCTION_WORDS), "the")
+            as_head[word] += closes and (opened in DETERMINERS or opened == "of")
     frequent = [word for word, _ in sorted(uses.items(), key=lambda item: (-item[1], item[0]))[:size]]
     nouns = [word for word in frequent if as_head[word] >= 0.3 * uses[word] and _can_be_noun(word, uses)]
-    return nouns + [word for word in frequent if word not in set(nouns)], len(nouns)
+    return list(dict.fromkeys(nouns + frequent)), len(nouns)
 
 
 def _can_be_noun(word: str, uses: Counter[str]) -> bool:
     """Verbs also close such phrases ("a dog runs on"), so leave out -ing forms and words that have a commoner one."""
     stem = word.removesuffix("s")
     participles = (stem + "ing", stem[:-1] + "ing", stem + stem[-1:] + "ing")
-    return not word.endswith(("ing", "ed")) and uses[word] > max(uses[participle] for participle in participles)
+    inflected = len(word) > 4 and word.endswith(("ing", "ed"))
+    return not inflected and uses[word] > max(uses[participle] for participle in participles)

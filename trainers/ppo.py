@@ -1,0 +1,90 @@
+"""Tune a captioner with PPO on the VQAR reward. `accelerate launch -m vqar_trainers.ppo` runs this."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from transformers import set_seed
+
+from vqar_reward import VQARReward
+from vqar_reward.data.photo_sets import PhotoSet
+from vqar_reward.errors import InputError, LoadError, as_program
+from vqar_trainers import demo
+from vqar_trainers.arguments import DataArguments, ModelArguments, parse, peek
+from vqar_trainers.checkpoints import claim_output_dir, clear_output_dir
+from vqar_trainers.inputs import load_captioner, load_photos, with_lora
+from vqar_trainers.monitor import RewardMonitor
+from vqar_trainers.ppo_trainer import PPOConfig, PPOTrainer
+from vqar_trainers.trainer import option
+
+logger = logging.getLogger("vqar_trainers.ppo")
+
+DEFAULT_CAPTIONER = "Salesforce/blip-image-captioning-base"
+FALLBACK_CAPTIONER = "HuggingFaceTB/SmolVLM-256M-Instruct"
+
+
+@dataclass
+class RewardArguments:
+    reward_name_or_path: str | None = option(None, "A reward's folder or Hub id. By default the packaged one.")
+    heldout_ratings: str | None = option(None, "A ratings table or Flickr8k folder to track rho and calibration on.")
+    heldout_images: str | None = option(None, "The folder that photo names in --heldout_ratings are relative to.")
+    pessimism: float = option(0.0, "Lower each reward by this many standard deviations of the reward's ensemble.")
+
+
+@as_program()
+def main(argv: Sequence[str] | None = None) -> None:
+    data, model_args, reward_args, args = _parse(argv)
+    checkpoint = claim_output_dir(args.output_dir, args.resume_from_checkpoint, data.overwrite_output_dir)
+    set_seed(args.seed)
+
+    notices: list[str] = []
+    photos: PhotoSet
+    if data.dataset_name:
+        photos, unseen = load_photos(data)
+    else:
+        photos, unseen = demo.load_photos()
+        notices.append(demo.NOTICE)
+        if reward_args.heldout_ratings is None:
+            reward_args.heldout_ratings, reward_args.heldout_images = demo.RATINGS, demo.PHOTOS
+            notices.append(demo.RATINGS_NOTICE)
+
+    model, processor = _load_captioner(model_args, args.bf16, notices)
+    reward = VQARReward.from_pretrained(reward_args.reward_name_or_path, device=args.device, feature_cache=args.feature_cache)
+    monitor = RewardMonitor(reward, reward_args.heldout_ratings, unseen, images=reward_args.heldout_images, notices=notices)
+    trainer = PPOTrainer(with_lora(model, model_args), reward.as_trl_reward(reward_args.pessimism), args, photos, processor)
+    monitor.attach(trainer)
+
+    reward.encoders  # noqa: B018  Load the backbone now: if that fails, an earlier run must still be there.
+    if data.overwrite_output_dir:
+        clear_output_dir(args.output_dir)
+    trainer.train(checkpoint)
+    trainer.save_model()
+    if trainer.is_world_process_zero():
+        logger.info("Saved the captioner to %s. The report is %s", args.output_dir, Path(args.output_dir, "report.html"))
+
+
+def _parse(argv: Sequence[str] | None) -> tuple[Any, ...]:
+    groups = [DataArguments, ModelArguments, RewardArguments, PPOConfig]
+    given = peek(groups, argv)
+    if given.dataset_name == "":  # An unset shell variable should not start the demo.
+        raise InputError("--dataset_name is empty. Name your photos, or leave the flag out for the demo.")
+    if given.dataset_name:
+        return parse(groups, argv)
+    return parse(groups, argv, **demo.SETTINGS, **({} if given.model_name_or_path else demo.PRETRAINED_SETTINGS))
+
+
+def _load_captioner(args: ModelArguments, bf16: bool, notices: list[str]) -> tuple[Any, Any]:
+    """A captioner that the user named is never replaced."""
+    if args.model_name_or_path is not None:
+        return load_captioner(args.model_name_or_path, args, bf16)
+    try:
+        return load_captioner(DEFAULT_CAPTIONER, args, bf16)
+    except LoadError:
+        notices.append(f"The Hub did not serve {DEFAULT_CAPTIONER}, so this run tunes {FALLBACK_CAPTIONER} instead.")
+        return load_captioner(FALLBACK_CAPTIONER, args, bf16)
+
+
+if __name__ == "__main__":
+    main()

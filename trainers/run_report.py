@@ -1,0 +1,72 @@
+"""The page that a run ends with."""
+
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from vqar_reward.data.images import Photo
+from vqar_reward.evaluation.metrics import Bins, mean_interval
+from vqar_reward.report import Card, Report, plots
+from vqar_trainers.run_log import RunLog
+
+_GALLERY_PHOTOS = 24
+_CURVES = {
+    "reward": "Reward of sampled captions",
+    "eval_reward": "Reward on unseen photos",
+    "eval_cider": "CIDEr on unseen photos",
+    "kl": "KL to the starting model",
+    "entropy": "Entropy (nats a token)",
+    "clip_fraction": "Share of tokens clipped",
+    "caption_length": "Tokens in a sampled caption",
+    "heldout/spearman": "Held-out rho",
+    "heldout/ece": "Held-out ECE",
+    "heldout/brier": "Held-out Brier score",
+}
+
+
+def write_run_report(log: RunLog, photos: Sequence[Photo], bins: Bins | None, notices: Sequence[str], reward: str) -> None:
+    report = Report("Training report")
+    report.paragraph(f"Reward: {reward}. Rewards are logits, and a score is their sigmoid.")
+    for notice in notices:
+        report.notice(notice)
+
+    series = {title: [(row["step"], row[key]) for row in log.metrics if key in row] for key, title in _CURVES.items()}
+    if series := {title: points for title, points in series.items() if points}:
+        report.heading("Curves")
+        report.figure(plots.curves(series), "; ".join(series))
+
+    by_step = [list(rows) for _, rows in groupby(log.samples(), lambda row: row["step"])]
+    # A run resumed with other probe photos has earlier captions that match nothing.
+    by_step = [rows for rows in by_step if [row["image"] for row in rows] == [row["image"] for row in by_step[-1]]]
+    if by_step and photos:
+        _before_and_after(report, photos, by_step[0], by_step[-1])
+
+    if bins is not None:
+        report.heading("Calibration on held-out ratings")
+        report.paragraph(
+            "The reward is frozen, so its held-out rho, ECE and Brier score should stay flat. That shows that it is "
+            "intact, not that it still holds for the captions that the policy now writes: read those above."
+        )
+        report.figure(plots.reliability_diagram({"Reward": bins}), "Reliability diagram")
+    report.write(log.folder / "report.html")
+
+
+def _before_and_after(report: Report, photos: Sequence[Photo], before: list[dict], after: list[dict]) -> None:
+    def values(rows: list[dict[str, Any]], key: str) -> np.ndarray:
+        return np.array([row[key] for row in rows], dtype=float)
+
+    report.heading(f"Greedy captions of {len(photos)} unseen photos")
+    report.table(
+        ["Mean", f"Step {before[0]['step']}", f"Step {after[0]['step']}", "Change [95% interval]"],
+        [
+            [key.title(), old.mean(), new.mean(), mean_interval(new - old)]
+            for key in ("reward", "score")
+            for old, new in [(values(before, key), values(after, key))]
+        ],
+    )
+    report.gallery(
+        Card(photo, [(f"{when}, score {row['score']:.2f}", row["caption"]) for when, row in [("Before", old), ("After", new)]])
+        for photo, old, new in list(zip(photos, before, after, strict=True))[:_GALLERY_PHOTOS]
+    )

@@ -1,0 +1,38 @@
+"""Callbacks that keep a run from ruining its weights or overstaying its time."""
+
+import logging
+import time
+from typing import Any
+
+import torch
+from accelerate import Accelerator
+from transformers import TrainerCallback
+
+logger = logging.getLogger(__name__)
+
+
+class SkipNonFiniteSteps(TrainerCallback):
+    """Drop a step's gradients if any is NaN or infinite. They are averaged by then, so all processes agree."""
+
+    def on_pre_optimizer_step(self, args: Any, state: Any, control: Any, model: Any = None, **_: Any) -> None:
+        if args.fp16:  # The loss scaler does the same, and has to see the overflow to adapt.
+            return
+        gradients = [weight.grad for weight in model.parameters() if weight.grad is not None]
+        if gradients and not torch.nn.utils.get_total_norm(gradients).isfinite():
+            logger.warning("Step %d had non-finite gradients and was skipped.", state.global_step + 1)
+            model.zero_grad()
+
+
+class TimeLimit(TrainerCallback):
+    def __init__(self, minutes: float, accelerator: Accelerator) -> None:
+        self._minutes, self._accelerator = minutes, accelerator
+
+    def on_train_begin(self, *_: Any, **__: Any) -> None:
+        self._deadline = time.monotonic() + 60 * self._minutes
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        late = torch.tensor(float(time.monotonic() > self._deadline), device=args.device)
+        if self._accelerator.reduce(late, "sum"):  # Clocks differ, and every process must stop at the same step.
+            logger.info("Stopping at step %d: --max_minutes %g has passed.", state.global_step, self._minutes)
+            control.should_training_stop = control.should_log = True
+            control.should_save = args.save_strategy != "no"

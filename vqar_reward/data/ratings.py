@@ -1,0 +1,106 @@
+"""Human ratings, whatever their form, as one row for each pair of photo and caption."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from vqar_reward.data.flickr8k import Flickr8k
+from vqar_reward.data.images import Photo
+from vqar_reward.data.splits import split_of
+from vqar_reward.data.tables import Row, find_column, read_rows, require_column
+from vqar_reward.errors import InputError
+
+MAX_SKIPS = 2
+_VOTES = {
+    **dict.fromkeys(("yes", "y", "true", "1", "1.0"), (1.0, 0.0, 0)),
+    **dict.fromkeys(("no", "n", "false", "0", "0.0"), (0.0, 1.0, 0)),
+    "skip": (0.0, 0.0, 1),
+}
+
+_Tally = tuple[str, str, float, float, float]  # image, caption, yes, no, skips
+
+
+def load_ratings(source: str | Path, images: str | Path | None = None) -> pd.DataFrame:
+    """Read a Flickr8k folder, or a table with `image`, `caption` and one of `vote`, `yes` and `no`, or `rating`.
+
+    Returns the columns `image` (a path), `caption`, `rating` (the share of yes), `votes` and `split`. Rows of one
+    pair are pooled, a `rating` counts as one vote, and a pair with more than two skips is dropped.
+    """
+    path = Path(source)
+    if Flickr8k.is_at(path):
+        tallies = [
+            (str(photo), caption, _number(yes, "yes", f"{path}"), _number(no, "no", f"{path}"), 0.0)
+            for photo, caption, yes, no in Flickr8k(path).crowd_votes()
+        ]
+    elif path.is_dir():
+        raise InputError(f"{path} is a folder with no Flickr8k_text in it. Pass a Flickr8k folder or a ratings table.")
+    else:
+        tallies = list(_table(path, Path(images or path.parent)))
+    pairs = pd.DataFrame(tallies, columns=["image", "caption", "yes", "no", "skips"])
+    pairs = pairs.groupby(["image", "caption"], sort=False, as_index=False).sum()
+    pairs = pairs[(pairs.skips <= MAX_SKIPS) & (pairs.yes + pairs.no > 0)]
+    if pairs.empty:
+        raise InputError(f"{path} holds no usable ratings: no pair has a yes or a no, and two skips at most.")
+    votes = pairs.yes + pairs.no
+    rated = pairs[["image", "caption"]].assign(rating=pairs.yes / votes, votes=votes, split=pairs.image.map(split_of))
+    return rated.reset_index(drop=True)
+
+
+def load_split(source: str | Path, flickr8k_split: str, images: str | Path | None = None) -> pd.DataFrame:
+    """One split of a Flickr8k folder, or all of a table."""
+    ratings = load_ratings(source, images)
+    return ratings[ratings.split == flickr8k_split] if Flickr8k.is_at(Path(source)) else ratings
+
+
+def photo_keys(ratings: pd.DataFrame) -> pd.Series:
+    """The content hash of each row's photo."""
+    return ratings.image.map({path: Photo(path).key for path in ratings.image.unique()})
+
+
+def require_both_classes(ratings: pd.DataFrame, name: str) -> None:
+    accepted = int((ratings.rating > 0.5).sum())
+    if accepted in (0, len(ratings)):
+        raise InputError(
+            f"People accepted {accepted} of the {len(ratings)} pairs in {name}. "
+            "Add ratings, so that it has both accepted and rejected captions."
+        )
+
+
+def _table(path: Path, root: Path) -> Iterator[_Tally]:
+    for number, row in read_rows(path):
+        where = f"{path}, row {number}"
+        image, caption = (row[require_column(path, row, name)] for name in ("image", "caption"))
+        if not (isinstance(image, str) and image.strip() and isinstance(caption, str)):
+            raise InputError(f"{where}: `image` must be a path and `caption` must be text.")
+        yield str(root / image.strip()), caption, *_tally(row, where)
+
+
+def _tally(row: Row, where: str) -> tuple[float, float, float]:
+    vote, yes, no, skip, rating = (find_column(row, name) for name in ("vote", "yes", "no", "skip", "rating"))
+    if vote:
+        answer = str(row[vote]).strip().lower()
+        if answer not in _VOTES:
+            raise InputError(f"{where}: the vote is {row[vote]!r}. Use yes/no/skip, 1/0 or true/false.")
+        return _VOTES[answer]
+    if yes and no:
+        skips = _number(row[skip] or 0, "skip", where) if skip else 0
+        return _number(row[yes], "yes", where), _number(row[no], "no", where), skips
+    if rating:
+        share = _number(row[rating], "rating", where, most=1)
+        return share, 1 - share, 0
+    raise InputError(f"{where} has no rating. Add a `vote` column, `yes` and `no` counts, or a `rating` from 0 to 1.")
+
+
+def _number(cell: Any, column: str, where: str, most: float = math.inf) -> float:
+    try:
+        value = float(cell)
+    except (TypeError, ValueError):
+        value = math.nan
+    is_share = most == 1
+    if not (0 <= value <= most and (is_share or value.is_integer())):
+        expected = "a number from 0 to 1, such as 0.75" if is_share else "a whole number, 0 or more"
+        raise InputError(f"{where}: `{column}` is {cell!r}. It must be {expected}.")
+    return value
