@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from vqar_reward.data.images import Photo
-from vqar_reward.evaluation.metrics import Bins, mean_interval
+from vqar_reward.evaluation.intervals import mean_interval
+from vqar_reward.evaluation.metrics import Bins
 from vqar_reward.report import Card, Report, plots
 from vqar_trainers.run_log import RunLog
 

@@ -4,11 +4,9 @@ A figure that the data cannot support, such as a correlation with a constant, is
 """
 
 import math
-from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from scipy import stats
 from sklearn.metrics import roc_auc_score
 
@@ -21,12 +19,6 @@ class Bins(NamedTuple):
     score: np.ndarray
     rating: np.ndarray
     pairs: np.ndarray
-
-
-class Interval(NamedTuple):
-    value: float
-    low: float
-    high: float
 
 
 def spearman(scores: np.ndarray, ratings: np.ndarray) -> float:
@@ -75,38 +67,9 @@ def agreement(scores: np.ndarray, ratings: np.ndarray) -> dict[str, float]:
     return {metric.__name__: metric(scores, ratings) for metric in (spearman, kendall_b, mse, auc, brier, ece)}
 
 
-def within_photo_accuracy(scores: np.ndarray, ratings: np.ndarray, photos: Sequence[str] | np.ndarray) -> float:
-    """How often two captions of one photo are ordered as people ordered them. A tied score counts half."""
-    right = total = 0.0
-    for rows in _rows_by_photo(photos):
-        preferred = ratings[rows, None] > ratings[rows]
-        right += ((np.sign(scores[rows, None] - scores[rows]) + 1) / 2)[preferred].sum()
-        total += preferred.sum()
-    return float(right / total) if total else math.nan
-
-
-def bootstrap(
-    statistic: Callable[[np.ndarray], float], photos: Sequence[str] | np.ndarray, resamples: int = 1000
-) -> Interval:
-    """A 95% percentile interval for `statistic(row indices)`, resampling whole photos.
-
-    To compare two scorers, return their difference from `statistic`: that pairs them on the same photos.
-    """
-    groups = _rows_by_photo(photos)
-    draws = np.random.default_rng(0).integers(len(groups), size=(resamples, len(groups)))
-    values = np.array([statistic(np.concatenate([groups[group] for group in draw])) for draw in draws])
-    values = values[np.isfinite(values)]
-    low, high = np.percentile(values, [2.5, 97.5]) if len(values) and len(groups) > 1 else (math.nan, math.nan)
-    return Interval(statistic(np.arange(len(photos))), float(low), float(high))
-
-
-def mean_interval(values: np.ndarray, photos: Sequence[str] | np.ndarray | None = None) -> Interval:
-    """The mean with its bootstrap interval. Without `photos`, each value is a photo of its own."""
-    return bootstrap(lambda rows: float(values[rows].mean()), np.arange(len(values)) if photos is None else photos)
-
-
-def _rows_by_photo(photos: Sequence[str] | np.ndarray) -> list[np.ndarray]:
-    return list(pd.Series(range(len(photos))).groupby(np.asarray(photos)).indices.values())
+def wins(scores: np.ndarray, rivals: np.ndarray) -> np.ndarray:
+    """1 where a score beats its rival, 0 where it loses, and a half for a tie."""
+    return (np.sign(scores - rivals) + 1) / 2
 
 
 def _vary(*arrays: np.ndarray) -> bool:

@@ -3,7 +3,7 @@
 import logging
 import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import torch
@@ -20,6 +20,8 @@ logging.getLogger("transformers.configuration_utils").addFilter(
     lambda record: not any(f"between 0 and 31999), got {token}" in record.getMessage() for token in (49406, 49407))
 )
 
+_CHUNK = 2048  # pairs that pass through the head at once
+
 
 def fast_dtype(device: torch.device) -> torch.dtype:
     """bfloat16 where the hardware multiplies it natively, otherwise float32."""
@@ -28,6 +30,14 @@ def fast_dtype(device: torch.device) -> torch.dtype:
     else:
         native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
     return torch.bfloat16 if native else torch.float32
+
+
+def encoder_dtype(dtype: str | torch.dtype | None) -> torch.dtype | None:
+    """A user's choice as a torch dtype, or None for the fastest."""
+    name = str(dtype).removeprefix("torch.")
+    if name not in ("None", "auto", "float32", "bfloat16", "float16"):
+        raise InputError(f"dtype must be float32, bfloat16, float16 or auto, got {name}.")
+    return getattr(torch, name, None)
 
 
 def windows(tokens: list[int], size: int) -> list[list[int]]:
@@ -54,7 +64,7 @@ class Encoders:
         feature_cache: str | Path | None = None,
         **hub_options: object,
     ) -> None:
-        self.device, self.dtype = device, dtype or fast_dtype(device)
+        self.backbone, self.device, self.dtype = backbone, device, dtype or fast_dtype(device)
         with loading("backbone", backbone):
             config = AutoConfig.from_pretrained(backbone, revision=revision, **hub_options)
             if config.model_type != "siglip":
@@ -74,12 +84,28 @@ class Encoders:
     def photos(self, photos: Sequence[Photo], progress: str | None = None) -> Tensor:
         """Unit vectors, (photos, width)."""
         found = self._photo_cache.get(photos, lambda photo: photo.key, self._encode_photos, self._batch_size, progress)
-        return torch.stack(found).to(self.device)
+        return self._stack(found)
 
     def texts(self, texts: Sequence[str], progress: str | None = None) -> Tensor:
         """Unit vectors, (texts, width), for normalised texts. A long text gets the mean of its windows."""
         found = self._text_cache.get(texts, str, self._encode_texts, 2 * self._batch_size, progress)
-        return torch.stack(found).to(self.device)
+        return self._stack(found)
+
+    def pairs(
+        self, photos: Sequence[Photo], texts: Sequence[str], progress: bool = False
+    ) -> Iterator[tuple[Tensor, Tensor, Sequence[str]]]:
+        """Photo vectors, text vectors and texts, a chunk at a time. Memory follows the distinct photos and texts."""
+        distinct_photos, distinct_texts = {photo.key: photo for photo in photos}, list(dict.fromkeys(texts))
+        photo_vectors = self.photos(list(distinct_photos.values()), "Encoding photos" if progress else None)
+        text_vectors = self.texts(distinct_texts, "Encoding captions" if progress else None)
+        photo_rows = {key: row for row, key in enumerate(distinct_photos)}
+        text_rows = {text: row for row, text in enumerate(distinct_texts)}
+        for start in range(0, len(texts), _CHUNK):
+            yield (
+                photo_vectors[[photo_rows[photo.key] for photo in photos[start : start + _CHUNK]]],
+                text_vectors[[text_rows[text] for text in texts[start : start + _CHUNK]]],
+                texts[start : start + _CHUNK],
+            )
 
     def tokenize(self, texts: Sequence[str]) -> list[list[int]]:
         """Token ids, uncut and without the end token. A literal "<eos>" in a caption is only text."""
@@ -88,9 +114,16 @@ class Encoders:
                 list(texts), add_special_tokens=False, split_special_tokens=True, verbose=False
             )["input_ids"]
 
+    def form_tokens(self, texts: Sequence[str]) -> list[list[int]]:
+        """With a leading space, a word has the same token at the start of a text as anywhere else."""
+        return self.tokenize([f" {text}" if text else "" for text in texts])
+
     def embed(self, token_ids: Tensor) -> Tensor:
         """The backbone's input embeddings, which cost only a look-up."""
         return self._model.text_model.embeddings.token_embedding(token_ids.to(self.device)).float()
+
+    def _stack(self, vectors: list[Tensor]) -> Tensor:
+        return (torch.stack(vectors) if vectors else torch.empty(0, self.width)).to(self.device)
 
     @torch.no_grad()
     def _encode_photos(self, photos: list[Photo]) -> Tensor:

@@ -14,7 +14,7 @@ import jinja2
 from matplotlib.figure import Figure
 
 from vqar_reward.data.images import Photo
-from vqar_reward.evaluation.metrics import Interval
+from vqar_reward.evaluation.intervals import Interval
 
 _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader(__name__, "."), autoescape=True, trim_blocks=True)
 

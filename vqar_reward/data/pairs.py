@@ -1,0 +1,36 @@
+"""The arguments of `score`, as matching lists of photos and normalised captions."""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from vqar_reward.data.images import Photo
+from vqar_reward.data.text import normalise
+from vqar_reward.errors import InputError
+
+
+def as_pairs(images: Any, captions: Any) -> tuple[list[Photo], list[str]]:
+    if isinstance(captions, str) or not isinstance(captions, Iterable):
+        captions = [captions]
+    texts = [normalise(caption) for caption in captions]
+    if _is_one_image(images):
+        return [Photo.of(images)] * len(texts), texts
+    images = list(images)
+    if len(images) != len(texts):
+        raise InputError(
+            f"Got {len(images)} images and {len(texts)} captions. Pass one image for each caption, "
+            "or a single image, not in a list, for all of them."
+        )
+    # An image that is passed many times is read and hashed once.
+    names = [image if isinstance(image, str | os.PathLike) else id(image) for image in images]
+    photos = {name: Photo.of(image) for name, image in dict(zip(names, images, strict=True)).items()}
+    return [photos[name] for name in names], texts
+
+
+def _is_one_image(images: Any) -> bool:
+    if isinstance(images, torch.Tensor) or (isinstance(images, np.ndarray) and images.dtype.kind in "buif"):
+        return images.ndim != 4
+    return isinstance(images, str | bytes | Mapping) or not isinstance(images, Iterable)

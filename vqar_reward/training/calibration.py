@@ -1,0 +1,60 @@
+"""Turn a reward's logits into probabilities for one set of raters, and choose its thresholds."""
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy.special import expit
+
+from vqar_reward.data.ratings import photo_keys, require_both_classes
+from vqar_reward.data.splits import photo_position
+from vqar_reward.errors import InputError
+from vqar_reward.evaluation import metrics
+from vqar_reward.evaluation.baseline import cosines
+from vqar_reward.evaluation.heldout import without_photos
+from vqar_reward.evaluation.thresholds import best_thresholds
+from vqar_reward.reward import VQARReward
+from vqar_reward.training.logistic import fit_logistic
+
+_FOLDS = 5
+
+
+def calibrate(reward: VQARReward, ratings: pd.DataFrame) -> dict[str, float]:
+    """Refit the reward's temperature, bias and thresholds in place. The order of its scores does not change.
+
+    Returns ECE and the Brier score before and after. The second pair is cross-validated by photo.
+    """
+    config = reward.config
+    ratings, _ = without_photos(ratings, set(config.trained_photos) - set(config.calibration_photos))
+    require_both_classes(ratings, "the ratings to calibrate on")
+    logits, shares = reward.logits(ratings.image, ratings.caption, progress=True), ratings.rating.to_numpy()
+    scale, bias = _fit_line(logits, shares)
+    if scale <= 0:
+        raise InputError(
+            f"The reward's scores do not rise with these {len(ratings)} ratings, so calibrating would reverse its "
+            "order. Check that yes means a good caption, and add ratings of more photos."
+        )
+    config.logit_scale, config.logit_bias = scale * config.logit_scale, scale * config.logit_bias + bias
+    config.cosine_calibration = list(_fit_line(cosines(reward, ratings.image, ratings.caption), shares))
+    config.thresholds = best_thresholds(expit(scale * logits + bias), shares > 0.5)
+    keys = set(photo_keys(ratings))
+    config.calibration_photos = sorted(keys.union(config.calibration_photos))
+    config.trained_photos = sorted(keys.union(config.trained_photos))
+
+    folds = (ratings.image.map(photo_position).rank(method="dense") % _FOLDS).to_numpy()
+    scores = {"before": expit(logits), "after": _cross_validated(logits, shares, folds)}
+    figures = {f"{m.__name__}_{when}": m(scores[when], shares) for m in (metrics.ece, metrics.brier) for when in scores}
+    return {"pairs": len(ratings), "photos": len(keys), **figures}
+
+
+def _fit_line(values: np.ndarray, shares: np.ndarray) -> tuple[float, float]:
+    slope, intercept = fit_logistic(torch.tensor(values)[:, None], torch.tensor(shares))
+    return slope.item(), intercept
+
+
+def _cross_validated(logits: np.ndarray, shares: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    scores = np.full(len(logits), np.nan)
+    for held in (folds == fold for fold in np.unique(folds)):
+        if not held.all() and 0 < shares[~held].mean() < 1:
+            scale, bias = _fit_line(logits[~held], shares[~held])
+            scores[held] = expit(scale * logits[held] + bias)
+    return scores

@@ -1,0 +1,79 @@
+"""Everything that a reward is trained on, read and checked before any model is loaded."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+
+import pandas as pd
+
+from vqar_reward.data.images import Photo
+from vqar_reward.data.photo_sets import Example, load_photo_set
+from vqar_reward.data.ratings import load_ratings, photo_keys, require_both_classes
+from vqar_reward.data.text import normalise
+from vqar_reward.errors import InputError
+
+MIN_PHOTOS = 20
+
+
+@dataclass
+class Corpus:
+    """Outside the three tables of ratings, captions are normalised."""
+
+    train: pd.DataFrame
+    dev: pd.DataFrame
+    test: pd.DataFrame
+    captioned: list[Example] = field(default_factory=list)  # for contrastive pretraining
+    texts: list[str] = field(default_factory=list)  # sound captions, for the vocabulary and the form critic
+    exploits: list[Example] = field(default_factory=list)  # written by a captioner that gamed a reward
+
+    @property
+    def accepted(self) -> list[Example]:
+        """The training photos with the captions that most raters accepted."""
+        by_photo = self.train[self.train.rating > 0.5].groupby("image", sort=False).caption
+        return [Example(Photo(image), [normalise(caption) for caption in captions]) for image, captions in by_photo]
+
+
+def load_corpus(
+    ratings: str | Path,
+    images: str | Path | None = None,
+    captioned_photos: str | Path | None = None,
+    extra_captions: Sequence[str | Path] = (),
+    exploits: str | Path | None = None,
+    pretraining_photos: int = 1000,
+) -> Corpus:
+    """Split `ratings` by photo into train (60%), dev (15%) and test (25%), and read the optional sources.
+
+    Args:
+        captioned_photos: Photos with sound captions. The first `pretraining_photos` are encoded; all text is used.
+        extra_captions: More sound captions. Their photos are not opened, and need not exist.
+        exploits: Captions from a captioner that gamed a reward, for photos that also have a sound caption.
+    """
+    table = load_ratings(ratings, images)
+    require_both_classes(table, str(ratings))
+    keys = photo_keys(table)
+    if keys.nunique() < MIN_PHOTOS:
+        raise InputError(
+            f"{ratings} rates {keys.nunique()} photos, too few to split into train, dev and test. Rate at least "
+            f"{MIN_PHOTOS}, and preferably some hundreds; `vqar-reward calibrate` needs fewer."
+        )
+    split = table.split.groupby(keys).transform("first")  # Two copies of a photo stay together.
+    corpus = Corpus(table[split == "train"], table[split == "dev"], table[split == "test"])
+    for name in ("train", "dev", "test"):
+        require_both_classes(getattr(corpus, name), f"the {name} split of {ratings}")
+
+    if captioned_photos:
+        examples, held_out = _captioned(captioned_photos), set(keys[split != "train"])
+        corpus.texts += [text for example in examples for text in example.captions]
+        corpus.captioned = list(islice((e for e in examples if e.photo.key not in held_out), pretraining_photos))
+    corpus.texts += [text for source in extra_captions for example in _captioned(source) for text in example.captions]
+    if exploits:
+        corpus.exploits = _captioned(exploits)
+    return corpus
+
+
+def _captioned(source: str | Path) -> list[Example]:
+    examples = [Example(e.photo, [text for text in map(normalise, e.captions) if text]) for e in load_photo_set(source)]
+    if not any(example.captions for example in examples):
+        raise InputError(f"{source} has no captions. Add a .txt beside each photo, or a caption column.")
+    return [example for example in examples if example.captions]

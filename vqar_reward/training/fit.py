@@ -1,0 +1,92 @@
+"""Fit one head to ratings, with hard negatives as a second, ranking loss."""
+
+import copy
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from vqar_reward.evaluation.metrics import spearman
+from vqar_reward.model.alignment import Evidence
+from vqar_reward.model.config import TERMS
+from vqar_reward.model.head import Head
+from vqar_reward.training.logistic import fit_logistic
+from vqar_reward.training.settings import Settings
+
+_BATCH = 256
+_MIN_STEPS = 40  # in an epoch, so that a small table is not left untrained
+_DIRECT_LEARNING_RATE = 3e-3
+
+
+class Rated(NamedTuple):
+    evidence: Evidence
+    ratings: Tensor
+
+
+class Preferences(NamedTuple):
+    """Row by row, two captions of one photo."""
+
+    better: Evidence
+    worse: Evidence
+
+
+def rating_loss(logits: Tensor, ratings: Tensor, mse_weight: float, smoothing: float) -> Tensor:
+    """Cross-entropy against each single vote, plus the squared error against the share of yes."""
+    cross_entropy = F.binary_cross_entropy_with_logits(logits, ratings * (1 - smoothing) + smoothing / 2)
+    return cross_entropy + mse_weight * F.mse_loss(logits.sigmoid(), ratings)
+
+
+@torch.no_grad()
+def start_head(head: Head, train: Rated, terms: list[str]) -> None:
+    """Make a new head the best weighted sum of `terms` on a resample of the ratings, with no correction yet.
+
+    Each member draws its own resample, so the members disagree where the ratings leave room.
+    """
+    values = train.evidence.terms
+    used = values.new_tensor([name in terms for name in TERMS]) * (values.std(0) > 1e-6)
+    head.term_mean.copy_(values.mean(0))
+    head.term_scale.copy_(used / values.std(0).clamp(min=1e-6))
+    rows = torch.randint(len(values), [len(values)])
+    weights, bias = fit_logistic(((values - head.term_mean) * head.term_scale)[rows], train.ratings[rows])
+    head.direct.weight.copy_(weights)
+    head.direct.bias.fill_(bias)
+    if terms:
+        head.output.weight.zero_()
+    else:
+        head.forms.normal_(std=1 / head.forms.shape[1])
+
+
+def fit_head(
+    head: Head, word_vectors: Tensor, train: Rated, dev: Rated, negatives: Preferences | None, settings: Settings
+) -> None:
+    """Leave the head at the epoch with the best dev rho."""
+    direct = list(head.direct.parameters())
+    others = [weight for name, weight in head.named_parameters() if not name.startswith("direct.")]
+    optimiser = torch.optim.Adam([{"params": direct, "lr": _DIRECT_LEARNING_RATE}, {"params": others}], settings.learning_rate)
+
+    def loss_of(rows: Tensor) -> Tensor:
+        logits = head(train.evidence.rows(rows), word_vectors, settings.dropout)
+        loss = rating_loss(logits, train.ratings[rows], settings.mse_weight, settings.label_smoothing)
+        if negatives is None:
+            return loss
+        drawn = torch.randint(len(negatives.better.terms), [_BATCH // 4])
+        better, worse = (head(side.rows(drawn), word_vectors, settings.dropout) for side in negatives)
+        return loss + settings.negatives_weight * F.softplus(worse - better).mean()
+
+    best_rho, best_epoch, best_state = -math.inf, 0, copy.deepcopy(head.state_dict())
+    passes = math.ceil(_MIN_STEPS / math.ceil(len(train.ratings) / _BATCH))
+    for epoch in range(settings.epochs):
+        for rows in (rows for _ in range(passes) for rows in torch.randperm(len(train.ratings)).split(_BATCH)):
+            optimiser.zero_grad()
+            loss_of(rows).backward()
+            torch.nn.utils.clip_grad_norm_(head.parameters(), 1.0)
+            optimiser.step()
+        with torch.no_grad():
+            rho = spearman(head(dev.evidence, word_vectors).cpu().numpy(), dev.ratings.cpu().numpy())
+        if rho > best_rho:
+            best_rho, best_epoch, best_state = rho, epoch, copy.deepcopy(head.state_dict())
+        elif epoch - best_epoch >= settings.patience:
+            break
+    head.load_state_dict(best_state)

@@ -1,0 +1,60 @@
+"""The choices that training offers. This module imports nothing heavy, since `--help` reads it."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from vqar_reward.errors import InputError
+
+# What each variant changes. `terms` lists those that start from the backbone's alignment.
+VARIANTS: dict[str, dict[str, Any]] = {
+    "full": {},
+    "bilinear": {"attention": False, "pretraining": False, "mse_weight": 0.0},
+    "attn": {"pretraining": False, "mse_weight": 0.0},
+    "randinit": {"pretraining": False, "terms": []},
+    "pretrained-only": {"epochs": 0, "terms": ["photo_caption"]},
+    "no-attention": {"attention": False},
+    "no-bilinear": {"bilinear": False},
+    "no-pretraining": {"pretraining": False},
+    "no-mse": {"mse_weight": 0.0},
+    "no-negatives": {"negatives": 0},
+}
+
+
+def _setting(default: Any, text: str, least: float = 0, below: float = float("inf")) -> Any:
+    return field(default=default, metadata={"help": text, "range": (least, below)})
+
+
+@dataclass(frozen=True)
+class Settings:
+    members: int = _setting(5, "Heads in the ensemble.", least=1)
+    hidden_size: int = _setting(128, "The width of each head's hidden layer.", least=1)
+    object_labels: int = _setting(16, "Object labels for each photo.")
+    contrastive_temperature: float = _setting(0.2, "The temperature of contrastive pretraining.", least=1e-3)
+    pretraining_photos: int = _setting(1000, "The most captioned photos to pretrain on.", least=2)
+    form_steps: int = _setting(4000, "Training steps for a new form critic.")
+    negatives: int = _setting(3000, "The most synthetic hard negatives to make.")
+    negatives_weight: float = _setting(0.05, "The weight of the hard negatives' ranking loss.")
+    mse_weight: float = _setting(1.0, "The weight of the squared error beside the cross-entropy.")
+    label_smoothing: float = _setting(0.001, "How far targets move toward one half.", below=1)
+    dropout: float = _setting(0.2, "Dropout in the fusion and prediction layers.", below=1)
+    learning_rate: float = _setting(1e-4, "For the learned corrections.")
+    epochs: int = _setting(20, "The most passes over the ratings.")
+    patience: int = _setting(10, "Stop after this many passes without a better dev rho.", least=1)
+    seed: int = _setting(0, "Seeds the weights, the order of the data and the negatives.")
+    attention: bool = True
+    bilinear: bool = True
+    pretraining: bool = True
+    terms: list[str] | None = None  # all of them
+
+    def __post_init__(self) -> None:
+        for setting in fields(self):
+            least, below = setting.metadata.get("range", (None, None))
+            if least is not None and not least <= (value := getattr(self, setting.name)) < below:
+                limit = f"at least {least}" + (f" and below {below}" if below < float("inf") else "")
+                raise InputError(f"{setting.name} must be {limit}, got {value}.")
+
+    def variant(self, name: str) -> "Settings":
+        """These settings with the changes of one of the paper's variants or ablations."""
+        if name not in VARIANTS:
+            raise InputError(f"There is no variant '{name}'. Choose from {', '.join(VARIANTS)}.")
+        return Settings(**vars(self) | VARIANTS[name])

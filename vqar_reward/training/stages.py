@@ -1,0 +1,140 @@
+"""The two stages of training: `build` learns from captions, and `fit` learns from ratings."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from vqar_reward.data.images import Photo
+from vqar_reward.data.pairs import as_pairs
+from vqar_reward.data.photo_sets import Example
+from vqar_reward.data.ratings import photo_keys
+from vqar_reward.errors import InputError
+from vqar_reward.model.alignment import Evidence, word_prompt
+from vqar_reward.model.config import TERMS, VQARConfig
+from vqar_reward.model.encoders import Encoders
+from vqar_reward.reward import VQARReward
+from vqar_reward.training.calibration import calibrate
+from vqar_reward.training.corpus import Corpus
+from vqar_reward.training.fit import Preferences, Rated, fit_head, start_head
+from vqar_reward.training.form import fit_form
+from vqar_reward.training.negatives import exploit_negatives, false_negatives
+from vqar_reward.training.pretrain import describe, fit_word_support, pretrain
+from vqar_reward.training.settings import Settings
+from vqar_reward.training.vocabulary import build_vocabulary
+
+VOCABULARY_SIZE = 2000
+
+
+def build(encoders: Encoders, corpus: Corpus, settings: Settings) -> VQARReward:
+    """A reward for any SigLIP backbone, with a vocabulary and a form critic but no heads yet."""
+    examples = corpus.captioned or corpus.accepted
+    texts = corpus.texts if corpus.captioned else corpus.texts + [t for e in examples for t in e.captions if t]
+    vocabulary, nouns = build_vocabulary(texts, VOCABULARY_SIZE)
+    if len(examples) < 2 or not vocabulary:
+        raise InputError("A new reward needs sound captions of two or more photos. Pass --captioned-photos.")
+    config = VQARConfig(
+        backbone=encoders.backbone,
+        backbone_revision=encoders.revision,
+        width=encoders.width,
+        vocabulary=vocabulary,
+        nouns=nouns,
+        members=0,
+        trained_photos=sorted({example.photo.key for example in examples}),
+    )
+    with _seeded(settings.seed):
+        reward = _with_config(config, encoders)
+        photos, captions, owners = _encode(encoders, examples)
+        words = encoders.texts([word_prompt(word) for word in vocabulary], "Encoding the vocabulary")
+        describe(reward.alignment, photos, captions, words)
+        fit_word_support(reward.alignment, vocabulary, photos, [t for e in examples for t in e.captions], owners)
+        fit_form(reward.form, encoders, texts, settings.form_steps, settings.seed)
+    return reward
+
+
+def fit(base: VQARReward, corpus: Corpus, settings: Settings, new_heads: bool = False) -> VQARReward:
+    """A calibrated reward that starts from `base`, which is left as it is.
+
+    The heads carry on from `base`'s, unless `new_heads` is set or `settings` ask for another architecture.
+    """
+    architecture = _architecture(settings)
+    new_heads = new_heads or any(getattr(base.config, name) != value for name, value in architecture.items())
+    config = copy.deepcopy(base.config)
+    config.update(architecture | {"logit_scale": 1.0, "logit_bias": 0.0, "provenance": {}, "_name_or_path": ""})
+    learned_from = {*photo_keys(corpus.train), *(example.photo.key for example in corpus.captioned)}
+    config.trained_photos = sorted(learned_from.union(config.trained_photos))
+    config.calibration_photos = sorted(set(config.calibration_photos) - learned_from)
+
+    with _seeded(settings.seed):
+        reward = _with_config(config, base.encoders)
+        for part in ("alignment", "form") if new_heads else ("alignment", "form", "heads"):
+            reward.get_submodule(part).load_state_dict(base.get_submodule(part).state_dict())
+        if not settings.pretraining:
+            torch.nn.init.eye_(reward.alignment.photo_to_caption)
+        elif will_pretrain(base, corpus):
+            vectors = _encode(reward.encoders, corpus.captioned or corpus.accepted)
+            pretrain(reward.alignment, *vectors, settings.contrastive_temperature)
+
+        train, dev = _rated(reward, corpus.train), _rated(reward, corpus.dev)
+        negatives = _negatives(reward, corpus, settings.negatives)
+        for head in tqdm(reward.heads, desc="Training heads", delay=2, leave=False):
+            if new_heads:
+                start_head(head, train, config.terms)
+            fit_head(head, reward.alignment.word_vectors, train, dev, negatives, settings)
+    calibrate(reward, corpus.dev)
+    return reward
+
+
+def will_pretrain(base: VQARReward, corpus: Corpus) -> bool:
+    """A trained reward keeps its pretraining unless there are captioned photos to redo it on."""
+    return bool(corpus.captioned) or not base.heads
+
+
+def _architecture(settings: Settings) -> dict[str, Any]:
+    shared = {name: getattr(settings, name) for name in ("members", "hidden_size", "object_labels", "attention", "bilinear")}
+    return shared | {"terms": list(TERMS) if settings.terms is None else settings.terms}
+
+
+def _with_config(config: VQARConfig, encoders: Encoders) -> VQARReward:
+    reward = VQARReward(config).to(encoders.device).eval()
+    reward.encoders = encoders
+    return reward
+
+
+def _encode(encoders: Encoders, examples: Sequence[Example]) -> tuple[Tensor, Tensor, Tensor]:
+    """Photo vectors, caption vectors, and each caption's photo."""
+    photos = encoders.photos([example.photo for example in examples], "Encoding photos")
+    captions = encoders.texts([text for example in examples for text in example.captions], "Encoding captions")
+    return photos, captions, torch.repeat_interleave(torch.tensor([len(example.captions) for example in examples]))
+
+
+def _evidence(reward: VQARReward, photos: Sequence[Photo], texts: Sequence[str]) -> Evidence:
+    chunks = [reward.alignment(*chunk) for chunk in reward.encoders.pairs(photos, texts, progress=True)]
+    return Evidence(*map(torch.cat, zip(*chunks, strict=True)))
+
+
+def _rated(reward: VQARReward, ratings: pd.DataFrame) -> Rated:
+    evidence = _evidence(reward, *as_pairs(ratings.image, ratings.caption))
+    return Rated(evidence, evidence.terms.new_tensor(ratings.rating.to_list()))
+
+
+def _negatives(reward: VQARReward, corpus: Corpus, count: int) -> Preferences | None:
+    nouns, accepted = reward.config.vocabulary[: reward.config.nouns], corpus.accepted
+    negatives = false_negatives(corpus.captioned or accepted, nouns, count)
+    negatives += exploit_negatives(corpus.exploits, corpus.captioned + accepted) if count else []
+    if not negatives:
+        return None
+    photos, better, worse = zip(*negatives, strict=True)
+    return Preferences(_evidence(reward, photos, better), _evidence(reward, photos, worse))
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    with torch.random.fork_rng():
+        torch.manual_seed(seed)
+        yield

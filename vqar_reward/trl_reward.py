@@ -1,0 +1,47 @@
+"""The reward in the form that TRL's trainers call."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from vqar_reward.errors import InputError
+
+if TYPE_CHECKING:
+    from vqar_reward.reward import VQARReward
+
+
+class TRLReward:
+    """Not an `nn.Module`: TRL takes those for text classifiers and never shows them the photo."""
+
+    def __init__(self, reward: "VQARReward", pessimism: float) -> None:
+        self.__name__ = "vqar"  # TRL logs it as rewards/vqar/mean.
+        self._reward, self._pessimism = reward, pessimism
+
+    def __call__(
+        self,
+        prompts: Any = None,
+        completions: Sequence[Any] = (),
+        image: Sequence[Any] | None = None,
+        images: Sequence[Any] | None = None,
+        **_: Any,
+    ) -> list[float]:
+        cells = images if image is None else image
+        if cells is None:
+            raise InputError("The VQAR reward needs the photos. Give the dataset an `image` or `images` column.")
+        photos, captions = [_one_photo(cell) for cell in cells], [_text(completion) for completion in completions]
+        return self._reward.logits(photos, captions, pessimism=self._pessimism).tolist()
+
+
+def _one_photo(cell: Any) -> Any:
+    if not isinstance(cell, list | tuple):
+        return cell
+    if len(cell) != 1:
+        raise InputError(f"A row holds {len(cell)} images, and a caption describes one. Keep one image in each row.")
+    return cell[0]
+
+
+def _text(completion: Any) -> str:
+    """A completion is a string, or chat messages whose content is a string or a list of parts."""
+    if isinstance(completion, str):
+        return completion
+    content = completion[-1].get("content") or ""
+    return content if isinstance(content, str) else " ".join(part["text"] for part in content if "text" in part)
