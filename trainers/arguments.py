@@ -15,7 +15,9 @@ from vqar_trainers.trainer import option
 
 @dataclass
 class DataArguments:
-    dataset_name: str | None = option(None, "A folder of photos, Flickr8k folder, COCO JSON file, table or Hub dataset.")
+    dataset_name: str | None = option(
+        None, "A folder of photos, Flickr8k folder, COCO JSON file, table or Hub dataset."
+    )
     dataset_config: str | None = option(None, "The Hub dataset's configuration.")
     dataset_train_split: str = option("train", "The split of a Hub dataset or Flickr8k folder to train on.")
     images: str | None = option(None, "The folder that photo names in a COCO file or a table are relative to.")
@@ -39,7 +41,7 @@ def parse(groups: Sequence[type], argv: Sequence[str] | None, **defaults: Any) -
     """One dataclass for each group. Flags override `--config FILE.yaml`, which overrides `defaults`."""
     parser, flags = _prepare(groups, argv, defaults)
     try:
-        return tuple(parser.parse_args_into_dataclasses(flags, look_for_args_file=False))
+        return parser.parse_args_into_dataclasses(flags, look_for_args_file=False)[: len(groups)]  # less --config
     except ValueError as error:
         raise InputError(str(error)) from error
 

@@ -20,7 +20,14 @@ from transformers import (
 
 from vqar_reward.errors import InputError, loading
 
-_SHAPE = ("hidden_size", "intermediate_size", "num_attention_heads", "num_hidden_layers", "layer_norm_eps", "hidden_act")
+_SHAPE = (
+    "hidden_size",
+    "intermediate_size",
+    "num_attention_heads",
+    "num_hidden_layers",
+    "layer_norm_eps",
+    "hidden_act",
+)
 _VIT_TO_BLIP = {
     r"^embeddings\.cls_token": "embeddings.class_embedding",
     r"^embeddings\.position_embeddings": "embeddings.position_embedding",

@@ -65,10 +65,10 @@ def load_photos(args: DataArguments) -> tuple[PhotoSet, list[Example]]:
         raise InputError("Pass --dataset_name: a folder of photos, Flickr8k folder, COCO JSON file or Hub dataset.")
     photos = load_photo_set(source, args.dataset_train_split, args.images, args.dataset_config)
     readable = _readable(photos, args.skip_unreadable)
-    if Flickr8k.is_at(Path(source)) and args.dataset_train_split != "tune":
-        if tuning := list(Flickr8k(Path(source)).split("tune"))[: args.eval_photos]:
-            unseen = _Subset(load_photo_set(source, "tune"), range(len(tuning)))
-            return _Subset(photos, readable), [unseen[index] for index in _readable(unseen, args.skip_unreadable)]
+    has_tuning_split = Flickr8k.is_at(Path(source)) and args.dataset_train_split != "tune"
+    if has_tuning_split and (tuning := list(Flickr8k(Path(source)).split("tune"))[: args.eval_photos]):
+        unseen = _Subset(load_photo_set(source, "tune"), range(len(tuning)))
+        return _Subset(photos, readable), [unseen[index] for index in _readable(unseen, args.skip_unreadable)]
     count = min(args.eval_photos, max(1, len(readable) // 4), len(readable) - 1)
     by_name = sorted(readable, key=lambda index: photo_position(photos[index].photo.name))
     return _Subset(photos, sorted(by_name[count:])), [photos[index] for index in by_name[:count]]

@@ -51,9 +51,15 @@ def main(argv: Sequence[str] | None = None) -> None:
             notices.append(demo.RATINGS_NOTICE)
 
     model, processor = _load_captioner(model_args, args.bf16, notices)
-    reward = VQARReward.from_pretrained(reward_args.reward_name_or_path, device=args.device, feature_cache=args.feature_cache)
-    monitor = RewardMonitor(reward, reward_args.heldout_ratings, unseen, images=reward_args.heldout_images, notices=notices)
-    trainer = PPOTrainer(with_lora(model, model_args), reward.as_trl_reward(reward_args.pessimism), args, photos, processor)
+    reward = VQARReward.from_pretrained(
+        reward_args.reward_name_or_path, device=args.device, feature_cache=args.feature_cache
+    )
+    monitor = RewardMonitor(
+        reward, reward_args.heldout_ratings, unseen, images=reward_args.heldout_images, notices=notices
+    )
+    trainer = PPOTrainer(
+        with_lora(model, model_args), reward.as_trl_reward(reward_args.pessimism), args, photos, processor
+    )
     monitor.attach(trainer)
 
     reward.encoders  # noqa: B018  Load the backbone now: if that fails, an earlier run must still be there.
@@ -62,7 +68,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     trainer.train(checkpoint)
     trainer.save_model()
     if trainer.is_world_process_zero():
-        logger.info("Saved the captioner to %s. The report is %s", args.output_dir, Path(args.output_dir, "report.html"))
+        logger.info(
+            "Saved the captioner to %s. The report is %s", args.output_dir, Path(args.output_dir, "report.html")
+        )
 
 
 def _parse(argv: Sequence[str] | None) -> tuple[Any, ...]:

@@ -38,7 +38,9 @@ def save_rollouts(rollouts: list[Rollout], path: Path) -> None:
 
 def load_rollouts(path: Path, device: str) -> list[Rollout]:
     if not path.is_file():
-        raise InputError(f"{path} is missing, so this is not a PPO checkpoint. Start from it with --model_name_or_path.")
+        raise InputError(
+            f"{path} is missing, so this is not a PPO checkpoint. Start from it with --model_name_or_path."
+        )
     tensors = load_file(path, device)
     return [
         Rollout(**{field.name: tensors[f"{index}.{field.name}"] for field in fields(Rollout)})

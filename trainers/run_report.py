@@ -27,7 +27,9 @@ _CURVES = {
 }
 
 
-def write_run_report(log: RunLog, photos: Sequence[Photo], bins: Bins | None, notices: Sequence[str], reward: str) -> None:
+def write_run_report(
+    log: RunLog, photos: Sequence[Photo], bins: Bins | None, notices: Sequence[str], reward: str
+) -> None:
     report = Report("Training report")
     report.paragraph(f"Reward: {reward}. Rewards are logits, and a score is their sigmoid.")
     for notice in notices:
@@ -68,6 +70,9 @@ def _before_and_after(report: Report, photos: Sequence[Photo], before: list[dict
         ],
     )
     report.gallery(
-        Card(photo, [(f"{when}, score {row['score']:.2f}", row["caption"]) for when, row in [("Before", old), ("After", new)]])
+        Card(
+            photo,
+            [(f"{when}, score {row['score']:.2f}", row["caption"]) for when, row in [("Before", old), ("After", new)]],
+        )
         for photo, old, new in list(zip(photos, before, after, strict=True))[:_GALLERY_PHOTOS]
     )

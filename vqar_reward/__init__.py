@@ -4,16 +4,34 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from vqar_reward.errors import InputError
-    from vqar_reward.reward import VQARReward
-
-__all__ = ["InputError", "VQARReward"]
+    from vqar_reward.data.ratings import load_ratings as load_ratings
+    from vqar_reward.errors import InputError as InputError
+    from vqar_reward.evaluation.evaluate import evaluate as evaluate
+    from vqar_reward.reward import VQARReward as VQARReward
+    from vqar_reward.training.calibration import calibrate as calibrate
+    from vqar_reward.training.corpus import load_corpus as load_corpus
+    from vqar_reward.training.search import ablate as ablate
+    from vqar_reward.training.settings import Settings as Settings
+    from vqar_reward.training.stages import build as build
+    from vqar_reward.training.train import train as train
 
 # Importing transformers takes seconds, and `vqar-reward --help` must not wait for it.
-_MODULES = {"InputError": "vqar_reward.errors", "VQARReward": "vqar_reward.reward"}
+_MODULES = {
+    "InputError": "errors",
+    "Settings": "training.settings",
+    "VQARReward": "reward",
+    "ablate": "training.search",
+    "build": "training.stages",
+    "calibrate": "training.calibration",
+    "evaluate": "evaluation.evaluate",
+    "load_corpus": "training.corpus",
+    "load_ratings": "data.ratings",
+    "train": "training.train",
+}
+__all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_MODULES[name]), name)
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

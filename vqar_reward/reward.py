@@ -22,7 +22,7 @@ from vqar_reward.errors import InputError, loading
 from vqar_reward.model.alignment import Alignment, word_prompt
 from vqar_reward.model.card import model_card
 from vqar_reward.model.config import VQARConfig
-from vqar_reward.model.encoders import Encoders, encoder_dtype
+from vqar_reward.model.encoders import Encoders, choose_device, encoder_dtype
 from vqar_reward.model.form import FormCritic, penalty
 from vqar_reward.model.head import Head
 from vqar_reward.trl_reward import TRLReward
@@ -108,9 +108,7 @@ class VQARReward(PreTrainedModel):
         if missing := info["missing_keys"]:
             raise InputError(f"{name} lacks the tensor {min(missing)}, so its scores would be random. Copy it again.")
         reward._encoder_options = options
-        if device is None and "device_map" not in kwargs:
-            device = torch.accelerator.current_accelerator(check_available=True)
-        return reward if device is None else reward.to(device)
+        return reward if "device_map" in kwargs else reward.to(choose_device(device))
 
     def save_pretrained(self, save_directory: str | os.PathLike, **kwargs: Any) -> None:
         """Write `config.json`, `model.safetensors` and a model card. The backbone is named, not copied."""
@@ -131,7 +129,9 @@ class VQARReward(PreTrainedModel):
         """For each pair, the calibrated probability that a person says "good"."""
         return expit(self.logits(images, captions, progress=progress))
 
-    def logits(self, images: Images, captions: Captions, *, pessimism: float = 0.0, progress: bool = False) -> np.ndarray:
+    def logits(
+        self, images: Images, captions: Captions, *, pessimism: float = 0.0, progress: bool = False
+    ) -> np.ndarray:
         """Scores before the sigmoid, less `pessimism` times their `uncertainty`."""
         members = self(images, captions, progress).members
         return (members.mean(1) - pessimism * members.std(1, correction=0)).numpy()
@@ -173,7 +173,9 @@ class VQARReward(PreTrainedModel):
         """A plain callable for TRL's `reward_funcs`. It gives logits, since probabilities saturate on good captions."""
         return TRLReward(self, pessimism)
 
-    def forward(self, images: Images, captions: Captions, progress: bool = False, masked_labels: int = 0) -> "Judgement":
+    def forward(
+        self, images: Images, captions: Captions, progress: bool = False, masked_labels: int = 0
+    ) -> "Judgement":
         """The parts of each pair's logit, on the CPU. `masked_labels` hides each photo's best object labels."""
         photos, texts = as_pairs(images, captions)
         if not texts:
@@ -199,7 +201,9 @@ class VQARReward(PreTrainedModel):
         with _LOADING:
             if self._encoders is None or self._encoders.device != self.device:
                 config = self.config
-                self._encoders = Encoders(config.backbone, config.backbone_revision, self.device, **self._encoder_options)
+                self._encoders = Encoders(
+                    config.backbone, config.backbone_revision, self.device, **self._encoder_options
+                )
             return self._encoders
 
     @encoders.setter
@@ -207,11 +211,14 @@ class VQARReward(PreTrainedModel):
         self._encoders = encoders
 
     @property
+    def name(self) -> str:
+        return "the packaged model" if self.name_or_path == str(PACKAGED) else self.name_or_path or "an unsaved model"
+
+    @property
     def description(self) -> str:
         """The reward and its backbone, for reports."""
-        name = "the packaged model" if self.name_or_path == str(PACKAGED) else self.name_or_path or "an unsaved model"
         revision = f" at {self.config.backbone_revision[:7]}" if self.config.backbone_revision else ""
-        return f"{name}, on {self.config.backbone}{revision} in {str(self.encoders.dtype).removeprefix('torch.')}"
+        return f"{self.name}, on {self.config.backbone}{revision} in {str(self.encoders.dtype).removeprefix('torch.')}"
 
     def _form_logits(self, texts: list[str]) -> Tensor:
         distinct = sorted(set(texts), key=lambda text: (len(text), text))

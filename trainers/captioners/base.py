@@ -104,7 +104,9 @@ class Captioner(ABC):
             logits, cache = self._start(states, stops.new_empty(len(running), 0), use_cache=True)
             while True:
                 policy = self._policy(logits[:, -1], temperature or 1.0)
-                drawn = torch.multinomial(policy.exp(), 1, generator=generator)[:, 0] if temperature else policy.argmax(-1)
+                drawn = (
+                    torch.multinomial(policy.exp(), 1, generator=generator)[:, 0] if temperature else policy.argmax(-1)
+                )
                 token = drawn.where(running, stops[0])
                 steps.append((token, running, policy.gather(1, token[:, None])[:, 0] * running))
                 running = running & ~torch.isin(token, stops)

@@ -9,8 +9,10 @@ import pandas as pd
 
 from vqar_reward.data.flickr8k import Flickr8k
 from vqar_reward.data.images import Photo
+from vqar_reward.data.photo_sets import Example
 from vqar_reward.data.splits import split_of
 from vqar_reward.data.tables import Row, find_column, read_rows, require_column
+from vqar_reward.data.text import normalise
 from vqar_reward.errors import InputError
 
 MAX_SKIPS = 2
@@ -53,6 +55,12 @@ def load_split(source: str | Path, flickr8k_split: str, images: str | Path | Non
     """One split of a Flickr8k folder, or all of a table."""
     ratings = load_ratings(source, images)
     return ratings[ratings.split == flickr8k_split] if Flickr8k.is_at(Path(source)) else ratings
+
+
+def accepted_captions(ratings: pd.DataFrame) -> list[Example]:
+    """Each photo with the captions that most raters accepted, normalised."""
+    by_photo = ratings[ratings.rating > 0.5].groupby("image", sort=False).caption
+    return [Example(Photo(image), list(dict.fromkeys(map(normalise, captions)))) for image, captions in by_photo]
 
 
 def photo_keys(ratings: pd.DataFrame) -> pd.Series:

@@ -22,7 +22,9 @@ def cider(captions: Sequence[str], references: Sequence[Sequence[str]]) -> np.nd
     )
 
     def tf_idf(text: list[str], n: int) -> _Weights:
-        return {gram: count * math.log(len(documents) / max(1, frequency[gram])) for gram, count in _grams(text, n).items()}
+        return {
+            gram: count * math.log(len(documents) / max(1, frequency[gram])) for gram, count in _grams(text, n).items()
+        }
 
     def agreement(caption: list[str], reference: list[str]) -> float:
         overlap = sum(_clipped_cosine(tf_idf(caption, n), tf_idf(reference, n)) for n in _ORDERS) / len(_ORDERS)

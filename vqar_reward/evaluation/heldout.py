@@ -18,5 +18,7 @@ def without_photos(ratings: pd.DataFrame, trained_on: Collection[str]) -> tuple[
     if seen.all():
         raise InputError(f"The reward was trained on all {left_out} of these photos. Use ratings of other photos.")
     if left_out:
-        logger.warning("Left out %d of %d photos, because the reward trained on them.", left_out, ratings.image.nunique())
+        logger.warning(
+            "Left out %d of %d photos, because the reward trained on them.", left_out, ratings.image.nunique()
+        )
     return ratings[~seen], left_out

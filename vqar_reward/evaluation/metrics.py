@@ -52,7 +52,9 @@ def reliability(scores: np.ndarray, ratings: np.ndarray) -> Bins:
     bins = np.searchsorted(np.linspace(0, 1, BINS + 1)[1:-1], scores)
     pairs = np.bincount(bins)
     used = pairs > 0
-    return Bins(np.bincount(bins, scores)[used] / pairs[used], np.bincount(bins, ratings)[used] / pairs[used], pairs[used])
+    return Bins(
+        np.bincount(bins, scores)[used] / pairs[used], np.bincount(bins, ratings)[used] / pairs[used], pairs[used]
+    )
 
 
 def ece(scores: np.ndarray, ratings: np.ndarray) -> float:
@@ -63,13 +65,21 @@ def ece(scores: np.ndarray, ratings: np.ndarray) -> float:
     return float(np.average(np.abs(bins.score - bins.rating), weights=bins.pairs))
 
 
+AGREEMENT = (spearman, kendall_b, mse, auc, brier, ece)
+
+
 def agreement(scores: np.ndarray, ratings: np.ndarray) -> dict[str, float]:
-    return {metric.__name__: metric(scores, ratings) for metric in (spearman, kendall_b, mse, auc, brier, ece)}
+    return {metric.__name__: metric(scores, ratings) for metric in AGREEMENT}
 
 
 def wins(scores: np.ndarray, rivals: np.ndarray) -> np.ndarray:
     """1 where a score beats its rival, 0 where it loses, and a half for a tie."""
     return (np.sign(scores - rivals) + 1) / 2
+
+
+def concordant(scores: np.ndarray, ratings: np.ndarray) -> float:
+    """How many differently rated pairs of captions the scores put in the right order. A tie counts half."""
+    return float(wins(scores[:, None], scores)[ratings[:, None] > ratings].sum())
 
 
 def _vary(*arrays: np.ndarray) -> bool:

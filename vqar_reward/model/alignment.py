@@ -61,7 +61,9 @@ class Alignment(nn.Module):
         self.register_buffer("word_support", torch.tensor([1.0, 0.0]))
         self.register_buffer("caption_axes", torch.zeros(CAPTION_AXES, config.width))
 
-    def forward(self, photo_vectors: Tensor, caption_vectors: Tensor, texts: Sequence[str], masked: int = 0) -> Evidence:
+    def forward(
+        self, photo_vectors: Tensor, caption_vectors: Tensor, texts: Sequence[str], masked: int = 0
+    ) -> Evidence:
         photos, captions = centred(photo_vectors, self.photo_mean), centred(caption_vectors, self.caption_mean)
         photo_words = photos @ self.word_vectors.T
         labels, weights = _top_labels(photo_words[:, : self._nouns], self._labels)
@@ -79,6 +81,12 @@ class Alignment(nn.Module):
             "photo_hubness": photo_vectors @ self.caption_mean,
         }
         return Evidence(photos, captions, torch.stack([terms[name] for name in TERMS], 1), labels, weights, matches)
+
+    def tag(self, photo_vectors: Tensor) -> list[list[str]]:
+        """Each photo's object labels, best first."""
+        similarities = centred(photo_vectors, self.photo_mean) @ self.word_vectors[: self._nouns].T
+        vocabulary = list(self._places)
+        return [[vocabulary[place] for place in row] for row in _top_labels(similarities, self._labels)[0].tolist()]
 
     def support(self, photo_vector: Tensor, word_vectors: Tensor) -> Tensor:
         """The probability that each word describes this photo rather than another."""

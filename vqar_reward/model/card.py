@@ -1,1 +1,11 @@
-def model_card(c): return ""
+"""The `README.md` of a saved reward."""
+
+import jinja2
+
+from vqar_reward.model.config import VQARConfig
+
+_TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("vqar_reward.model", "."), trim_blocks=True)
+
+
+def model_card(config: VQARConfig) -> str:
+    return _TEMPLATES.get_template("card.md").render(config=config, **config.provenance) + "\n"

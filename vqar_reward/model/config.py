@@ -47,6 +47,7 @@ class VQARConfig(PreTrainedConfig):
     logit_bias: float = 0.0
     cosine_calibration: list[float] = field(default_factory=lambda: [1.0, 0.0])  # the same two, for the baseline
     thresholds: dict[str, float] = field(default_factory=dict)  # the best score threshold for each F-beta
+    cosine_thresholds: dict[str, float] = field(default_factory=dict)
 
     trained_photos: list[str] = field(default_factory=list)  # content hashes, with those of the next line
     calibration_photos: list[str] = field(default_factory=list)  # They chose a few numbers, and no weight.

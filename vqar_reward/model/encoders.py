@@ -23,6 +23,14 @@ logging.getLogger("transformers.configuration_utils").addFilter(
 _CHUNK = 2048  # pairs that pass through the head at once
 
 
+def choose_device(device: str | torch.device | None) -> torch.device:
+    """A user's choice, or else the accelerator if there is one."""
+    try:
+        return torch.empty(0, device=device or torch.accelerator.current_accelerator(True) or "cpu").device
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(f"The device '{device}' is not available: {str(error).splitlines()[0]}. Try cpu.") from None
+
+
 def fast_dtype(device: torch.device) -> torch.dtype:
     """bfloat16 where the hardware multiplies it natively, otherwise float32."""
     if device.type == "cuda":
@@ -68,7 +76,9 @@ class Encoders:
         with loading("backbone", backbone):
             config = AutoConfig.from_pretrained(backbone, revision=revision, **hub_options)
             if config.model_type != "siglip":
-                raise InputError(f"{backbone} is a {config.model_type} model. Use a fixed-resolution SigLIP or SigLIP 2.")
+                raise InputError(
+                    f"{backbone} is a {config.model_type} model. Use a fixed-resolution SigLIP or SigLIP 2."
+                )
             self._processor = AutoProcessor.from_pretrained(backbone, revision=revision, **hub_options)
             model = AutoModel.from_pretrained(backbone, revision=revision, dtype=self.dtype, **hub_options)
         self._model = model.to(device).eval().requires_grad_(False)

@@ -52,11 +52,16 @@ class Report:
         self._blocks.append({"kind": "figure", "source": _data_url("svg+xml", buffer), "text": description})
 
     def gallery(self, cards: Iterable[Card]) -> None:
-        shown = [{"source": _thumbnail(card.photo), "name": Path(card.photo.name).name, "lines": card.lines} for card in cards]
+        shown = [
+            {"source": _thumbnail(card.photo), "name": Path(card.photo.name).name, "lines": card.lines}
+            for card in cards
+        ]
         self._blocks.append({"kind": "gallery", "cards": shown})
 
     def write(self, path: Path) -> None:
-        page = _TEMPLATES.get_template("report.html").render(title=self._title, blocks=self._blocks, versions=versions())
+        page = _TEMPLATES.get_template("report.html").render(
+            title=self._title, blocks=self._blocks, versions=versions()
+        )
         path.write_text(page, encoding="utf-8", errors="replace")
 
 

@@ -34,8 +34,10 @@ def calibrate(reward: VQARReward, ratings: pd.DataFrame) -> dict[str, float]:
             "order. Check that yes means a good caption, and add ratings of more photos."
         )
     config.logit_scale, config.logit_bias = scale * config.logit_scale, scale * config.logit_bias + bias
-    config.cosine_calibration = list(_fit_line(cosines(reward, ratings.image, ratings.caption), shares))
     config.thresholds = best_thresholds(expit(scale * logits + bias), shares > 0.5)
+    plain = cosines(reward, ratings.image, ratings.caption)
+    slope, intercept = config.cosine_calibration = list(_fit_line(plain, shares))
+    config.cosine_thresholds = best_thresholds(expit(slope * plain + intercept), shares > 0.5)
     keys = set(photo_keys(ratings))
     config.calibration_photos = sorted(keys.union(config.calibration_photos))
     config.trained_photos = sorted(keys.union(config.trained_photos))
@@ -43,7 +45,8 @@ def calibrate(reward: VQARReward, ratings: pd.DataFrame) -> dict[str, float]:
     folds = (ratings.image.map(photo_position).rank(method="dense") % _FOLDS).to_numpy()
     scores = {"before": expit(logits), "after": _cross_validated(logits, shares, folds)}
     figures = {f"{m.__name__}_{when}": m(scores[when], shares) for m in (metrics.ece, metrics.brier) for when in scores}
-    return {"pairs": len(ratings), "photos": len(keys), **figures}
+    size = config.provenance["recalibration"] = {"pairs": len(ratings), "photos": len(keys)}
+    return size | figures
 
 
 def _fit_line(values: np.ndarray, shares: np.ndarray) -> tuple[float, float]:

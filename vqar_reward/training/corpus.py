@@ -7,13 +7,13 @@ from pathlib import Path
 
 import pandas as pd
 
-from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import Example, load_photo_set
-from vqar_reward.data.ratings import load_ratings, photo_keys, require_both_classes
+from vqar_reward.data.ratings import accepted_captions, load_ratings, photo_keys, require_both_classes
 from vqar_reward.data.text import normalise
 from vqar_reward.errors import InputError
 
 MIN_PHOTOS = 20
+SPLITS = ("train", "dev", "test")
 
 
 @dataclass
@@ -29,9 +29,7 @@ class Corpus:
 
     @property
     def accepted(self) -> list[Example]:
-        """The training photos with the captions that most raters accepted."""
-        by_photo = self.train[self.train.rating > 0.5].groupby("image", sort=False).caption
-        return [Example(Photo(image), [normalise(caption) for caption in captions]) for image, captions in by_photo]
+        return accepted_captions(self.train)
 
 
 def load_corpus(
@@ -59,7 +57,7 @@ def load_corpus(
         )
     split = table.split.groupby(keys).transform("first")  # Two copies of a photo stay together.
     corpus = Corpus(table[split == "train"], table[split == "dev"], table[split == "test"])
-    for name in ("train", "dev", "test"):
+    for name in SPLITS:
         require_both_classes(getattr(corpus, name), f"the {name} split of {ratings}")
 
     if captioned_photos:

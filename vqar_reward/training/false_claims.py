@@ -53,7 +53,9 @@ class Falsifier:
         return [*text[:at], other, *text[at + 1 :]]
 
     def _heads(self, text: Words) -> list[int]:
-        return [at for at, word in enumerate(text) if word in self._nouns and not self._nouns & set(text[at + 1 : at + 2])]
+        return [
+            at for at, word in enumerate(text) if word in self._nouns and not self._nouns & set(text[at + 1 : at + 2])
+        ]
 
     def _absent(self, text: Words, plural: bool) -> Words:
         fitting = [noun for noun in self._common if noun.endswith("s") == plural and noun not in text]
@@ -67,7 +69,9 @@ class Falsifier:
 
     def _added_object(self, text: Words) -> Words:
         noun = self._absent(text, plural=False)
-        return [*text, *self._rng.choice(["with a", "next to a", "near a", "beside a"]).split(), *noun] if noun else text
+        return (
+            [*text, *self._rng.choice(["with a", "next to a", "near a", "beside a"]).split(), *noun] if noun else text
+        )
 
     def _swapped_roles(self, text: Words) -> Words:
         heads = [at for at in self._heads(text) if DETERMINERS & set(text[max(0, at - 2) : at])]

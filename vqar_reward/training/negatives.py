@@ -28,7 +28,10 @@ def false_negatives(examples: Sequence[Example], nouns: Sequence[str], count: in
     falsifier = Falsifier(nouns, rng)
     sources = [(example.photo, caption) for example in examples for caption in example.captions] * 2
     rng.shuffle(sources)
-    edits = [Negative(photo, text, falsifier.falsify(text, kind)) for (photo, text), kind in zip(sources, cycle(falsifier.kinds))]
+    edits = [
+        Negative(photo, text, falsifier.falsify(text, kind))
+        for (photo, text), kind in zip(sources, cycle(falsifier.kinds))
+    ]
     return [edit for edit in edits if edit.worse != edit.better][:count]
 
 
@@ -37,7 +40,9 @@ def exploit_negatives(exploits: Sequence[Example], sound: Sequence[Example]) -> 
     better = {example.photo.key: example.captions for example in sound}
     matched = [example for example in exploits if example.photo.key in better]
     if unmatched := len(exploits) - len(matched):
-        logger.warning("%d photos with exploits have no sound training caption to compare, and are left out.", unmatched)
+        logger.warning(
+            "%d photos with exploits have no sound training caption to compare, and are left out.", unmatched
+        )
     return [
         Negative(example.photo, sound_caption, caption)
         for example in matched

@@ -59,7 +59,12 @@ def fit_word_support(
 ) -> None:
     """Tell a word's similarity to the photo that it was written for from its similarity to a random one."""
     places = {word: place for place, word in enumerate(vocabulary)}
-    uses = [(row, places[w]) for row, text in zip(owners.tolist(), texts, strict=True) for w in content_words(text) if w in places]
+    uses = [
+        (row, places[w])
+        for row, text in zip(owners.tolist(), texts, strict=True)
+        for w in content_words(text)
+        if w in places
+    ]
     rows, words = torch.tensor(uses).T
     similarities = centred(photos, alignment.photo_mean) @ alignment.word_vectors.T
     own, other = similarities[rows, words], similarities[torch.randint(len(photos), rows.shape), words]

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -16,8 +17,8 @@ from vqar_reward.data.photo_sets import Example
 from vqar_reward.data.ratings import photo_keys
 from vqar_reward.errors import InputError
 from vqar_reward.model.alignment import Evidence, word_prompt
-from vqar_reward.model.config import TERMS, VQARConfig
-from vqar_reward.model.encoders import Encoders
+from vqar_reward.model.config import DEFAULT_BACKBONE, TERMS, VQARConfig
+from vqar_reward.model.encoders import Encoders, choose_device, encoder_dtype
 from vqar_reward.reward import VQARReward
 from vqar_reward.training.calibration import calibrate
 from vqar_reward.training.corpus import Corpus
@@ -31,13 +32,23 @@ from vqar_reward.training.vocabulary import build_vocabulary
 VOCABULARY_SIZE = 2000
 
 
-def build(encoders: Encoders, corpus: Corpus, settings: Settings) -> VQARReward:
-    """A reward for any SigLIP backbone, with a vocabulary and a form critic but no heads yet."""
+def build(
+    corpus: Corpus,
+    backbone: str = DEFAULT_BACKBONE,
+    settings: Settings | None = None,
+    *,
+    device: str | torch.device | None = None,
+    dtype: str | torch.dtype | None = None,
+    feature_cache: str | Path | None = None,
+) -> VQARReward:
+    """A start for `train` on any SigLIP backbone: a vocabulary and a form critic, but no heads yet."""
+    settings = settings or Settings()
     examples = corpus.captioned or corpus.accepted
     texts = corpus.texts if corpus.captioned else corpus.texts + [t for e in examples for t in e.captions if t]
     vocabulary, nouns = build_vocabulary(texts, VOCABULARY_SIZE)
     if len(examples) < 2 or not vocabulary:
         raise InputError("A new reward needs sound captions of two or more photos. Pass --captioned-photos.")
+    encoders = Encoders(backbone, None, choose_device(device), encoder_dtype(dtype), feature_cache)
     config = VQARConfig(
         backbone=encoders.backbone,
         backbone_revision=encoders.revision,
@@ -63,6 +74,7 @@ def fit(base: VQARReward, corpus: Corpus, settings: Settings, new_heads: bool = 
     The heads carry on from `base`'s, unless `new_heads` is set or `settings` ask for another architecture.
     """
     architecture = _architecture(settings)
+    new_heads = new_heads or not settings.pretraining
     new_heads = new_heads or any(getattr(base.config, name) != value for name, value in architecture.items())
     config = copy.deepcopy(base.config)
     config.update(architecture | {"logit_scale": 1.0, "logit_bias": 0.0, "provenance": {}, "_name_or_path": ""})
@@ -87,6 +99,7 @@ def fit(base: VQARReward, corpus: Corpus, settings: Settings, new_heads: bool = 
                 start_head(head, train, config.terms)
             fit_head(head, reward.alignment.word_vectors, train, dev, negatives, settings)
     calibrate(reward, corpus.dev)
+    config.provenance.clear()  # This first calibration is part of training, not a change to report.
     return reward
 
 
@@ -96,7 +109,9 @@ def will_pretrain(base: VQARReward, corpus: Corpus) -> bool:
 
 
 def _architecture(settings: Settings) -> dict[str, Any]:
-    shared = {name: getattr(settings, name) for name in ("members", "hidden_size", "object_labels", "attention", "bilinear")}
+    shared = {
+        name: getattr(settings, name) for name in ("members", "hidden_size", "object_labels", "attention", "bilinear")
+    }
     return shared | {"terms": list(TERMS) if settings.terms is None else settings.terms}
 
 

@@ -1,0 +1,39 @@
+"""`vqar-reward ablate`"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from vqar_reward.cli import options
+from vqar_reward.training.settings import VARIANTS, Settings
+
+
+@options.with_settings
+def ablate(
+    *,
+    ratings: options.Ratings,
+    output: Annotated[Path, Option(help="The folder for ablations.csv, which has a row for each variant and seed.")],
+    images: options.Images = None,
+    model: Annotated[str | None, Option(help="The reward whose vocabulary and form critic are used.")] = None,
+    captioned_photos: options.CaptionedPhotos = None,
+    exploits: options.Exploits = None,
+    variant: Annotated[list[str] | None, Option(help=f"Repeatable. Default: all of {', '.join(VARIANTS)}.")] = None,
+    seeds: Annotated[int, Option(min=1, help="How many seeds to train each variant with.")] = 3,
+    device: options.Device = None,
+    dtype: options.Dtype = None,
+    feature_cache: options.FeatureCache = None,
+    settings: Settings,
+) -> None:
+    """Train one new head for each of the paper's variants and each seed, and compare them on the test split."""
+    from vqar_reward import ablate, load_corpus
+
+    corpus = load_corpus(ratings, images, captioned_photos, (), exploits, settings.pretraining_photos)
+    output.mkdir(parents=True, exist_ok=True)
+    base = options.load_reward(model, device, dtype, feature_cache)
+    trials = ablate(corpus, base, settings, variant or VARIANTS, seeds)
+    trials.to_csv(output / "ablations.csv", index=False)
+    by_variant = trials.drop(columns="seed").groupby("variant", sort=False)
+    means, spreads = by_variant.mean().map("{:.4f}".format), by_variant.std(ddof=0).map(" ± {:.4f}".format)
+    print(f"On the test split, mean ± standard deviation over {seeds} seeds:")
+    options.print_table((means + spreads).to_dict("index"))

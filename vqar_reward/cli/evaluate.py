@@ -1,0 +1,43 @@
+"""`vqar-reward evaluate`"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from vqar_reward.cli import options
+
+_HEADLINES = {
+    "ratings": ("spearman", "kendall_b", "mse", "auc", "brier", "ece"),
+    "experts": ("kendall_c",),
+    "pascal50s": ("mean", "MM"),
+}
+
+
+def evaluate(
+    ratings: options.Ratings,
+    output: Annotated[Path, Option(help="The folder for metrics.json and report.html.")],
+    images: options.Images = None,
+    model: options.Model = None,
+    pascal50s: Annotated[Path | None, Option(help="The folder of Pascal-50S, to add it.")] = None,
+    perturbed: Annotated[int, Option(min=0, help="Captions to edit for each perturbation. 0 skips them.")] = 200,
+    device: options.Device = None,
+    dtype: options.Dtype = None,
+    feature_cache: options.FeatureCache = None,
+) -> None:
+    """Measure a reward against ratings of photos that it never trained on, beside plain cosine."""
+    from vqar_reward import evaluate
+    from vqar_reward.report import show
+
+    reward = options.load_reward(model, device, dtype, feature_cache)
+    results = evaluate(reward, ratings, output, images=images, pascal50s=pascal50s, perturbed=perturbed)
+    print(f"{results['pairs']:,} pairs of {results['photos']:,} photos, with 95% intervals:")
+    options.print_table(
+        {
+            f"{section} {measure}": {scorer: show(value) for scorer, value in results[section][measure].items()}
+            for section, measures in _HEADLINES.items()
+            if section in results
+            for measure in measures
+        }
+    )
+    print(f"The report is {output / 'report.html'}")

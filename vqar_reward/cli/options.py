@@ -1,0 +1,87 @@
+"""The options and habits that commands share."""
+
+import functools
+import inspect
+import shlex
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from vqar_reward.errors import InputError
+from vqar_reward.training.settings import Settings
+
+if TYPE_CHECKING:
+    from vqar_reward.reward import VQARReward
+
+Ratings = Annotated[
+    Path, Option(help="A Flickr8k folder, or a table with image, caption and vote, yes and no counts, or rating.")
+]
+Images = Annotated[Path | None, Option(help="The folder that a table's photo names are relative to. Default: its own.")]
+Model = Annotated[str | None, Option(help="A reward's folder or Hub id. Default: the packaged reward.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace the model that --output holds.")]
+CaptionedPhotos = Annotated[Path | None, Option(help="Photos with sound captions, for pretraining and hard negatives.")]
+Exploits = Annotated[Path | None, Option(help="Captions from a captioner that gamed a reward, as hard negatives.")]
+Device = Annotated[str | None, Option(help="Such as cpu or cuda:1. Default: the accelerator, if there is one.")]
+Dtype = Annotated[str | None, Option(help="The backbone's: float32, bfloat16 or float16. Default: the fastest.")]
+FeatureCache = Annotated[
+    Path | None, Option(help="Keeps the backbone's outputs between runs. Default: in the Hugging Face cache.")
+]
+
+
+def with_settings(command: Callable[..., None]) -> Callable[..., None]:
+    """Replace a command's `settings` parameter by one option for each documented field of `Settings`."""
+    flags = [
+        inspect.Parameter(
+            setting.name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=setting.default,
+            annotation=Annotated[setting.type, Option(help=setting.metadata["help"], rich_help_panel="Settings")],
+        )
+        for setting in fields(Settings)
+        if setting.metadata
+    ]
+
+    @functools.wraps(command)
+    def wrapper(**options: Any) -> None:
+        command(settings=Settings(**{flag.name: options.pop(flag.name) for flag in flags}), **options)
+
+    own = [parameter for parameter in inspect.signature(command).parameters.values() if parameter.name != "settings"]
+    wrapper.__signature__ = inspect.Signature(own + flags)  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in own + flags}
+    return wrapper
+
+
+def backbone_options(device: str | None, dtype: str | None, feature_cache: Path | None) -> dict[str, Any]:
+    from huggingface_hub import cached_assets_path
+
+    return {"device": device, "dtype": dtype, "feature_cache": feature_cache or cached_assets_path("vqar_reward")}
+
+
+def load_reward(model: str | None, device: str | None, dtype: str | None, feature_cache: Path | None) -> "VQARReward":
+    from vqar_reward.reward import VQARReward
+
+    return VQARReward.from_pretrained(model, **backbone_options(device, dtype, feature_cache))
+
+
+def claim_model_folder(folder: Path, overwrite: bool) -> None:
+    """Fail before the work, not after it."""
+    held = [name for name in ("config.json", "model.safetensors", "README.md") if (folder / name).exists()]
+    if held and not overwrite:
+        raise InputError(f"{folder} already holds {held[0]}. Choose another --output, or replace it with --overwrite.")
+    if any(path.is_file() for path in (folder, *folder.parents)):
+        raise InputError(f"--output {folder} is a file, or lies inside one. Name a folder.")
+
+
+def command_line() -> str:
+    return shlex.join(["vqar-reward", *sys.argv[1:]])
+
+
+def print_table(rows: Mapping[str, Mapping[str, Any]]) -> None:
+    import pandas as pd
+
+    table = pd.DataFrame.from_dict(rows, orient="index")
+    print(table.to_string(float_format="{:.4f}".format, na_rep="not available"))
