@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 from transformers import AutoConfig, AutoModel, AutoProcessor
+from transformers.utils import cached_file
 
 from vqar_reward.data.images import Photo
 from vqar_reward.errors import InputError, loading
@@ -74,6 +75,8 @@ class Encoders:
     ) -> None:
         self.backbone, self.device, self.dtype = backbone, device, dtype or fast_dtype(device)
         with loading("backbone", backbone):
+            if not Path(backbone).is_dir():  # The Hub's cache names each snapshot's folder by its commit.
+                revision = Path(cached_file(backbone, "config.json", revision=revision, **hub_options)).parent.name
             config = AutoConfig.from_pretrained(backbone, revision=revision, **hub_options)
             if config.model_type != "siglip":
                 raise InputError(
@@ -82,7 +85,7 @@ class Encoders:
             self._processor = AutoProcessor.from_pretrained(backbone, revision=revision, **hub_options)
             model = AutoModel.from_pretrained(backbone, revision=revision, dtype=self.dtype, **hub_options)
         self._model = model.to(device).eval().requires_grad_(False)
-        self.revision: str | None = revision or getattr(config, "_commit_hash", None)
+        self.revision = revision
         self.width: int = config.text_config.hidden_size
         self._context: int = config.text_config.max_position_embeddings
         self._tokenizer_lock = threading.Lock()  # A fast tokenizer changes its own settings on each call.

@@ -65,13 +65,13 @@ class Report:
         path.write_text(page, encoding="utf-8", errors="replace")
 
 
-def show(value: Any) -> str:
-    """A table cell: three decimals, an interval in brackets, and "not available" for NaN."""
+def show(value: Any, digits: int = 3) -> str:
+    """A table cell: a rounded number, an interval in brackets, and "not available" for NaN."""
     if isinstance(value, Interval):
-        has_range = math.isfinite(value.value) and math.isfinite(value.low)
-        return f"{show(value.value)} [{show(value.low)}, {show(value.high)}]" if has_range else show(value.value)
+        middle, low, high = (show(number, digits) for number in value)
+        return f"{middle} [{low}, {high}]" if math.isfinite(value.value) and math.isfinite(value.low) else middle
     if isinstance(value, float):
-        return f"{value:.3f}" if math.isfinite(value) else "not available"
+        return f"{value:.{digits}f}" if math.isfinite(value) else "not available"
     return f"{value:,}" if isinstance(value, int) else str(value)
 
 

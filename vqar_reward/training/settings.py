@@ -38,8 +38,8 @@ class Settings:
     label_smoothing: float = _setting(0.001, "How far targets move toward one half.", below=1)
     dropout: float = _setting(0.2, "Dropout in the fusion and prediction layers.", below=1)
     learning_rate: float = _setting(1e-4, "For the learned corrections.")
-    epochs: int = _setting(20, "The most passes over the ratings.")
-    patience: int = _setting(10, "Stop after this many passes without a better dev rho.", least=1)
+    epochs: int = _setting(6, "The most passes over the ratings.")
+    patience: int = _setting(3, "Stop after this many passes without a better dev rho.", least=1)
     seed: int = _setting(0, "Seeds the weights, the order of the data and the negatives.")
     attention: bool = True
     bilinear: bool = True

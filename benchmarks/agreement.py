@@ -1,0 +1,59 @@
+"""Agreement with people when neither the photo nor the caption was trained on.
+
+    python benchmarks/agreement.py data/flickr8k
+
+Flickr8k's 37,900 crowd ratings hold only about 1,000 distinct captions, so a test photo meets captions that the head
+saw with other photos. Here the captions are divided into folds. Each fold is scored, on the test photos, by new heads
+that were trained, stopped and calibrated without it.
+"""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from vqar_reward import Settings, VQARReward, load_corpus
+from vqar_reward.cli.options import print_table
+from vqar_reward.data.splits import position
+from vqar_reward.data.text import normalise
+from vqar_reward.evaluation import protocols
+from vqar_reward.evaluation.baseline import beside_cosine
+from vqar_reward.evaluation.evaluate import load_grades
+from vqar_reward.report import show
+from vqar_reward.training.stages import fit
+
+FOLDS = 5
+
+
+def fold_of(table: pd.DataFrame) -> pd.Series:
+    return table.caption.map(lambda caption: int(FOLDS * position(normalise(caption))))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("flickr8k", type=Path)
+    parser.add_argument("--model", help="The reward whose vocabulary and form critic are used.")
+    parser.add_argument("--exploits", type=Path, help="As for `vqar-reward train`.")
+    parser.add_argument("--feature-cache", default="runs/features")
+    args = parser.parse_args()
+
+    base = VQARReward.from_pretrained(args.model, feature_cache=args.feature_cache)
+    corpus = load_corpus(args.flickr8k, captioned_photos=args.flickr8k, exploits=args.exploits)
+    crowd, experts = corpus.test.copy(), load_grades(args.flickr8k, corpus.test).copy()
+    for fold in range(FOLDS):
+        train, dev = (table[fold_of(table) != fold] for table in (corpus.train, corpus.dev))
+        reward = fit(base, replace(corpus, train=train, dev=dev), Settings(), new_heads=True)
+        for table in (crowd, experts):
+            held = table[fold_of(table) == fold]
+            for scorer, scores in beside_cosine(reward, held.image, held.caption).items():
+                table.loc[held.index, scorer] = scores
+
+    for name, table, protocol in (("Crowd", crowd, protocols.on_ratings), ("Experts", experts, protocols.on_grades)):
+        figures = protocol({scorer: table[scorer].to_numpy() for scorer in ("reward", "cosine")}, table)
+        print(f"\n{name}: {len(table):,} pairs of {table.image.nunique()} photos")
+        print_table({measure: {k: show(v, digits=4) for k, v in row.items()} for measure, row in figures.items()})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,107 @@
+"""Greedy captions of Flickr8k's dev photos, from a starting captioner and from those tuned from it.
+
+    python benchmarks/captioners.py data/flickr8k runs/sft runs/ppo
+
+Each change from the first captioner has a 95% interval from a paired bootstrap over photos. The judge shares no weights
+with the reward: it is a sentence encoder's mean cosine between a caption and the photo's reference captions.
+"""
+
+import argparse
+from itertools import pairwise
+
+import numpy as np
+import torch
+from scipy.special import expit
+from torch.nn import functional as F
+from transformers import AutoModel, AutoModelForImageTextToText, AutoProcessor, AutoTokenizer
+
+from vqar_reward import VQARReward
+from vqar_reward.cli.options import print_table
+from vqar_reward.data.images import Photo
+from vqar_reward.data.photo_sets import Example, load_photo_set
+from vqar_reward.data.text import content_words, normalise, words
+from vqar_reward.evaluation.cider import cider
+from vqar_reward.evaluation.intervals import mean_interval
+from vqar_reward.model.encoders import choose_device, fast_dtype
+from vqar_reward.report import show
+from vqar_trainers.captioners import adapt
+
+JUDGE = "sentence-transformers/all-MiniLM-L6-v2"
+DANGLING = {"a", "an", "the", "and", "or", "of", "with", "in", "on", "at", "to", "is", "are", "his", "their"}
+
+
+def greedy_captions(name: str, photos: list[Photo], feature_cache: str) -> list[str]:
+    device = choose_device(None)
+    model = AutoModelForImageTextToText.from_pretrained(name).to(device)
+    captioner = adapt(model, AutoProcessor.from_pretrained(name), feature_cache=feature_cache)
+    model.requires_grad_(False)
+    with torch.autocast(device.type, torch.bfloat16, enabled=fast_dtype(device) == torch.bfloat16):
+        return captioner.caption(photos)
+
+
+class Judge:
+    def __init__(self, references: list[list[str]]) -> None:
+        self._tokenizer, self._model = AutoTokenizer.from_pretrained(JUDGE), AutoModel.from_pretrained(JUDGE)
+        self._references = torch.stack([self._encode(texts).mean(0) for texts in references])
+
+    def __call__(self, captions: list[str]) -> np.ndarray:
+        return (self._encode(captions) * self._references).sum(1).numpy()
+
+    @torch.no_grad()
+    def _encode(self, texts: list[str]) -> torch.Tensor:
+        tokens = self._tokenizer([normalise(text) for text in texts], padding=True, return_tensors="pt")
+        return F.normalize((self._model(**tokens).last_hidden_state * tokens.attention_mask[..., None]).sum(1))
+
+
+def repeats_a_phrase(caption: str) -> bool:
+    """Two words in a row, at least one of which claims something, occur twice."""
+    bigrams = [pair for pair in pairwise(words(caption)) if content_words(" ".join(pair))]
+    return len(set(bigrams)) < len(bigrams)
+
+
+def measure(captions: list[str], examples: list[Example], reward: VQARReward, judge: Judge) -> dict[str, np.ndarray]:
+    logits = reward.logits([example.photo for example in examples], captions, progress=True)
+    by_photo = {
+        "reward": logits,
+        "score": expit(logits),
+        "CIDEr": cider(captions, [example.captions for example in examples]),
+        "judge": judge(captions),
+        "words": [len(words(caption)) for caption in captions],
+        "repeats a phrase": [repeats_a_phrase(caption) for caption in captions],
+        "cut off": [bool(DANGLING.intersection(words(caption)[-1:])) for caption in captions],
+    }
+    return {name: np.array(values, dtype=float) for name, values in by_photo.items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("flickr8k")
+    parser.add_argument("captioners", nargs="+")
+    parser.add_argument("--split", default="dev", help="Use `tune` while choosing settings.")
+    parser.add_argument("--model", help="The reward. By default the packaged one.")
+    parser.add_argument("--feature-cache", default="runs/features")
+    args = parser.parse_args()
+
+    examples = list(load_photo_set(args.flickr8k, args.split))
+    photos = [example.photo for example in examples]
+    reward = VQARReward.from_pretrained(args.model, feature_cache=args.feature_cache)
+    judge = Judge([example.captions for example in examples])
+    captions = {name: greedy_captions(name, photos, args.feature_cache) for name in args.captioners}
+    figures = {name: measure(written, examples, reward, judge) for name, written in captions.items()}
+
+    start, *tuned = args.captioners
+    print(f"{len(examples)} {args.split} photos")
+    print_table(
+        {
+            key: {name: show(figures[name][key].mean()) for name in figures}
+            | {f"{name} less {start}": show(mean_interval(figures[name][key] - before)) for name in tuned}
+            for key, before in figures[start].items()
+        }
+    )
+    print("Distinct captions:", {name: len(set(written)) for name, written in captions.items()})
+    for at in range(8):
+        print(f"\n{photos[at].name}", *(f"  {name}: {captions[name][at]}" for name in captions), sep="\n")
+
+
+if __name__ == "__main__":
+    main()
