@@ -133,12 +133,12 @@ class VQARReward(PreTrainedModel):
         self, images: Images, captions: Captions, *, pessimism: float = 0.0, progress: bool = False
     ) -> np.ndarray:
         """Scores before the sigmoid, less `pessimism` times their `uncertainty`."""
-        members = self(images, captions, progress).members
-        return (members.mean(1) - pessimism * members.std(1, correction=0)).numpy()
+        members = self(images, captions, progress).members.numpy()
+        return members.mean(1) - pessimism * members.std(1)
 
     def uncertainty(self, images: Images, captions: Captions, *, progress: bool = False) -> np.ndarray:
         """The standard deviation of each pair's logit over the ensemble of heads."""
-        return self(images, captions, progress).members.std(1, correction=0).numpy()
+        return self(images, captions, progress).members.numpy().std(1)
 
     def rank(self, image: ImageLike, captions: Sequence[str], top_k: int | None = None) -> list[Ranked]:
         """One photo's captions, best first. Ties keep their order."""

@@ -1,0 +1,109 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import tiny
+import torch
+from hypothesis import settings
+from typer.testing import CliRunner
+
+from vqar_reward import Settings, VQARReward, build, load_corpus, train
+from vqar_reward.cli import app
+from vqar_reward.data.images import Photo
+from vqar_reward.evaluation import intervals
+from vqar_reward.model.encoders import Encoders
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def few_resamples(monkeypatch):
+    monkeypatch.setattr(intervals, "RESAMPLES", 20)
+
+
+@pytest.fixture(scope="session")
+def backbone(tmp_path_factory):
+    return tiny.save(tiny.siglip, tmp_path_factory.mktemp("siglip"))
+
+
+@pytest.fixture(scope="session")
+def blip_folder(tmp_path_factory):
+    return tiny.save(tiny.blip, tmp_path_factory.mktemp("blip"))
+
+
+def rated_photos(folder, backbone, seeds):
+    """Photos and `ratings.csv`. The toy raters follow the tiny backbone's cosine, and also dislike cats."""
+    captions = list(dict.fromkeys(map(tiny.sentence, range(30))))
+    for seed in seeds:
+        tiny.picture(seed).save(folder / f"{seed}.png")
+    encoders = Encoders(str(backbone), None, torch.device("cpu"), torch.float32)
+    cosines = (encoders.photos([Photo(folder / f"{seed}.png") for seed in seeds]) @ encoders.texts(captions).T).numpy()
+    logits = 2 * (cosines - cosines.mean()) / cosines.std() - [3 * ("cat" in caption) for caption in captions]
+    yes = np.random.default_rng(0).binomial(5, 1 / (1 + np.exp(-logits)))
+    rows = [
+        {"image": f"{seed}.png", "caption": caption, "yes": count, "no": 5 - count}
+        for seed, counts in zip(seeds, yes, strict=True)
+        for caption, count in zip(captions, counts, strict=True)
+    ]
+    pd.DataFrame(rows).to_csv(folder / "ratings.csv", index=False)
+    return folder / "ratings.csv"
+
+
+@pytest.fixture(scope="session")
+def ratings(tmp_path_factory, backbone):
+    """What `reward` is trained on."""
+    return rated_photos(tmp_path_factory.mktemp("rated"), backbone, range(60))
+
+
+@pytest.fixture(scope="session")
+def other_ratings(tmp_path_factory, backbone):
+    return rated_photos(tmp_path_factory.mktemp("others"), backbone, range(100, 140))
+
+
+@pytest.fixture(scope="session")
+def quick():
+    return Settings(members=2, hidden_size=8, form_steps=150, epochs=2, negatives=50, learning_rate=3e-3)
+
+
+@pytest.fixture(scope="session")
+def reward_folder(tmp_path_factory, backbone, ratings, quick):
+    corpus, folder = load_corpus(ratings), tmp_path_factory.mktemp("reward")
+    train(corpus, build(corpus, str(backbone), quick, device="cpu", dtype="float32"), quick).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture
+def reward(reward_folder):
+    return VQARReward.from_pretrained(reward_folder, device="cpu", dtype="float32")
+
+
+@pytest.fixture
+def photo_folder(tmp_path):
+    folder = tmp_path / "photos"
+    folder.mkdir()
+    for seed in range(200, 212):
+        tiny.picture(seed).save(folder / f"{seed}.png")
+        (folder / f"{seed}.txt").write_text(tiny.sentence(seed))
+    return folder
+
+
+@pytest.fixture
+def command(tmp_path):
+    """Run `vqar-reward` in this process."""
+
+    def run(*words):
+        flags = ["--dtype", "float32", "--feature-cache", tmp_path / "features"]
+        return CliRunner().invoke(app, list(map(str, [*words, *flags])), catch_exceptions=False)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def flickr8k():
+    folder = Path(os.environ.get("FLICKR8K", Path(__file__).parents[1] / "data" / "flickr8k"))
+    if not folder.is_dir():
+        pytest.skip("Flickr8k is not in data/flickr8k or $FLICKR8K.")
+    return folder

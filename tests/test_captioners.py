@@ -1,0 +1,91 @@
+"""Every family must sample from exactly the policy that it is trained as."""
+
+import pytest
+import tiny
+import torch
+from peft import LoraConfig, get_peft_model
+
+from vqar_reward import InputError
+from vqar_reward.data.images import Photo
+from vqar_trainers.captioners import adapt, family_of
+from vqar_trainers.captioners.chat import DEFAULT_PROMPT
+from vqar_trainers.ppo_trainer import _remove_dropout
+
+FAMILIES = pytest.mark.parametrize("family", [tiny.blip, tiny.smolvlm, tiny.llava])
+PHOTOS = [Photo(tiny.picture(seed)) for seed in range(3)]
+
+
+def draw(captioner):
+    return captioner.sample(PHOTOS, 8, 30, 1.5, torch.Generator().manual_seed(0))
+
+
+@FAMILIES
+@pytest.mark.parametrize("prompt", [None, "a photo of"])
+@pytest.mark.parametrize("mode", ["eval", "train", "checkpointing", "lora"])
+def test_sampled_and_teacher_forced_log_probs_agree(family, prompt, mode):
+    model, processor = tiny.make(family)
+    if mode == "checkpointing":
+        model.activation_checkpointing_enable()
+    if mode == "lora":
+        targets = family_of(model.config.model_type).lora_targets
+        model = get_peft_model(model, LoraConfig(target_modules=targets, init_lora_weights=False))
+    _remove_dropout(model)
+    captioner = adapt(model.train(mode != "eval"), processor, prompt)
+
+    samples = draw(captioner)
+    forced, _ = captioner.log_probs(PHOTOS, samples.tokens, 1.5)
+
+    assert len(samples.mask.sum(1).unique()) > 1
+    torch.testing.assert_close(forced[samples.mask], samples.log_probs[samples.mask], atol=1e-4, rtol=0)
+    forced[samples.mask].sum().backward()
+    assert any(weight.grad is not None and weight.grad.any() for weight in model.parameters())
+
+
+@FAMILIES
+def test_greedy_captions_are_those_of_stock_generate(family):
+    model, processor = tiny.make(family)
+    captioner = adapt(model, processor)
+    ours = captioner.sample(PHOTOS, max_length=10)
+
+    stock, _ = tiny.make(family)
+    removed = [*captioner._banned_tokens, *range(len(processor.tokenizer), stock.config.text_config.vocab_size)]
+    for photo, tokens, mask in zip(PHOTOS, ours.tokens, ours.mask, strict=True):
+        if family is tiny.blip:
+            inputs, start = processor(photo.open(), return_tensors="pt"), 1
+        else:
+            text = f"<image> {DEFAULT_PROMPT} there is"
+            inputs = processor(text=[text], images=[[photo.open()]], return_tensors="pt")
+            start = inputs["input_ids"].shape[1]
+        written = stock.generate(**inputs, max_new_tokens=10, suppress_tokens=removed)
+        assert tokens[mask].tolist() == written[0, start:].tolist()
+
+
+@FAMILIES
+def test_each_caption_meets_its_own_photo(family):
+    captioner = adapt(*tiny.make(family))
+    samples = draw(captioner)
+    shared, _ = captioner.log_probs(PHOTOS, samples.tokens)
+    one_each, _ = captioner.log_probs([photo for photo in PHOTOS for _ in range(8)], samples.tokens)
+    swapped, _ = captioner.log_probs(PHOTOS[::-1], samples.tokens)
+    torch.testing.assert_close(shared, one_each, atol=1e-4, rtol=0)
+    assert (shared - swapped).abs().max() > 1e-3
+
+
+@FAMILIES
+def test_a_policy_that_favours_special_tokens_never_writes_them(family):
+    model, processor = tiny.make(family)
+    captioner = adapt(model, processor)
+    special = sorted(set(processor.tokenizer.all_special_ids) - set(captioner.stop_tokens))
+
+    def favour(_, __, logits):
+        return logits.index_add(-1, torch.tensor(special), torch.full((*logits.shape[:-1], len(special)), 50.0))
+
+    (model.text_decoder if family is tiny.blip else model).get_output_embeddings().register_forward_hook(favour)
+    samples = draw(captioner)
+    assert not torch.isin(samples.tokens, torch.tensor(special)).any()
+    assert samples.log_probs.isfinite().all()
+
+
+def test_an_unknown_family_is_named():
+    with pytest.raises(InputError, match=r"'bert' models are not supported.*blip"):
+        family_of("bert")

@@ -1,0 +1,150 @@
+import json
+
+import datasets
+import numpy as np
+import pandas as pd
+import pytest
+import tiny
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from vqar_reward import InputError, load_ratings
+from vqar_reward.data.images import Photo
+from vqar_reward.data.photo_sets import load_photo_set
+from vqar_reward.data.splits import split_of
+from vqar_reward.data.text import normalise
+
+PICTURE = tiny.picture(0)
+VOTES = 'image,caption,vote\n007.jpg,None,yes\n007.jpg,None,NO\nb.jpg,"a dog, wet",1\n'
+
+
+def read(tmp_path, text, name="ratings.csv"):
+    (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+    table = load_ratings(tmp_path / name)
+    return [(row.image.removeprefix(f"{tmp_path}/"), row.caption, row.rating) for row in table.itertuples()]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        VOTES,
+        "\ufeff" + VOTES.replace("\n", "\r\n"),
+        VOTES.replace("NO\n", "NO\n\n,,\n"),
+        VOTES.replace("image,caption,vote", "Image, Caption ,VOTE"),
+        "image;caption;yes;no\n007.jpg;None;2;2\nb.jpg;a dog, wet;3;0\n",
+        "caption\timage\trating\nNone\t007.jpg\t0.5\na dog, wet\tb.jpg\t1\n",
+        VOTES + "c.jpg,skipped,yes\n" + "c.jpg,skipped,skip\n" * 3,
+    ],
+)
+def test_ratings_read_the_same_however_they_are_saved(tmp_path, text):
+    assert read(tmp_path, text) == [("007.jpg", "None", 0.5), ("b.jpg", "a dog, wet", 1.0)]
+
+
+def test_ratings_in_json_lines_and_parquet(tmp_path):
+    table = pd.DataFrame({"image": ["a.jpg"] * 2, "caption": ["2020-01-01"] * 2, "vote": [True, False]})
+    assert read(tmp_path, table.to_json(orient="records", lines=True), "r.jsonl") == [("a.jpg", "2020-01-01", 0.5)]
+    assert read(tmp_path, table.to_parquet(), "r.parquet") == [("a.jpg", "2020-01-01", 0.5)]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("image,caption,rating\na.jpg,a dog,4\n", "row 2: `rating` is '4'.*from 0 to 1"),
+        ("image,caption,rating\na.jpg,a dog,nan\n", "from 0 to 1"),
+        ("image,caption,yes,no\na.jpg,a dog,-1,2\n", "whole number"),
+        ("image,caption,vote\na.jpg,a dog,maybe\n", "the vote is 'maybe'"),
+        ("image,caption\na.jpg,a dog\n", "has no rating"),
+        ("photo,caption,vote\na.jpg,a dog,yes\n", "no 'image' column"),
+        ("image,caption,vote\na.jpg,a dog, wet,yes\n", "double quotes"),
+        ("\n" + VOTES, "first line must be the header"),
+        ("image,caption,vote\n", "no usable ratings"),
+        ("image,caption,vote\na.jpg,café,yes\n".encode("cp1252"), "not UTF-8"),
+    ],
+)
+def test_bad_ratings_name_the_cause(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, text)
+
+
+def test_a_split_depends_on_the_file_name_alone():
+    splits = [split_of(f"{number}.jpg") for number in range(2000)]
+    assert splits == [split_of(f"/elsewhere/{number}.jpg") for number in range(2000)]
+    assert [splits.count(name) / 2000 for name in ("train", "dev", "test")] == pytest.approx(
+        [0.6, 0.15, 0.25], abs=0.03
+    )
+
+
+def test_flickr8k_has_its_published_ratings_and_disjoint_splits(flickr8k):
+    ratings = load_ratings(flickr8k)
+    assert ratings.votes.min() >= 3 and 0.04 < (ratings.rating > 0.5).mean() < 0.07
+    names = [{e.photo.name for e in load_photo_set(flickr8k, split)} for split in ("train", "tune", "dev", "test")]
+    assert len(names[1]) == 300 and len(set.union(*names)) == sum(map(len, names))
+    assert set(ratings.image) <= names[3]
+
+
+def as_folder(folder, rows):
+    for name, caption in rows:
+        (folder / name).with_suffix(".txt").write_text(caption)
+    (folder / "._1.png").write_bytes(b"a resource fork")
+    return folder
+
+
+def as_metadata(folder, rows):
+    pd.DataFrame(rows, columns=["file_name", "text"]).to_csv(folder / "metadata.csv", index=False)
+    return folder
+
+
+def as_coco(folder, rows):
+    images = [{"id": at, "file_name": name} for at, (name, _) in enumerate(rows)]
+    annotations = [{"image_id": at, "caption": caption} for at, (_, caption) in enumerate(rows)]
+    (folder / "captions.json").write_text(json.dumps({"images": images, "annotations": annotations}))
+    return folder / "captions.json"
+
+
+def as_hub_dataset(folder, rows):
+    columns = {"jpg": [{"bytes": (folder / name).read_bytes()} for name, _ in rows], "caption": [c for _, c in rows]}
+    datasets.Dataset.from_dict(columns).cast_column("jpg", datasets.Image()).to_parquet(folder / "hub/train.parquet")
+    return folder / "hub"
+
+
+@pytest.mark.parametrize("layout", [as_folder, as_metadata, as_coco, as_hub_dataset])
+def test_every_layout_gives_the_same_photos(tmp_path, layout):
+    rows = [(f"{seed}.png", tiny.sentence(seed)) for seed in range(3)]
+    for seed, (name, _) in enumerate(rows):
+        tiny.picture(seed).save(tmp_path / name)
+    found = [(example.photo.key, example.captions) for example in load_photo_set(layout(tmp_path, rows))]
+    assert found == [(Photo(tmp_path / name).key, [caption]) for name, caption in rows]
+
+
+def test_exif_rotation_is_applied(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    PICTURE.transpose(Image.Transpose.ROTATE_90).save(tmp_path / "turned.png", exif=exif)
+    with Image.open(tmp_path / "turned.png") as opened:
+        for form in (tmp_path / "turned.png", opened):
+            np.testing.assert_array_equal(Photo(form).open(), PICTURE)
+
+
+@pytest.mark.parametrize(
+    ("image", "colour"),
+    [
+        (Image.new("RGBA", (4, 4), (255, 0, 0, 0)), (255, 255, 255)),
+        (Image.new("I;16", (4, 4), 32896), (128, 128, 128)),
+        (Image.new("CMYK", (4, 4), (0, 255, 255, 0)), (255, 0, 0)),
+        (Image.new("RGB", (4, 4), "blue").convert("P"), (0, 0, 255)),
+    ],
+)
+def test_each_mode_opens_as_a_viewer_shows_it(image, colour):
+    assert Photo(image).open().getpixel((0, 0)) == colour
+
+
+@pytest.mark.parametrize("array", [np.full((8, 8, 3), -1.0), np.full((8, 8, 3), 200.0), np.zeros((3, 8, 3), np.uint8)])
+def test_ambiguous_arrays_are_refused(array):
+    with pytest.raises(InputError, match=r"ambiguous|Cannot tell"):
+        Photo(array)
+
+
+@given(st.lists(st.sampled_from(["a", "dog's", "T-shirt,", "wet.", "2", "Café"]), min_size=1))
+def test_normalising_ignores_case_and_spacing(words):
+    assert normalise("  ".join(words).upper().replace(",", " ,") + "\n") == normalise(" ".join(words))

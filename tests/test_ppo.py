@@ -1,0 +1,165 @@
+import json
+import multiprocessing
+
+import pytest
+import tiny
+import torch
+from accelerate import debug_launcher
+from hypothesis import given
+from hypothesis import strategies as st
+
+from vqar_reward import InputError
+from vqar_reward.data.images import Photo
+from vqar_reward.data.photo_sets import Example
+from vqar_trainers import PPOConfig, PPOTrainer
+from vqar_trainers.objective import clipped_loss, leave_one_out_advantages
+
+PHOTOS = [Example(Photo(tiny.picture(seed)), []) for seed in range(4)]
+
+
+def says_dog(completions, **_):
+    return [float("dog" in text.split()[:1]) for text in completions]
+
+
+def is_long(completions, **_):
+    return [float(len(text)) for text in completions]
+
+
+def trainer_for(folder, reward=says_dog, family=tiny.blip, photos=PHOTOS, **settings):
+    defaults = {
+        "per_device_train_batch_size": 4,
+        "max_completion_length": 5,
+        "max_steps": 4,
+        "learning_rate": 3e-3,
+        "logging_steps": 1,
+        "temperature": 1.0,
+        "bf16": False,
+        "use_cpu": True,
+        "disable_tqdm": True,
+        "save_strategy": "no",
+    }
+    model, processor = tiny.make(family)
+    return PPOTrainer(model, reward, PPOConfig(str(folder), **defaults | settings), photos, processor)
+
+
+def logged(trainer, name):
+    return [entry[name] for entry in trainer.state.log_history if name in entry]
+
+
+@given(st.lists(st.floats(-10, 10), min_size=2, max_size=8))
+def test_an_advantage_is_the_return_less_the_mean_of_the_others(returns):
+    expected = [value - (sum(returns) - value) / (len(returns) - 1) for value in returns]
+    values = torch.tensor([returns], dtype=torch.float64)
+    assert leave_one_out_advantages(values, values.isfinite())[0].tolist() == pytest.approx(expected, abs=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("returns", "expected"),
+    [([0.1, 0.1, 0.1], [0, 0, 0]), ([1, torch.nan, 3], [-2, 0, 2]), ([torch.inf, 5, torch.nan], [0, 0, 0])],
+)
+def test_equal_and_invalid_returns_teach_nothing(returns, expected):
+    values = torch.tensor([returns])
+    assert leave_one_out_advantages(values, values.isfinite())[0].tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("ratio", "advantage", "loss", "is_clipped"),
+    [(1.5, 2.0, -2.4, True), (1.5, -2.0, 3.0, False), (0.5, -2.0, 1.6, True), (0.5, 2.0, -1.0, False)],
+)
+def test_the_ratio_is_clipped_only_where_that_is_pessimistic(ratio, advantage, loss, is_clipped):
+    log_probs, mask = torch.tensor([[ratio, 9.0]]).log(), torch.tensor([[True, False]])
+    value, clipped = clipped_loss(log_probs, torch.zeros(1, 2), torch.tensor([advantage]), mask, 0.2)
+    assert value.item() == pytest.approx(loss)
+    assert clipped.tolist() == [[is_clipped, False]]
+
+
+@pytest.mark.parametrize("family", [tiny.blip, tiny.smolvlm])
+def test_ppo_learns_a_toy_reward(tmp_path, family):
+    trainer = trainer_for(tmp_path, family=family, max_steps=50, beta=0.0, num_generations=16)
+    trainer.train()
+    rewards = logged(trainer, "reward")
+    assert rewards[0] < 0.2 and rewards[-1] > 0.8
+
+
+def test_ppo_learns_a_different_caption_for_each_photo(tmp_path):
+    photos = [Example(PHOTOS[0].photo, ["dog"]), Example(PHOTOS[1].photo, ["cat"])]
+
+    def names_it(completions, references, **_):
+        return [float(text.split()[:1] == wanted) for text, wanted in zip(completions, references, strict=True)]
+
+    settings = {"per_device_train_batch_size": 2, "num_generations": 64, "max_completion_length": 1, "beta": 0.1}
+    trainer = trainer_for(tmp_path, names_it, photos=photos, max_steps=120, **settings)
+    trainer.train()
+    assert trainer.captioner.caption([example.photo for example in photos], 1) == ["dog", "cat"]
+
+
+def test_kl_starts_at_zero_despite_dropout_and_beta_holds_it_down(tmp_path):
+    free, held = (trainer_for(tmp_path, max_steps=30, beta=beta, num_generations=16) for beta in (0.0, 2.0))
+    free.train()
+    held.train()
+    assert logged(free, "kl")[0] == pytest.approx(0, abs=1e-5)
+    assert logged(held, "kl")[-1] < logged(free, "kl")[-1] / 3
+
+
+def test_one_rollout_serves_every_pass(tmp_path):
+    calls = []
+
+    def counting(completions, trainer_state, **_):
+        calls.append(trainer_state.global_step)
+        return is_long(completions)
+
+    trainer = trainer_for(tmp_path, counting, max_steps=6, num_iterations=3, learning_rate=3e-2)
+    trainer.train()
+    rewards, clipped = logged(trainer, "reward"), logged(trainer, "clip_fraction")
+    assert calls == [0, 3]
+    assert rewards[0] == rewards[1] == rewards[2] != rewards[3]
+    assert clipped[0] == clipped[3] == 0 < clipped[2]
+
+
+def test_rewards_are_mixed_by_weight(tmp_path):
+    rewards = [lambda completions, value=value, **_: [value] * len(completions) for value in (2.0, 10.0)]
+    trainer = trainer_for(tmp_path, rewards, reward_weights=[0.5, -1.0], max_steps=1)
+    trainer.train()
+    assert logged(trainer, "reward") == [-9.0]
+
+
+@pytest.mark.parametrize("value", [1.0, float("nan"), float("inf")])
+def test_constant_or_non_finite_rewards_leave_the_weights_alone(tmp_path, value):
+    trainer = trainer_for(tmp_path, lambda completions, **_: [value] * len(completions), beta=0.0)
+    trainer.train()
+    torch.testing.assert_close(trainer.model.state_dict(), tiny.make(tiny.blip)[0].state_dict(), atol=0, rtol=0)
+
+
+def test_a_photo_that_breaks_during_the_run_is_skipped_and_counted(tmp_path):
+    trainer = trainer_for(tmp_path, photos=[*PHOTOS[:3], Example(Photo(b"not a photo"), [])], max_steps=1)
+    trainer.train()
+    assert logged(trainer, "ignored_captions") == [0.25]
+
+
+@pytest.mark.parametrize(
+    ("setting", "value"), [("num_generations", 1), ("num_iterations", 0), ("temperature", 0.0), ("beta", -1.0)]
+)
+def test_impossible_settings_are_refused(tmp_path, setting, value):
+    with pytest.raises(InputError, match=setting):
+        trainer_for(tmp_path, **{setting: value})
+
+
+def _two_process_run(folder):
+    torch.set_num_threads(1)
+    trainer = trainer_for(folder, is_long, per_device_train_batch_size=2, photos=[*PHOTOS, PHOTOS[0]], max_steps=6)
+    trainer.train()
+    rank = trainer.args.process_index
+    torch.save(trainer.model.state_dict(), folder / f"{rank}.pt")
+    (folder / f"{rank}.json").write_text(json.dumps(trainer.args.world_size))
+
+
+def test_two_processes_keep_equal_weights_when_photos_do_not_divide(tmp_path):
+    # A forked copy of this process would inherit its thread pools and Accelerate's one-process state.
+    launcher = multiprocessing.get_context("spawn").Process(target=debug_launcher, args=(_two_process_run, (tmp_path,)))
+    launcher.start()
+    launcher.join()
+    assert launcher.exitcode == 0
+    assert [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in (0, 1)] == [2, 2]
+    first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in (0, 1))
+    torch.testing.assert_close(first, second, atol=0, rtol=0)
+    assert any((first[name] != weight).any() for name, weight in tiny.make(tiny.blip)[0].state_dict().items())

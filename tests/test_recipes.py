@@ -1,0 +1,204 @@
+"""The PPO and supervised programs, from flags to saved files."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import tiny
+import torch
+from peft import PeftModel
+from safetensors.torch import load_file
+from transformers import (
+    AutoModelForImageTextToText,
+    AutoProcessor,
+    Trainer,
+    TrainerCallback,
+    TrainingArguments,
+)
+
+from vqar_reward import load_ratings
+from vqar_reward.evaluation import metrics
+from vqar_trainers import RewardMonitor, ppo, sft
+from vqar_trainers.build_blip import build_blip
+
+RECIPES = Path(__file__).parents[1] / "recipes"
+
+
+def flags(**settings):
+    return [word for name, value in settings.items() if value is not None for word in (f"--{name}", str(value))]
+
+
+@pytest.fixture
+def settings(tmp_path, blip_folder, reward_folder, photo_folder):
+    return {
+        "model_name_or_path": blip_folder,
+        "reward_name_or_path": reward_folder,
+        "dataset_name": photo_folder,
+        "output_dir": tmp_path / "run",
+        "max_steps": 4,
+        "per_device_train_batch_size": 2,
+        "num_generations": 3,
+        "max_completion_length": 6,
+        "learning_rate": 1e-3,
+        "logging_steps": 1,
+        "eval_steps": 2,
+        "use_cpu": True,
+    }
+
+
+@pytest.fixture
+def run(settings):
+    def run(**changes):
+        ppo.main(flags(**settings | changes))
+        return (settings | changes)["output_dir"]
+
+    return run
+
+
+def lines(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def stock_caption(model, folder):
+    processor = AutoProcessor.from_pretrained(folder)
+    return processor.decode(model.generate(**processor(tiny.picture(0), return_tensors="pt"), max_new_tokens=8)[0])
+
+
+def test_a_run_leaves_a_stock_captioner_metrics_and_a_report(run, reward, other_ratings, blip_folder):
+    folder = run(heldout_ratings=other_ratings)
+    log, rated = lines(folder / "metrics.jsonl"), load_ratings(other_ratings)
+    assert [row["step"] for row in log] == [0, 1, 2, 3, 4]
+    assert all({"reward", "kl", "entropy", "clip_fraction", "caption_length"} <= set(row) for row in log[1:])
+    expected = metrics.agreement(reward.score(rated.image, rated.caption), rated.rating.to_numpy())
+    for row in log[::2]:
+        assert "eval_reward" in row and "eval_cider" in row
+        for name in ("spearman", "ece", "brier"):
+            assert row[f"heldout/{name}"] == pytest.approx(expected[name], abs=0.02)
+    page = (folder / "report.html").read_text()
+    assert "Reliability diagram" in page and "Before, score" in page
+
+    tuned, start = (AutoModelForImageTextToText.from_pretrained(source) for source in (folder, blip_folder))
+    assert stock_caption(tuned, folder)
+    changed = {name for name, weight in tuned.state_dict().items() if not weight.equal(start.state_dict()[name])}
+    assert {name.split(".")[0] for name in changed} == {"text_decoder"}
+
+
+def test_peft_loads_a_lora_run(run, blip_folder, capsys):
+    folder = run(use_peft=True)
+    model = PeftModel.from_pretrained(AutoModelForImageTextToText.from_pretrained(blip_folder), folder)
+    assert any(weight.any() for name, weight in model.named_parameters() if "lora_B" in name)
+    assert stock_caption(model, folder)
+    assert "rho and calibration are not tracked" in capsys.readouterr().err
+    assert not any("heldout/spearman" in row for row in lines(folder / "metrics.jsonl"))
+
+
+@pytest.mark.parametrize("changes", [{}, {"use_peft": True, "gradient_accumulation_steps": 2}])
+@pytest.mark.parametrize("stop", [2, 3])
+def test_a_resumed_run_equals_an_uninterrupted_one(run, tmp_path, changes, stop):
+    changes = changes | {"max_steps": 8, "save_steps": 1, "save_total_limit": 9}
+    whole = run(**changes)
+    killed = Path(shutil.copytree(whole, tmp_path / "killed"))
+    for step in range(stop + 1, 9):
+        (killed / f"checkpoint-{step}" / "trainer_state.json").write_text("{")
+    (tmp_path / "resume.yaml").write_text("resume_from_checkpoint: latest")
+    run(**changes, output_dir=killed, config=tmp_path / "resume.yaml")
+
+    weights = [load_file(next(folder.glob("*.safetensors"))) for folder in (whole, killed)]
+    torch.testing.assert_close(*weights, atol=0, rtol=0)
+    first, second = ([(r["step"], r.get("reward")) for r in lines(f / "metrics.jsonl")] for f in (whole, killed))
+    assert first == second
+
+
+def test_a_run_is_never_overwritten_unasked(run, capsys):
+    folder = run(max_steps=2)
+    (folder / "notes.txt").write_text("mine")
+    before = (folder / "model.safetensors").read_bytes()
+    for changes in ({}, {"overwrite_output_dir": True, "model_name_or_path": folder.parent}):
+        with pytest.raises(SystemExit):
+            run(**changes)
+    assert "already holds a run" in capsys.readouterr().err
+    assert (folder / "model.safetensors").read_bytes() == before
+
+    run(overwrite_output_dir=True)
+    assert (folder / "model.safetensors").read_bytes() != before
+    assert (folder / "notes.txt").exists() and not (folder / "checkpoint-2").exists()
+
+
+def test_bad_input_stops_the_run_with_one_line(run, tmp_path, photo_folder, backbone, capsys):
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "missing.csv").write_text("image,caption\nabsent.jpg,a dog\n")
+    (tmp_path / "typo.yaml").write_text("betta: 0.1")
+    broken = shutil.copytree(photo_folder, tmp_path / "broken")
+    (broken / "200.png").write_text("not a photo")
+    cases = {
+        "holds no photos": {"dataset_name": tmp_path / "empty"},
+        "absent.jpg does not exist": {"dataset_name": tmp_path / "missing.csv"},
+        "200.png is not an image": {"dataset_name": broken},
+        "'siglip' models are not supported": {"model_name_or_path": backbone},
+        "no table at": {"heldout_ratings": tmp_path / "absent.csv"},
+        "--lora_target_modules": {"use_peft": True, "lora_target_modules": "nothing"},
+        "'betta', which is not a setting": {"config": tmp_path / "typo.yaml"},
+    }
+    for message, changes in cases.items():
+        with pytest.raises(SystemExit):
+            run(**changes)
+        assert message in capsys.readouterr().err.splitlines()[-1]
+        assert not list(tmp_path.glob("run/*"))
+
+
+def test_a_hub_that_cannot_be_reached_is_named(settings):
+    words = [sys.executable, RECIPES / "ppo_blip.py", *flags(**settings | {"model_name_or_path": "some/model"})]
+    result = subprocess.run(words, env=os.environ | {"HF_HUB_OFFLINE": "1"}, capture_output=True, text=True)
+    assert result.returncode == 1 and "Traceback" not in result.stderr
+    assert "Cannot load the captioner 'some/model'" in result.stderr
+
+
+def test_the_demo_says_what_it_is_and_names_its_fallback(run, blip_folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(ppo, "DEFAULT_CAPTIONER", str(tmp_path))
+    monkeypatch.setattr(ppo, "FALLBACK_CAPTIONER", str(blip_folder))
+    folder = run(dataset_name=None, model_name_or_path=None)
+    page = (folder / "report.html").read_text()
+    assert "This is the demo" in page and "model-labelled" in page and f"tunes {blip_folder} instead" in page
+    assert "heldout/ece" in lines(folder / "metrics.jsonl")[-1]
+
+
+def test_the_monitor_attaches_to_a_plain_trainer_and_reaches_its_loggers(reward, other_ratings, tmp_path):
+    class Logger(TrainerCallback):
+        def on_log(self, args, state, control, logs, **_):
+            received.extend(state.global_step for name in logs if name in ("heldout/spearman", "eval_reward"))
+
+    received, (model, processor) = [], tiny.make(tiny.blip)
+    row = {name: value[0] for name, value in processor(tiny.picture(0), "a dog", return_tensors="pt").items()}
+    args = TrainingArguments(tmp_path, max_steps=4, save_strategy="no", use_cpu=True, remove_unused_columns=False)
+    rows = [row | {"labels": row["input_ids"]}]
+    trainer = Trainer(model, args, None, rows, processing_class=processor, callbacks=[Logger()])
+    RewardMonitor(reward, other_ratings, [tiny.picture(1)], every=2).attach(trainer)
+    trainer.train()
+    assert received == [0, 0, 2, 2, 4, 4]
+    assert (tmp_path / "report.html").exists()
+
+
+@pytest.fixture
+def parts(tmp_path):
+    return str(tiny.save(tiny.vit, tmp_path / "vit")), str(tiny.save(tiny.bert, tmp_path / "bert"))
+
+
+def test_a_built_blip_sees_as_its_vit_does(parts):
+    model, processor = build_blip(*parts, 1, ["a dog"])
+    pixels = processor(tiny.picture(0), return_tensors="pt")["pixel_values"]
+    expected = tiny.make(tiny.vit)[0].vit(pixels).last_hidden_state
+    torch.testing.assert_close(model.eval().vision_model(pixels).last_hidden_state, expected, atol=1e-4, rtol=0)
+    assert "dog" in processor.tokenizer.vocab and "unused" not in processor.tokenizer.vocab
+
+
+def test_the_supervised_stage_builds_a_blip_that_writes_its_captions(parts, photo_folder, tmp_path):
+    for path in photo_folder.glob("*.txt"):
+        path.write_text("A red dog runs .")
+    built = {"vision_encoder": parts[0], "text_decoder": parts[1], "decoder_layers": 1}
+    folder = tmp_path / "sft"
+    sft.main(flags(**built, dataset_name=photo_folder, output_dir=folder, learning_rate=1e-2, max_steps=50))
+    assert stock_caption(AutoModelForImageTextToText.from_pretrained(folder), folder) == "[CLS] a red dog runs [SEP]"
