@@ -97,7 +97,7 @@ class VQARReward(PreTrainedModel):
             kwargs: As for any `transformers` model, such as `revision`, `token` and `local_files_only`.
         """
         name = str(PACKAGED if pretrained_model_name_or_path is None else pretrained_model_name_or_path)
-        hub = {key: kwargs[key] for key in ("cache_dir", "local_files_only", "token") if key in kwargs}
+        hub: dict[str, Any] = {key: kwargs[key] for key in ("cache_dir", "local_files_only", "token") if key in kwargs}
         options = {"dtype": encoder_dtype(dtype), "feature_cache": feature_cache, **hub}
         with loading("reward", name), torch.random.fork_rng(devices=[]):
             found, _ = VQARConfig.get_config_dict(name, **kwargs)

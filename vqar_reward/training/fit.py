@@ -64,9 +64,8 @@ def fit_head(
     """Leave the head at the epoch with the best dev rho."""
     direct = list(head.direct.parameters())
     others = [weight for name, weight in head.named_parameters() if not name.startswith("direct.")]
-    optimiser = torch.optim.Adam(
-        [{"params": direct, "lr": _DIRECT_LEARNING_RATE}, {"params": others}], settings.learning_rate
-    )
+    optimiser = torch.optim.Adam(others, settings.learning_rate)
+    optimiser.add_param_group({"params": direct, "lr": _DIRECT_LEARNING_RATE})
 
     def loss_of(rows: Tensor) -> Tensor:
         logits = head(train.evidence.rows(rows), word_vectors, settings.dropout)

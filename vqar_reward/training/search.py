@@ -26,7 +26,7 @@ def grid_search(base: VQARReward, corpus: Corpus, settings: Settings) -> tuple[S
     """The best settings on the dev split, and every trial."""
     pretrains = settings.pretraining and will_pretrain(base, corpus)
     grid = {name: values for name, values in GRID.items() if pretrains or name != "contrastive_temperature"}
-    trials = []
+    trials: list[dict] = []
     for values in tqdm(list(product(*grid.values())), desc="Grid search"):
         choice = dict(zip(grid, values, strict=True))
         reward = fit(base, corpus, replace(settings, members=1, **choice), new_heads=True)
