@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from scipy.special import expit
 from torch.nn import functional as F
-from transformers import AutoModel, AutoModelForImageTextToText, AutoProcessor, AutoTokenizer
+from transformers import AutoModel, AutoModelForImageTextToText, AutoTokenizer
 
 from vqar_reward import VQARReward
 from vqar_reward.cli.options import print_table
@@ -24,7 +24,7 @@ from vqar_reward.evaluation.cider import cider
 from vqar_reward.evaluation.intervals import mean_interval
 from vqar_reward.model.encoders import choose_device, fast_dtype
 from vqar_reward.report import show
-from vqar_trainers.captioners import adapt
+from vqar_trainers.captioners import adapt, family_of
 
 JUDGE = "sentence-transformers/all-MiniLM-L6-v2"
 DANGLING = {"a", "an", "the", "and", "or", "of", "with", "in", "on", "at", "to", "is", "are", "his", "their"}
@@ -33,7 +33,7 @@ DANGLING = {"a", "an", "the", "and", "or", "of", "with", "in", "on", "at", "to",
 def greedy_captions(name: str, photos: list[Photo], feature_cache: str) -> list[str]:
     device = choose_device(None)
     model = AutoModelForImageTextToText.from_pretrained(name).to(device)
-    captioner = adapt(model, AutoProcessor.from_pretrained(name), feature_cache=feature_cache)
+    captioner = adapt(model, family_of(model.config.model_type).load_processor(name), feature_cache=feature_cache)
     model.requires_grad_(False)
     with torch.autocast(device.type, torch.bfloat16, enabled=fast_dtype(device) == torch.bfloat16):
         return captioner.caption(photos)

@@ -9,9 +9,9 @@ from vqar_reward import InputError
 from vqar_reward.data.images import Photo
 from vqar_trainers.captioners import adapt, family_of
 from vqar_trainers.captioners.chat import DEFAULT_PROMPT
-from vqar_trainers.ppo_trainer import _remove_dropout
+from vqar_trainers.trainer import remove_dropout
 
-FAMILIES = pytest.mark.parametrize("family", [tiny.blip, tiny.smolvlm, tiny.llava])
+FAMILIES = pytest.mark.parametrize("family", tiny.CAPTIONERS)
 PHOTOS = [Photo(tiny.picture(seed)) for seed in range(3)]
 
 
@@ -29,7 +29,7 @@ def test_sampled_and_teacher_forced_log_probs_agree(family, prompt, mode):
     if mode == "lora":
         targets = family_of(model.config.model_type).lora_targets
         model = get_peft_model(model, LoraConfig(target_modules=targets, init_lora_weights=False))
-    _remove_dropout(model)
+    remove_dropout(model)
     captioner = adapt(model.train(mode != "eval"), processor, prompt)
 
     samples = draw(captioner)
@@ -48,10 +48,10 @@ def test_greedy_captions_are_those_of_stock_generate(family):
     ours = captioner.sample(PHOTOS, max_length=10)
 
     stock, _ = tiny.make(family)
-    removed = [*captioner._banned_tokens, *range(len(processor.tokenizer), stock.config.text_config.vocab_size)]
+    removed = [*captioner._banned_tokens, *range(len(processor.tokenizer), stock.config.get_text_config().vocab_size)]
     for photo, tokens, mask in zip(PHOTOS, ours.tokens, ours.mask, strict=True):
-        if family is tiny.blip:
-            inputs, start = processor(photo.open(), return_tensors="pt"), 1
+        if family not in (tiny.smolvlm, tiny.llava):
+            inputs, start = processor(images=photo.open(), return_tensors="pt"), 5 if family is tiny.blip2 else 1
         else:
             text = f"<image> {DEFAULT_PROMPT} there is"
             inputs = processor(text=[text], images=[[photo.open()]], return_tensors="pt")

@@ -87,6 +87,13 @@ def test_a_run_leaves_a_stock_captioner_metrics_and_a_report(run, reward, other_
     assert {name.split(".")[0] for name in changed} == {"text_decoder"}
 
 
+@pytest.mark.parametrize("family", tiny.CAPTIONERS[1:])
+@pytest.mark.parametrize("use_peft", [False, True])
+def test_every_family_trains_from_a_folder(run, tmp_path, family, use_peft):
+    log = lines(run(model_name_or_path=tiny.save(family, tmp_path / "start"), use_peft=use_peft) / "metrics.jsonl")
+    assert log[1]["kl"] == pytest.approx(0, abs=0.02) and log[3]["kl"] != 0
+
+
 def test_peft_loads_a_lora_run(run, blip_folder, capsys):
     folder = run(use_peft=True)
     model = PeftModel.from_pretrained(AutoModelForImageTextToText.from_pretrained(blip_folder), folder)

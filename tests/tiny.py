@@ -92,6 +92,39 @@ def llava():
     return hf.LlavaForConditionalGeneration(config), processor
 
 
+def blip2():
+    words = tokenizer()
+    processor = hf.Blip2Processor(hf.BlipImageProcessorPil(size=SIZE), words, num_query_tokens=4)
+    ids = {"pad_token_id": 0, "eos_token_id": 1, "bos_token_id": 1}
+    config = hf.Blip2Config(
+        text_config=hf.OPTConfig(**LAYERS, **ids, ffn_dim=64, vocab_size=len(words), init_std=0.1, layerdrop=0.3),
+        vision_config={**VISION, "initializer_range": 0.1},
+        qformer_config={**LAYERS, "initializer_range": 0.1},
+        num_query_tokens=4,
+        image_token_index=len(words) - 1,
+    )
+    return hf.Blip2ForConditionalGeneration(config), processor
+
+
+def git():
+    words = bert_tokenizer()
+    ids = {"bos_token_id": words.cls_token_id, "eos_token_id": words.sep_token_id}
+    config = hf.GitConfig(vision_config=VISION, **LAYERS, **ids, vocab_size=len(words), initializer_range=0.1)
+    images = hf.CLIPImageProcessorPil(size={"shortest_edge": 32}, crop_size=SIZE)
+    return hf.GitForCausalLM(config), hf.GitProcessor(images, words)
+
+
+def vit_gpt2():
+    words = tokenizer()
+    ids = {"bos_token_id": 1, "eos_token_id": 1, "pad_token_id": 0}
+    decoder = hf.GPT2Config(n_embd=16, n_layer=2, n_head=2, **ids, vocab_size=len(words), initializer_range=0.2)
+    config = hf.VisionEncoderDecoderConfig.from_encoder_decoder_configs(hf.ViTConfig(**VISION), decoder)
+    return hf.VisionEncoderDecoderModel(config), hf.TrOCRProcessor(hf.ViTImageProcessorPil(size=SIZE), words)
+
+
+CAPTIONERS = [blip, blip2, git, vit_gpt2, smolvlm, llava]
+
+
 def vit():
     return hf.ViTForImageClassification(hf.ViTConfig(**VISION)), hf.ViTImageProcessorPil(size=SIZE)
 

@@ -32,6 +32,14 @@ class ModelArguments(trl.ModelConfig):
     lora_task_type: str | None = option(None, "Leave unset: peft's task wrappers do not fit captioners.")
 
 
+@dataclass
+class RewardArguments:
+    reward_name_or_path: str | None = option(None, "A reward's folder or Hub id. By default the packaged one.")
+    heldout_ratings: str | None = option(None, "A ratings table or Flickr8k folder to track rho and calibration on.")
+    heldout_images: str | None = option(None, "The folder that photo names in --heldout_ratings are relative to.")
+    pessimism: float = option(0.0, "Lower each reward by this many standard deviations of the reward's ensemble.")
+
+
 class _Parser(trl.TrlParser):
     def error(self, message: str) -> NoReturn:  # argparse would print the usage of 150 flags first.
         raise InputError(f"{message}. See --help.")

@@ -1,12 +1,16 @@
 """A run's output folder: never overwritten unasked, and resumed only from a whole checkpoint."""
 
 import json
+import logging
 import shutil
 from pathlib import Path
 
 from accelerate import PartialState
+from transformers import Trainer
 
 from vqar_reward.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 _RUN_FILES = (
     "checkpoint-*",
@@ -23,7 +27,7 @@ _RUN_FILES = (
 def claim_output_dir(output_dir: str, resume: str | None, overwrite: bool) -> str | None:
     """Refuse a folder that holds another run, and return the checkpoint to resume from, if any.
 
-    Nothing is deleted here: `clear_output_dir` does that once the inputs have proved good.
+    Nothing is deleted here: `train_and_save` does that once the inputs have proved good.
     """
     folder = Path(output_dir)
     if folder.is_file():
@@ -46,7 +50,16 @@ def claim_output_dir(output_dir: str, resume: str | None, overwrite: bool) -> st
     return resume
 
 
-def clear_output_dir(output_dir: str) -> None:
+def train_and_save(trainer: Trainer, checkpoint: str | None, overwrite: bool) -> None:
+    if overwrite:
+        _clear_output_dir(trainer.args.output_dir)
+    trainer.train(checkpoint)
+    trainer.save_model()
+    if trainer.is_world_process_zero():
+        logger.info("Saved the captioner to %s", trainer.args.output_dir)
+
+
+def _clear_output_dir(output_dir: str) -> None:
     """Delete an earlier run's files, and nothing else in the folder."""
     state = PartialState()
     state.wait_for_everyone()

@@ -1,4 +1,4 @@
-"""A recipe's captioner and photos, checked before training starts."""
+"""A recipe's captioner, reward and photos, checked before training starts."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -6,16 +6,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 import trl
 from peft import get_peft_model
 from tqdm.auto import tqdm
-from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor
+from transformers import AutoConfig, AutoModelForImageTextToText
 
+from vqar_reward import VQARReward
 from vqar_reward.data.flickr8k import Flickr8k
 from vqar_reward.data.photo_sets import Example, PhotoSet, load_photo_set
 from vqar_reward.data.splits import photo_position
 from vqar_reward.errors import InputError, loading
-from vqar_trainers.arguments import DataArguments, ModelArguments
+from vqar_trainers.arguments import DataArguments, ModelArguments, RewardArguments
 from vqar_trainers.captioners import family_of
 
 logger = logging.getLogger(__name__)
@@ -33,7 +35,7 @@ def load_captioner(name: str, args: ModelArguments, bf16: bool) -> tuple[Any, An
     if (Path(name) / "adapter_config.json").exists():
         raise InputError(f"{name} holds a LoRA adapter. Merge it with peft's `merge_and_unload()` and save that.")
     with loading("captioner", name):
-        family_of(AutoConfig.from_pretrained(name, revision=revision).model_type)
+        family = family_of(AutoConfig.from_pretrained(name, revision=revision).model_type)
         model, found = AutoModelForImageTextToText.from_pretrained(
             name,
             revision=revision,
@@ -43,15 +45,27 @@ def load_captioner(name: str, args: ModelArguments, bf16: bool) -> tuple[Any, An
         )
         if found["missing_keys"]:
             raise InputError(f"{name} lacks weights such as {min(found['missing_keys'])}. Use a captioning checkpoint.")
-        return model, AutoProcessor.from_pretrained(name, revision=revision)
+        return model, family.load_processor(name, revision=revision)
+
+
+def load_reward(args: RewardArguments, device: torch.device, feature_cache: str | None = None) -> VQARReward:
+    reward = VQARReward.from_pretrained(args.reward_name_or_path, device=device, feature_cache=feature_cache)
+    reward.encoders  # noqa: B018  Load the backbone now: if that fails, an earlier run must still be there.
+    return reward
+
+
+def lora_config(model: Any, args: ModelArguments) -> Any:
+    """None without `--use_peft`. By default the adapters go on the decoder's attention."""
+    config = trl.get_peft_config(args)
+    if config is not None:
+        config.target_modules = config.target_modules or family_of(model.config.model_type).lora_targets
+    return config
 
 
 def with_lora(model: Any, args: ModelArguments) -> Any:
-    """The model itself, or with `--use_peft` the model with adapters on its decoder's attention."""
-    config = trl.get_peft_config(args)
+    config = lora_config(model, args)
     if config is None:
         return model
-    config.target_modules = config.target_modules or family_of(model.config.model_type).lora_targets
     try:
         return get_peft_model(model, config)
     except ValueError as error:

@@ -109,6 +109,7 @@ class RewardMonitor(TrainerCallback):
         if self._log:
             photos = [example.photo for example in self._probes]
             write_run_report(self._log, photos, self._bins, self._notices, self._reward.description)
+            logger.info("The report is %s", self._log.folder / "report.html")
 
     def _measure(self, state: Any) -> None:
         figures = self._heldout_figures() | self._probe_figures(state.global_step)

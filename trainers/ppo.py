@@ -1,36 +1,21 @@
 """Tune a captioner with PPO on the VQAR reward. `accelerate launch -m vqar_trainers.ppo` runs this."""
 
-import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from transformers import set_seed
 
-from vqar_reward import VQARReward
 from vqar_reward.data.photo_sets import PhotoSet
 from vqar_reward.errors import InputError, LoadError, as_program
 from vqar_trainers import demo
-from vqar_trainers.arguments import DataArguments, ModelArguments, parse, peek
-from vqar_trainers.checkpoints import claim_output_dir, clear_output_dir
-from vqar_trainers.inputs import load_captioner, load_photos, with_lora
+from vqar_trainers.arguments import DataArguments, ModelArguments, RewardArguments, parse, peek
+from vqar_trainers.checkpoints import claim_output_dir, train_and_save
+from vqar_trainers.inputs import load_captioner, load_photos, load_reward, with_lora
 from vqar_trainers.monitor import RewardMonitor
 from vqar_trainers.ppo_trainer import PPOConfig, PPOTrainer
-from vqar_trainers.trainer import option
-
-logger = logging.getLogger("vqar_trainers.ppo")
 
 DEFAULT_CAPTIONER = "Salesforce/blip-image-captioning-base"
 FALLBACK_CAPTIONER = "HuggingFaceTB/SmolVLM-256M-Instruct"
-
-
-@dataclass
-class RewardArguments:
-    reward_name_or_path: str | None = option(None, "A reward's folder or Hub id. By default the packaged one.")
-    heldout_ratings: str | None = option(None, "A ratings table or Flickr8k folder to track rho and calibration on.")
-    heldout_images: str | None = option(None, "The folder that photo names in --heldout_ratings are relative to.")
-    pessimism: float = option(0.0, "Lower each reward by this many standard deviations of the reward's ensemble.")
 
 
 @as_program()
@@ -51,9 +36,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             notices.append(demo.RATINGS_NOTICE)
 
     model, processor = _load_captioner(model_args, args.bf16, notices)
-    reward = VQARReward.from_pretrained(
-        reward_args.reward_name_or_path, device=args.device, feature_cache=args.feature_cache
-    )
+    reward = load_reward(reward_args, args.device, args.feature_cache)
     monitor = RewardMonitor(
         reward, reward_args.heldout_ratings, unseen, images=reward_args.heldout_images, notices=notices
     )
@@ -61,16 +44,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         with_lora(model, model_args), reward.as_trl_reward(reward_args.pessimism), args, photos, processor
     )
     monitor.attach(trainer)
-
-    reward.encoders  # noqa: B018  Load the backbone now: if that fails, an earlier run must still be there.
-    if data.overwrite_output_dir:
-        clear_output_dir(args.output_dir)
-    trainer.train(checkpoint)
-    trainer.save_model()
-    if trainer.is_world_process_zero():
-        logger.info(
-            "Saved the captioner to %s. The report is %s", args.output_dir, Path(args.output_dir, "report.html")
-        )
+    train_and_save(trainer, checkpoint, data.overwrite_output_dir)
 
 
 def _parse(argv: Sequence[str] | None) -> tuple[Any, ...]:

@@ -22,7 +22,7 @@ from vqar_trainers.captioners import Samples
 from vqar_trainers.objective import clipped_loss, leave_one_out_advantages
 from vqar_trainers.rollout import Rollout, RolloutSampler, load_rollouts, save_rollouts
 from vqar_trainers.safeguards import SkipNonFiniteSteps, TimeLimit
-from vqar_trainers.trainer import CaptionerConfig, CaptionerTrainer, option
+from vqar_trainers.trainer import CaptionerConfig, CaptionerTrainer, option, remove_dropout
 
 logger = logging.getLogger(__name__)
 
@@ -77,7 +77,7 @@ class PPOTrainer(CaptionerTrainer):
             raise InputError(f"Got {len(self.reward_weights)} reward weights for {len(self.reward_funcs)} rewards.")
         if args.learning_rate is None:
             args.learning_rate = 2e-4 if isinstance(model, PeftModel) else 1e-5
-        _remove_dropout(model)
+        remove_dropout(model)
         super().__init__(model, args, train_dataset, processing_class, **kwargs)
         # With LoRA the starting model is the same weights with the adapter off.
         self._reference = self.captioner if isinstance(model, PeftModel) else self.captioner.frozen_copy()
@@ -207,13 +207,3 @@ def _open_or_skip(photo: Photo) -> Image.Image:
 
 def _photos(examples: list[Example], readable: Tensor) -> list[Photo]:
     return [example.photo if ok else Photo(_BLANK) for example, ok in zip(examples, readable.tolist(), strict=True)]
-
-
-def _remove_dropout(model: nn.Module) -> None:
-    """With dropout, two passes over one caption differ, which would read as KL and as a changed ratio."""
-    for module in model.modules():
-        if isinstance(module, nn.Dropout):
-            module.p = 0.0
-        for name, value in vars(module).items():  # Attention layers keep their rate as a plain number.
-            if isinstance(value, float) and ("dropout" in name or name == "layerdrop"):
-                setattr(module, name, 0.0)

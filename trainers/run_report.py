@@ -21,6 +21,7 @@ _CURVES = {
     "entropy": "Entropy (nats a token)",
     "clip_fraction": "Share of tokens clipped",
     "caption_length": "Tokens in a sampled caption",
+    "completions/mean_length": "Tokens in a sampled caption (TRL)",
     "heldout/spearman": "Held-out rho",
     "heldout/ece": "Held-out ECE",
     "heldout/brier": "Held-out Brier score",

@@ -11,7 +11,7 @@ from vqar_reward.errors import InputError, as_program
 from vqar_reward.evaluation.cider import cider
 from vqar_trainers.arguments import DataArguments, ModelArguments, parse
 from vqar_trainers.build_blip import build_blip
-from vqar_trainers.checkpoints import claim_output_dir, clear_output_dir
+from vqar_trainers.checkpoints import claim_output_dir, train_and_save
 from vqar_trainers.inputs import load_captioner, load_photos, with_lora
 from vqar_trainers.sft_trainer import SFTConfig, SFTTrainer
 from vqar_trainers.trainer import option
@@ -47,10 +47,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         args.learning_rate = 1.5e-4 if building or model_args.use_peft else 1e-5
 
     trainer = SFTTrainer(with_lora(model, model_args), args, photos, processor)
-    if data.overwrite_output_dir:
-        clear_output_dir(args.output_dir)
-    trainer.train(checkpoint)
-    trainer.save_model()
+    train_and_save(trainer, checkpoint, data.overwrite_output_dir)
 
     if unseen := [example for example in unseen if example.captions]:
         with trainer.accelerator.autocast():
@@ -60,7 +57,6 @@ def main(argv: Sequence[str] | None = None) -> None:
         score = cider(written, [example.captions for example in unseen]).mean()
         trainer.log({"eval_cider": float(score)})
         logger.info("Greedy CIDEr on %d unseen photos: %.3f. The first caption: %s", len(unseen), score, written[0])
-    logger.info("Saved the captioner to %s", args.output_dir)
 
 
 if __name__ == "__main__":

@@ -20,6 +20,12 @@ def option(default: Any, text: str) -> Any:
     return field(default=default, metadata={"help": text})
 
 
+def hardware_defaults(use_cpu: bool = False) -> dict[str, bool]:
+    """bf16 where it is native. transformers allows it on a CPU only when told to use one."""
+    accelerator = None if use_cpu else torch.accelerator.current_accelerator(check_available=True)
+    return {"use_cpu": accelerator is None, "bf16": fast_dtype(accelerator or torch.device("cpu")) == torch.bfloat16}
+
+
 @dataclass
 class CaptionerConfig(TrainingArguments):
     """`TrainingArguments` in which a batch is counted in photos."""
@@ -37,12 +43,11 @@ class CaptionerConfig(TrainingArguments):
     ddp_find_unused_parameters: bool | None = option(False, "Every trainable weight takes part in every step.")
 
     def __post_init__(self) -> None:
-        accelerated = torch.accelerator.is_available() and not getattr(self, "use_cpu", False)
-        self.use_cpu = not accelerated  # transformers allows bf16 on a CPU only when told to use one.
+        hardware = hardware_defaults(getattr(self, "use_cpu", False))
+        self.use_cpu = hardware["use_cpu"]
         self.dataloader_pin_memory = False  # Batches hold photos, not tensors.
         if self.bf16 is None:
-            device = torch.accelerator.current_accelerator() if accelerated else None
-            self.bf16 = not self.fp16 and fast_dtype(device or torch.device("cpu")) == torch.bfloat16
+            self.bf16 = hardware["bf16"] and not self.fp16
         super().__post_init__()
 
 
@@ -54,8 +59,8 @@ class CaptionerTrainer(Trainer):
     ) -> None:
         self.captioner = adapt(model, processing_class, args.prompt, args.feature_cache)
         if args.freeze_vision_encoder:
-            for module in self.captioner.vision_modules:
-                module.requires_grad_(False)
+            for weight in self.captioner.vision_weights:
+                weight.requires_grad_(False)
         super().__init__(model, args, _collate, train_dataset, processing_class=processing_class, **kwargs)
         self.model_accepts_loss_kwargs = False  # Have Trainer average the loss over an accumulation window.
 
@@ -74,6 +79,16 @@ class CaptionerTrainer(Trainer):
             return prepared(torch.empty(0))
         finally:
             model.forward = forward
+
+
+def remove_dropout(model: nn.Module) -> None:
+    """With dropout, two passes over one caption differ, which would read as KL and as a changed ratio."""
+    for module in model.modules():
+        if isinstance(module, nn.Dropout):
+            module.p = 0.0
+        for name, value in vars(module).items():  # Attention layers keep their rate as a plain number.
+            if isinstance(value, float) and ("dropout" in name or name == "layerdrop"):
+                setattr(module, name, 0.0)
 
 
 def _collate(examples: list[Any]) -> dict[str, Any]:

@@ -14,11 +14,12 @@ from peft import PeftModel
 from PIL import Image
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
-from transformers import Cache
+from transformers import AutoProcessor, Cache
 
 from vqar_reward.data.images import Photo
 from vqar_reward.model.cache import FeatureCache
 
+FAMILIES: dict[str, type["Captioner"]] = {}  # by the `model_type` of a config
 _CACHE_BYTES = 2 << 30
 
 
@@ -41,16 +42,24 @@ class Captioner(ABC):
 
     model_types: ClassVar[tuple[str, ...]]
     lora_targets: ClassVar[str]  # a regular expression over module names
-    vision_parts: ClassVar[tuple[str, ...]]  # the modules between the pixels and the decoder
+    vision_parts: ClassVar[tuple[str, ...]]  # the modules and weights between the pixels and the decoder
+
+    def __init_subclass__(cls) -> None:
+        FAMILIES.update(dict.fromkeys(vars(cls).get("model_types", ()), cls))
 
     def __init__(self, model: nn.Module, processor: Any, prompt: str | None = None, feature_cache: str | None = None):
         self.model, self.processor, self.prompt = model, processor, prompt
         self.stock: Any = model.get_base_model() if isinstance(model, PeftModel) else model
         self._feature_cache = feature_cache
 
+    @staticmethod
+    def load_processor(name: str, **options: Any) -> Any:
+        return AutoProcessor.from_pretrained(name, **options)
+
     @property
     @abstractmethod
-    def stop_tokens(self) -> list[int]: ...
+    def _prompt_tokens(self) -> list[int]:
+        """What the decoder reads before the caption."""
 
     @abstractmethod
     def _encode(self, pictures: list[Image.Image]) -> Tensor:
@@ -65,8 +74,16 @@ class Captioner(ABC):
         """Logits after each of `tokens`, which continue what `cache` holds."""
 
     @property
-    def vision_modules(self) -> list[nn.Module]:
-        return [self.stock.get_submodule(name) for name in self.vision_parts]
+    def stop_tokens(self) -> list[int]:
+        """The first is the one that written captions end with."""
+        configured = self._generation_config.eos_token_id
+        stops = [*(configured if isinstance(configured, list) else [configured]), self.processor.tokenizer.eos_token_id]
+        return [token for token in dict.fromkeys(stops) if token is not None]
+
+    @property
+    def vision_weights(self) -> list[nn.Parameter]:
+        parts = tuple(f"{part}." for part in self.vision_parts)
+        return [weight for name, weight in self.stock.named_parameters() if f"{name}.".startswith(parts)]
 
     @property
     def device(self) -> torch.device:
@@ -142,12 +159,24 @@ class Captioner(ABC):
 
     def frozen_copy(self) -> "Captioner":
         """A snapshot of the weights. A frozen vision encoder and its cached states are shared, not copied."""
-        shared = [] if self._vision_trains else self.vision_modules
-        model = copy.deepcopy(self.model, {id(module): module for module in shared}).requires_grad_(False).eval()
+        shared = [] if self._vision_trains else self.vision_weights
+        model = copy.deepcopy(self.model, {id(weight): weight for weight in shared}).requires_grad_(False).eval()
         snapshot = type(self)(model, self.processor, self.prompt)
         if shared:
             snapshot._states = self._states
         return snapshot
+
+    def _pixels(self, pictures: list[Any]) -> Tensor:
+        pixels = self.processor.image_processor(pictures, return_tensors="pt")["pixel_values"]
+        return pixels.to(self.device, self.stock.dtype)
+
+    @property
+    def _generation_config(self) -> Any:
+        return self.stock.generation_config
+
+    @property
+    def _prefix_tokens(self) -> list[int]:
+        return self.processor.tokenizer(self.prompt or "", add_special_tokens=False)["input_ids"]
 
     def _policy(self, logits: Tensor, temperature: float) -> Tensor:
         removed = torch.zeros(logits.shape[-1], device=logits.device)
@@ -164,13 +193,13 @@ class Captioner(ABC):
     @cached_property
     def _vision_trains(self) -> bool:
         # Read once: peft clears `requires_grad` while it has the adapter switched off.
-        return any(weight.requires_grad for module in self.vision_modules for weight in module.parameters())
+        return any(weight.requires_grad for weight in self.vision_weights)
 
     @cached_property
     def _states(self) -> FeatureCache:
         identity = hashlib.sha256(self.processor.image_processor.to_json_string().encode())
         if self._feature_cache:  # Named by its weights, an encoder keeps its entries from one checkpoint to the next.
-            for weight in (weight for module in self.vision_modules for weight in module.parameters()):
+            for weight in self.vision_weights:
                 identity.update(weight.detach().float().cpu().numpy().tobytes())
         return FeatureCache(identity.hexdigest(), self._feature_cache, _CACHE_BYTES)
 

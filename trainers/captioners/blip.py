@@ -30,12 +30,10 @@ class Blip(Captioner):
 
     @cached_property
     def _prompt_tokens(self) -> list[int]:
-        prefix = self.processor.tokenizer(self.prompt or "", add_special_tokens=False)["input_ids"]
-        return [self.stock.config.text_config.bos_token_id, *prefix]  # As in `generate`: BOS, not [CLS].
+        return [self.stock.config.text_config.bos_token_id, *self._prefix_tokens]  # As in `generate`: BOS, not [CLS].
 
     def _encode(self, pictures: list[Image.Image]) -> Tensor:
-        pixels = self.processor.image_processor(pictures, return_tensors="pt")["pixel_values"]
-        return self.stock.vision_model(pixel_values=pixels.to(self.device)).last_hidden_state
+        return self.stock.vision_model(pixel_values=self._pixels(pictures)).last_hidden_state
 
     def _start(self, states: Tensor, tokens: Tensor, use_cache: bool) -> tuple[Tensor, Cache | None]:
         prompt = tokens.new_tensor(self._prompt_tokens).expand(len(tokens), -1)

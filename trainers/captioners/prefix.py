@@ -1,0 +1,29 @@
+"""Captioners whose decoder reads the photo as the first positions of its own sequence."""
+
+from abc import abstractmethod
+
+import torch
+from torch import Tensor
+from transformers import Cache
+
+from vqar_trainers.captioners.base import Captioner
+
+
+class PrefixCaptioner(Captioner):
+    @abstractmethod
+    def _read(self, states: Tensor, tokens: Tensor, last: int, use_cache: bool) -> tuple[Tensor, Cache]:
+        """The `last` logits of a pass over each photo and its row of `tokens`, which starts with the prompt."""
+
+    def _start(self, states: Tensor, tokens: Tensor, use_cache: bool) -> tuple[Tensor, Cache | None]:
+        copies = len(tokens) // len(states)
+        prompt = tokens.new_tensor(self._prompt_tokens).expand(len(states), -1)
+        if self.stock.training and self.stock.is_activation_checkpointing:  # Checkpointed layers keep no cache.
+            whole = torch.cat([prompt.repeat_interleave(copies, 0), tokens], dim=1)
+            return self._read(states.repeat_interleave(copies, 0), whole, tokens.shape[1] + 1, False)
+        # The photo and the prompt are most of the sequence: read them once, then branch for each caption.
+        logits, cache = self._read(states, prompt, 1, True)
+        cache.batch_repeat_interleave(copies)
+        logits = logits.repeat_interleave(copies, 0)
+        if tokens.shape[1]:
+            logits = torch.cat([logits, self._step(states, tokens, cache)], dim=1)
+        return logits, cache
