@@ -1,11 +1,10 @@
-"""Write a captioner's captions for a set of photos to a JSON Lines table of `image` and `caption`.
+"""Write a captioner's captions for a set of photos to a table of `image` and `caption`.
 
     python recipes/sample_blip.py --model_name_or_path runs/gamed --dataset_name data/flickr8k --output exploits.jsonl
 
 Captions from a captioner that was tuned to game a reward are hard negatives for `vqar-reward train --exploits`.
 """
 
-import json
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -13,6 +12,7 @@ from pathlib import Path
 import torch
 from tqdm.auto import trange
 
+from vqar_reward.data.writing import check_output, write_rows
 from vqar_reward.errors import InputError, as_program
 from vqar_reward.model.encoders import choose_device, fast_dtype
 from vqar_trainers import load_photo_set
@@ -39,6 +39,7 @@ def main() -> None:
     args, model_args = parse([Arguments, ModelArguments], None)
     if model_args.model_name_or_path is None:
         raise InputError("Pass --model_name_or_path: the captioner to sample from.")
+    check_output(Path(args.output))
     photos = [example.photo for example in islice(load_photo_set(args.dataset_name), args.photos)]
     device = choose_device(None)
     model, processor = load_captioner(model_args.model_name_or_path, model_args, bf16=False)
@@ -51,7 +52,7 @@ def main() -> None:
             batch = photos[start : start + BATCH]
             captions += captioner.sample(batch, temperature=args.temperature, generator=generator).texts
     rows = [{"image": str(Path(p.name).absolute()), "caption": c} for p, c in zip(photos, captions, strict=True)]
-    Path(args.output).write_text("".join(json.dumps(row) + "\n" for row in rows))
+    write_rows(Path(args.output), lambda: rows, rows[0])
 
 
 if __name__ == "__main__":

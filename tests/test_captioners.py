@@ -7,8 +7,8 @@ from peft import LoraConfig, get_peft_model
 
 from vqar_reward import InputError
 from vqar_reward.data.images import Photo
+from vqar_reward.reranking import CHAT_PROMPT
 from vqar_trainers.captioners import adapt, family_of
-from vqar_trainers.captioners.chat import DEFAULT_PROMPT
 from vqar_trainers.trainer import remove_dropout
 
 FAMILIES = pytest.mark.parametrize("family", tiny.CAPTIONERS)
@@ -53,7 +53,7 @@ def test_greedy_captions_are_those_of_stock_generate(family):
         if family not in (tiny.smolvlm, tiny.llava):
             inputs, start = processor(images=photo.open(), return_tensors="pt"), 5 if family is tiny.blip2 else 1
         else:
-            text = f"<image> {DEFAULT_PROMPT} there is"
+            text = f"<image> {CHAT_PROMPT} there is"
             inputs = processor(text=[text], images=[[photo.open()]], return_tensors="pt")
             start = inputs["input_ids"].shape[1]
         written = stock.generate(**inputs, max_new_tokens=10, suppress_tokens=removed)

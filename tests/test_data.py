@@ -1,6 +1,4 @@
-import json
-
-import datasets
+import layouts
 import numpy as np
 import pandas as pd
 import pytest
@@ -83,32 +81,7 @@ def test_flickr8k_has_its_published_ratings_and_disjoint_splits(flickr8k):
     assert set(ratings.image) <= names[3]
 
 
-def as_folder(folder, rows):
-    for name, caption in rows:
-        (folder / name).with_suffix(".txt").write_text(caption)
-    (folder / "._1.png").write_bytes(b"a resource fork")
-    return folder
-
-
-def as_metadata(folder, rows):
-    pd.DataFrame(rows, columns=["file_name", "text"]).to_csv(folder / "metadata.csv", index=False)
-    return folder
-
-
-def as_coco(folder, rows):
-    images = [{"id": at, "file_name": name} for at, (name, _) in enumerate(rows)]
-    annotations = [{"image_id": at, "caption": caption} for at, (_, caption) in enumerate(rows)]
-    (folder / "captions.json").write_text(json.dumps({"images": images, "annotations": annotations}))
-    return folder / "captions.json"
-
-
-def as_hub_dataset(folder, rows):
-    columns = {"jpg": [{"bytes": (folder / name).read_bytes()} for name, _ in rows], "caption": [c for _, c in rows]}
-    datasets.Dataset.from_dict(columns).cast_column("jpg", datasets.Image()).to_parquet(folder / "hub/train.parquet")
-    return folder / "hub"
-
-
-@pytest.mark.parametrize("layout", [as_folder, as_metadata, as_coco, as_hub_dataset])
+@pytest.mark.parametrize("layout", layouts.ALL)
 def test_every_layout_gives_the_same_photos(tmp_path, layout):
     rows = [(f"{seed}.png", tiny.sentence(seed)) for seed in range(3)]
     for seed, (name, _) in enumerate(rows):

@@ -10,10 +10,11 @@ from transformers import set_seed
 
 from vqar_reward.data.photo_sets import PhotoSet
 from vqar_reward.errors import InputError, as_program
+from vqar_reward.reranking import CHAT_PROMPT
 from vqar_trainers.arguments import DataArguments, ModelArguments, RewardArguments, parse, peek
 from vqar_trainers.captioners import adapt
 from vqar_trainers.captioners.blip import Blip
-from vqar_trainers.captioners.chat import DEFAULT_PROMPT, Chat
+from vqar_trainers.captioners.chat import Chat
 from vqar_trainers.checkpoints import claim_output_dir, train_and_save
 from vqar_trainers.inputs import load_captioner, load_photos, load_reward, lora_config
 from vqar_trainers.monitor import RewardMonitor
@@ -73,7 +74,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         "processing_class": processor,
         "reward_funcs": [reward.as_trl_reward(reward_args.pessimism)],
         "args": args,
-        "train_dataset": _as_dataset(photos, own.prompt or ("" if is_blip else DEFAULT_PROMPT)),
+        "train_dataset": _as_dataset(photos, own.prompt or ("" if is_blip else CHAT_PROMPT)),
         "peft_config": lora_config(model, model_args),
     }
     trainer = blip_trainer(trainer_class, **parts) if is_blip else trainer_class(**parts)

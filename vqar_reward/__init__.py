@@ -1,6 +1,7 @@
 """How likely is a person to accept this caption for this photo?"""
 
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -28,7 +29,8 @@ _MODULES = {
     "load_ratings": "data.ratings",
     "train": "training.train",
 }
-__all__ = list(_MODULES)
+METRIC = str(Path(__file__).with_name("metric.py"))  # for `evaluate.load`
+__all__ = ["METRIC", *_MODULES]
 
 
 def __getattr__(name: str) -> Any:

@@ -10,14 +10,16 @@ from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 import torch
-from huggingface_hub import HfApi
+from huggingface_hub import HfApi, snapshot_download
 from scipy.special import expit
 from torch import Tensor, nn
 from transformers import AutoConfig, AutoModel, PreTrainedModel
 
+from vqar_reward import reranking
 from vqar_reward.data.images import ImageLike, Photo
-from vqar_reward.data.pairs import as_pairs
+from vqar_reward.data.pairs import as_pairs, as_photos
 from vqar_reward.data.text import content_words, normalise
+from vqar_reward.data.writing import batched
 from vqar_reward.errors import InputError, loading
 from vqar_reward.model.alignment import Alignment, word_prompt
 from vqar_reward.model.card import model_card
@@ -32,6 +34,7 @@ PACKAGED = Path(__file__).with_name("pretrained")
 Images = ImageLike | Sequence[ImageLike]
 Captions = str | Sequence[str]
 
+_BACKBONE = "backbone"  # the subfolder of a reward that was saved with it
 _LOADING = threading.Lock()
 
 
@@ -107,13 +110,21 @@ class VQARReward(PreTrainedModel):
             reward, info = super().from_pretrained(name, *args, **kwargs)
         if missing := info["missing_keys"]:
             raise InputError(f"{name} lacks the tensor {min(missing)}, so its scores would be random. Copy it again.")
+        if reward.config.includes_backbone:
+            with loading("backbone", name):
+                wanted = {"revision": kwargs.get("revision"), "allow_patterns": f"{_BACKBONE}/*", **hub}
+                root = name if Path(name).is_dir() else snapshot_download(name, **wanted)
+            options["folder"] = Path(root, kwargs.get("subfolder", ""), _BACKBONE).absolute()
         reward._encoder_options = options
         return reward if "device_map" in kwargs else reward.to(choose_device(device))
 
-    def save_pretrained(self, save_directory: str | os.PathLike, **kwargs: Any) -> None:
-        """Write `config.json`, `model.safetensors` and a model card. The backbone is named, not copied."""
+    def save_pretrained(self, save_directory: str | os.PathLike, include_backbone: bool = False, **kwargs: Any) -> None:
+        """Write `config.json`, `model.safetensors` and a model card. With its backbone, the folder loads offline."""
         if Path(save_directory).is_file():  # transformers would only log this.
             raise InputError(f"{save_directory} is a file. Name a folder.")
+        if include_backbone:
+            self.encoders.copy_to(Path(save_directory, _BACKBONE))
+        self.config.includes_backbone = include_backbone
         super().save_pretrained(save_directory, **kwargs)
         Path(save_directory, "README.md").write_text(model_card(self.config), encoding="utf-8")
 
@@ -148,6 +159,48 @@ class VQARReward(PreTrainedModel):
         logits = self.logits(Photo.of(image), captions)
         order = np.argsort(-logits, kind="stable")[:top_k].tolist()
         return [{"index": at, "caption": captions[at], "score": float(expit(logits[at]))} for at in order]
+
+    def best_captions(
+        self,
+        captioner: Any,
+        processor: Any,
+        images: Images,
+        num_candidates: int = 8,
+        *,
+        likelihood_weight: float = reranking.LIKELIHOOD_WEIGHT,
+        threshold: float | None = None,
+        prompt: str | None = None,
+        batch_size: int = 8,
+        **generate_options: Any,
+    ) -> list[reranking.Choice]:
+        """Generate beams for each photo, and return its best caption with the scored alternatives.
+
+        Args:
+            likelihood_weight: Adds this much of the captioner's mean log-probability of a token to each logit.
+            threshold: Abstain, with a caption of None, where no candidate scores this much.
+            prompt: A text prefix for BLIP, or the user's message for a chat model.
+            generate_options: For the captioner's `generate`. `do_sample=True` draws samples in place of beams.
+        """
+        if min(num_candidates, batch_size) < 1:
+            raise InputError(f"num_candidates and batch_size must be 1 or more, got {num_candidates}, {batch_size}.")
+        choices = []
+        for photos in batched(as_photos(images), batch_size):
+            written = reranking.generate(captioner, processor, photos, num_candidates, prompt, **generate_options)
+            choices += reranking.choose(self, photos, *written, likelihood_weight, threshold)
+        return choices
+
+    def rerank(
+        self,
+        images: Images,
+        generated: Any,
+        processor: Any = None,
+        *,
+        likelihood_weight: float = 0.0,
+        threshold: float | None = None,
+    ) -> list[reranking.Choice]:
+        """As `best_captions`, for the output of `generate(num_return_sequences=N)` or its decoded texts."""
+        written = reranking.read_generated(generated, processor)
+        return reranking.choose(self, as_photos(images), *written, likelihood_weight, threshold)
 
     def explain(self, image: ImageLike, caption: str) -> Explanation:
         """The score's two parts, and how well the photo supports each word that claims something."""

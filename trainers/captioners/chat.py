@@ -9,9 +9,8 @@ from torch import Tensor
 from transformers import Cache
 from transformers.modeling_outputs import BaseModelOutputWithPooling
 
+from vqar_reward.reranking import CHAT_PROMPT
 from vqar_trainers.captioners.prefix import PrefixCaptioner
-
-DEFAULT_PROMPT = "Describe this image in one short sentence."
 
 
 class Chat(PrefixCaptioner):
@@ -29,7 +28,7 @@ class Chat(PrefixCaptioner):
 
     @cached_property
     def _prompt_tokens(self) -> list[int]:
-        content = [{"type": "image"}, {"type": "text", "text": self.prompt or DEFAULT_PROMPT}]
+        content = [{"type": "image"}, {"type": "text", "text": self.prompt or CHAT_PROMPT}]
         text = self.processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
         inputs = self.processor(text=[text], images=[[Image.new("RGB", (64, 64))]], return_tensors="pt")
         return inputs["input_ids"][0].tolist()

@@ -4,17 +4,21 @@ import typer
 
 from vqar_reward.cli.ablate import ablate
 from vqar_reward.cli.calibrate import calibrate
+from vqar_reward.cli.compare import compare
 from vqar_reward.cli.evaluate import evaluate
+from vqar_reward.cli.filter import filter
+from vqar_reward.cli.rerank import rerank
+from vqar_reward.cli.score import score
 from vqar_reward.cli.train import train
 from vqar_reward.errors import as_program
 
 app = typer.Typer(
-    help="Train and check a reward that says how likely a person is to accept a caption for a photo.",
+    help="How likely is a person to accept this caption for this photo? Score captions, or train the reward.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (train, calibrate, evaluate, ablate):
+for command in (score, rerank, filter, compare, train, calibrate, evaluate, ablate):
     app.command()(as_program()(command))
 
 

@@ -32,27 +32,30 @@ FeatureCache = Annotated[
 ]
 
 
-def with_settings(command: Callable[..., None]) -> Callable[..., None]:
-    """Replace a command's `settings` parameter by one option for each documented field of `Settings`."""
-    flags = [
-        inspect.Parameter(
-            setting.name,
-            inspect.Parameter.KEYWORD_ONLY,
-            default=setting.default,
-            annotation=Annotated[setting.type, Option(help=setting.metadata["help"], rich_help_panel="Settings")],
-        )
-        for setting in fields(Settings)
-        if setting.metadata
+def spread(command: Callable[..., None], name: str, group: Any, flags: Mapping[str, Any]) -> Callable[..., None]:
+    """Replace the command's parameter `name`, a dataclass `group`, by one option for each annotation in `flags`."""
+    added = [
+        inspect.Parameter(flag, inspect.Parameter.KEYWORD_ONLY, default=getattr(group, flag), annotation=annotation)
+        for flag, annotation in flags.items()
     ]
 
     @functools.wraps(command)
     def wrapper(**options: Any) -> None:
-        command(settings=Settings(**{flag.name: options.pop(flag.name) for flag in flags}), **options)
+        command(**{name: group(**{flag: options.pop(flag) for flag in flags})}, **options)
 
-    own = [parameter for parameter in inspect.signature(command).parameters.values() if parameter.name != "settings"]
-    wrapper.__signature__ = inspect.Signature(own + flags)  # type: ignore[attr-defined]
-    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in own + flags}
+    own = [parameter for parameter in inspect.signature(command).parameters.values() if parameter.name != name]
+    wrapper.__signature__ = inspect.Signature(own + added)  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in own + added}
     return wrapper
+
+
+def with_settings(command: Callable[..., None]) -> Callable[..., None]:
+    flags = {
+        setting.name: Annotated[setting.type, Option(help=setting.metadata["help"], rich_help_panel="Settings")]
+        for setting in fields(Settings)
+        if setting.metadata
+    }
+    return spread(command, "settings", Settings, flags)
 
 
 def backbone_options(device: str | None, dtype: str | None, feature_cache: Path | None) -> dict[str, Any]:

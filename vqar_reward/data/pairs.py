@@ -30,6 +30,10 @@ def as_pairs(images: Any, captions: Any) -> tuple[list[Photo], list[str]]:
     return [photos[name] for name in names], texts
 
 
+def as_photos(images: Any) -> list[Photo]:
+    return [Photo.of(image) for image in ([images] if _is_one_image(images) else images)]
+
+
 def _is_one_image(images: Any) -> bool:
     if isinstance(images, torch.Tensor) or (isinstance(images, np.ndarray) and images.dtype.kind in "buif"):
         return images.ndim != 4

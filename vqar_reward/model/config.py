@@ -28,6 +28,7 @@ class VQARConfig(PreTrainedConfig):
     format_version: int = FORMAT_VERSION
     backbone: str = DEFAULT_BACKBONE
     backbone_revision: str | None = None
+    includes_backbone: bool = False  # The saved folder holds a copy.
     width: int = 768  # of the backbone's vectors
 
     members: int = 5  # heads in the ensemble

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import shutil
 import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -71,19 +72,22 @@ class Encoders:
         device: torch.device,
         dtype: torch.dtype | None = None,
         feature_cache: str | Path | None = None,
+        folder: Path | None = None,
         **hub_options: object,
     ) -> None:
         self.backbone, self.device, self.dtype = backbone, device, dtype or fast_dtype(device)
-        with loading("backbone", backbone):
-            if not Path(backbone).is_dir():  # The Hub's cache names each snapshot's folder by its commit.
-                revision = Path(cached_file(backbone, "config.json", revision=revision, **hub_options)).parent.name
-            config = AutoConfig.from_pretrained(backbone, revision=revision, **hub_options)
+        source = str(folder or backbone)
+        with loading("backbone", source):
+            self._folder = Path(cached_file(source, "config.json", revision=revision, **hub_options)).parent
+            if not Path(source).is_dir():  # The Hub's cache names each snapshot's folder by its commit.
+                revision = self._folder.name
+            config = AutoConfig.from_pretrained(source, revision=revision, **hub_options)
             if config.model_type != "siglip":
                 raise InputError(
                     f"{backbone} is a {config.model_type} model. Use a fixed-resolution SigLIP or SigLIP 2."
                 )
-            self._processor = AutoProcessor.from_pretrained(backbone, revision=revision, **hub_options)
-            model = AutoModel.from_pretrained(backbone, revision=revision, dtype=self.dtype, **hub_options)
+            self._processor = AutoProcessor.from_pretrained(source, revision=revision, **hub_options)
+            model = AutoModel.from_pretrained(source, revision=revision, dtype=self.dtype, **hub_options)
         self._model = model.to(device).eval().requires_grad_(False)
         self.revision = revision
         self.width: int = config.text_config.hidden_size
@@ -134,6 +138,13 @@ class Encoders:
     def embed(self, token_ids: Tensor) -> Tensor:
         """The backbone's input embeddings, which cost only a look-up."""
         return self._model.text_model.embeddings.token_embedding(token_ids.to(self.device)).float()
+
+    def copy_to(self, folder: Path) -> None:
+        """The backbone's files as they were published, whatever dtype it runs in."""
+        folder.mkdir(parents=True, exist_ok=True)
+        for path in self._folder.iterdir() if not folder.samefile(self._folder) else ():
+            if path.is_file():
+                shutil.copyfile(path, folder / path.name)
 
     def _stack(self, vectors: list[Tensor]) -> Tensor:
         return (torch.stack(vectors) if vectors else torch.empty(0, self.width)).to(self.device)

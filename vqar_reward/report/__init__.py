@@ -4,13 +4,15 @@ import base64
 import io
 import json
 import math
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import jinja2
+from markupsafe import Markup, escape
 from matplotlib.figure import Figure
 
 from vqar_reward.data.images import Photo
@@ -73,6 +75,12 @@ def show(value: Any, digits: int = 3) -> str:
     if isinstance(value, float):
         return f"{value:.{digits}f}" if math.isfinite(value) else "not available"
     return f"{value:,}" if isinstance(value, int) else str(value)
+
+
+def marked(text: str, words: Collection[str]) -> Markup:
+    """`text`, escaped, with any of the lower-case `words` highlighted."""
+    pieces = re.split(r"([\W_]+)", text)
+    return Markup().join(Markup("<mark>{}</mark>").format(p) if p.lower() in words else escape(p) for p in pieces)
 
 
 def versions() -> dict[str, str]:

@@ -1,0 +1,233 @@
+"""`score`, `rerank`, `filter` and `compare`."""
+
+import csv
+import json
+import multiprocessing
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+
+import layouts
+import numpy as np
+import pandas as pd
+import pyarrow
+import pyarrow.parquet
+import pytest
+import tiny
+from accelerate import PartialState, debug_launcher
+
+from vqar_reward import VQARReward
+from vqar_reward.cli import app
+from vqar_reward.data.tables import read_rows
+from vqar_reward.jobs import scoring
+
+ROWS = [{"id": f"00{n}", "image": f"{n % 3}.png", "caption": tiny.sentence(n), "note": "None"} for n in range(10)]
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder_of_photos(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(scoring, "CHUNK_ROWS", 4)
+    for seed in range(3):
+        tiny.picture(seed).save(f"{seed}.png")
+    save(ROWS)
+
+
+@pytest.fixture
+def run(command, reward_folder):
+    return lambda words: command(*words.split(), "--model", reward_folder)
+
+
+@pytest.fixture
+def scores(reward):
+    return reward.score([row["image"] for row in ROWS], [row["caption"] for row in ROWS])
+
+
+@pytest.fixture
+def load(tmp_path):
+    return lambda name: [row for _, row in read_rows(tmp_path / name)]
+
+
+def save(rows, name="pairs.csv"):
+    pd.DataFrame(rows).to_csv(name, index=False)
+
+
+@pytest.mark.parametrize("kind", ["csv", "tsv", "jsonl", "parquet"])
+def test_score_adds_the_apis_number_and_changes_nothing_else(run, load, scores, tmp_path, kind):
+    result = run(f"score pairs.csv --output out.{kind}")
+    assert (result.exit_code, result.stdout) == (0, "")
+    rows = load(f"out.{kind}")
+    assert [float(row.pop("score")) for row in rows] == pytest.approx(scores, abs=1e-5)
+    assert rows == ROWS
+    assert [path.name for path in tmp_path.glob("*out*")] == [f"out.{kind}"]
+
+
+@pytest.mark.parametrize("layout", layouts.ALL)
+def test_every_layout_scores_the_same(run, load, scores, tmp_path, layout):
+    source = layout(tmp_path, [(row["image"], row["caption"]) for row in ROWS[:3]])
+    run(f"score {source} --output out.parquet")
+    assert [row["score"] for row in load("out.parquet")] == pytest.approx(scores[:3], abs=1e-5)
+
+
+def test_options_name_the_columns_and_the_folder(run, load, scores, tmp_path):
+    (tmp_path / "tables").mkdir()
+    save([{"file": row["image"], "alt": row["caption"]} for row in ROWS], "tables/pairs.csv")
+    run("score tables/pairs.csv --output out.jsonl --images . --image-column file --caption-column alt")
+    assert [row["score"] for row in load("out.jsonl")] == pytest.approx(scores, abs=1e-5)
+
+
+def test_one_photo_can_be_given_directly(run, reward):
+    printed = run("score --image 0.png --caption dog --caption cat").stdout.split()
+    assert list(map(float, printed)) == pytest.approx(reward.score("0.png", ["dog", "cat"]), abs=1e-5)
+
+
+def test_parquet_keeps_its_types_and_json_its_values(run, load, tmp_path):
+    extra = {"small": pyarrow.array([1, None], pyarrow.int8()), "tags": [["a"], []], "day": ["2020-01-01", None]}
+    table = pyarrow.table({"image": ["0.png", "1.png"], "caption": ["=1+1", "é\u2028\n"], **extra})
+    pyarrow.parquet.write_table(table, "pairs.parquet")
+    run("score pairs.parquet --output out.parquet")
+    run("score pairs.parquet --output out.jsonl")
+    assert pyarrow.parquet.read_table("out.parquet").drop_columns("score").equals(table)
+    assert load("out.jsonl") == load("out.parquet")
+
+
+def test_an_earlier_score_column_is_kept(run, load):
+    save([row | {"score": "mine"} for row in ROWS])
+    assert "kept as `previous_score`" in run("score pairs.csv --output out.csv").stderr
+    assert load("out.csv")[0]["previous_score"] == "mine"
+
+
+def test_formulas_stay_text_in_a_spreadsheet(run, tmp_path):
+    captions = {"=1+1": "'=1+1", "@a": "'@a", "- a dog": "'- a dog", "+a": "'+a", "-1.5": "-1.5", "a=b": "a=b"}
+    save([{"image": "0.png", "caption": caption} for caption in captions])
+    run("score pairs.csv --output out.csv")
+    with (tmp_path / "out.csv").open() as file:
+        assert [row["caption"] for row in csv.DictReader(file)] == list(captions.values())
+
+
+def test_bad_rows_are_kept_with_their_cause_unless_strict(run, load, scores, tmp_path):
+    (tmp_path / "cut.png").write_bytes((tmp_path / "0.png").read_bytes()[:70])
+    bad = {
+        "does not exist": {"image": "absent.png"},
+        "cannot be read": {"image": "cut.png"},
+        "limit is 5,000": {"caption": "a" * 5001},
+        "is empty": {"image": ""},
+        "--fetch-urls": {"image": "http://127.0.0.1/0.png"},
+    }
+    save([ROWS[0], *(ROWS[0] | change for change in bad.values()), ROWS[1]])
+    result = run("score pairs.csv --output out.jsonl")
+    assert result.exit_code == 0 and "5 of 7 rows failed" in result.stderr and "row 3: Photo" in result.stderr
+    first, *failed, last = load("out.jsonl")
+    assert [first["score"], last["score"]] == pytest.approx(scores[:2], abs=1e-5)
+    assert all(row["score"] is None and cause in row["error"] for row, cause in zip(failed, bad, strict=True))
+
+    result = run("score pairs.csv --output strict.jsonl --strict")
+    assert result.exit_code == 1 and "row 3" in result.stderr and not (tmp_path / "strict.jsonl").exists()
+
+
+def test_urls_are_fetched_when_asked(run, load, scores, tmp_path):
+    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        save([ROWS[0] | {"image": f"http://127.0.0.1:{server.server_port}/{name}"} for name in ("0.png", "absent")])
+        run("score pairs.csv --output out.jsonl --fetch-urls")
+        server.shutdown()
+    found, absent = load("out.jsonl")
+    assert found["score"] == pytest.approx(scores[0], abs=1e-5) and "404" in absent["error"]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("score pairs.csv --output pairs.csv", "must be different files"),
+        ("score pairs.csv --output out.xlsx", "Cannot tell the format"),
+        ("score absent.csv --output out.csv", "no table at"),
+        ("score pairs.csv --output out.csv --caption-column alt", "no 'alt' column"),
+        ("score pairs.csv --output out.csv --images elsewhere", "None of the 10 rows"),
+        ("score . --output out.csv", "has no captions"),
+        ("score pairs.csv", "either PAIRS and --output"),
+        ("filter pairs.csv --output out.csv --threshold 0.5 --top-share 0.5", "only one of"),
+        ("compare pairs.csv --output out", "two or more"),
+    ],
+)
+def test_mistakes_get_a_message_and_no_output(run, tmp_path, words, message):
+    result = run(words)
+    assert result.exit_code == 1 and message in result.stderr and not list(tmp_path.glob("out*"))
+
+
+def test_an_interrupted_job_scores_only_what_is_left_or_changed(run, load, scores, monkeypatch, tmp_path):
+    logits, calls = VQARReward.logits, []
+
+    def interrupted_once(self, photos, captions):
+        calls.append(captions)
+        if len(calls) == 3:
+            raise KeyboardInterrupt
+        return logits(self, photos, captions)
+
+    monkeypatch.setattr(VQARReward, "logits", interrupted_once)
+    save([ROWS[0] | {"caption": "a cat"}, *ROWS[1:]])
+    assert run("score pairs.csv --output out.jsonl").exit_code != 0 and not (tmp_path / "out.jsonl").exists()
+    save(ROWS)
+    run("score pairs.csv --output out.jsonl")
+    assert calls[3:] == [[row["caption"] for row in rows] for rows in (ROWS[:4], ROWS[8:])]
+    assert [row["score"] for row in load("out.jsonl")] == pytest.approx(scores, abs=1e-5)
+
+
+def _score_as_one_of_two(folder, model):
+    scoring.CHUNK_ROWS, logits, sizes = 4, VQARReward.logits, []
+    VQARReward.logits = lambda self, photos, captions: sizes.append(len(photos)) or logits(self, photos, captions)
+    try:
+        app(f"score {folder}/pairs.csv --output {folder}/out.jsonl --model {model} --dtype float32".split())
+    finally:
+        state = PartialState()
+        (folder / f"{state.process_index}.json").write_text(json.dumps([state.num_processes, sizes]))
+
+
+def test_two_processes_share_the_rows_and_keep_their_order(load, scores, reward_folder, tmp_path):
+    work = (_score_as_one_of_two, (tmp_path, reward_folder))
+    launcher = multiprocessing.get_context("spawn").Process(target=debug_launcher, args=work)
+    launcher.start()
+    launcher.join()
+    assert [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in (0, 1)] == [[2, [4, 2]], [2, [4]]]
+    assert [row["score"] for row in load("out.jsonl")] == pytest.approx(scores, abs=1e-5)
+
+
+def test_rerank_keeps_each_photos_best_row(run, load, scores):
+    run("rerank pairs.csv --output out.csv")
+    table = pd.DataFrame(ROWS).assign(score=scores)
+    assert [row["id"] for row in load("out.csv")] == sorted(table.id[table.groupby("image").score.idxmax()])
+
+
+@pytest.mark.parametrize("rule", ["--threshold 0.3", "--top-share 0.3", "--operating-point f2", ""])
+def test_filter_divides_the_rows(run, load, scores, reward, rule):
+    stored = reward.config.thresholds
+    cut = {"--threshold 0.3": 0.3, "--top-share 0.3": np.sort(scores)[-3], "": stored["f1"]}.get(rule, stored["f2"])
+    result = run(f"filter pairs.csv --output out.csv --rejected rest.parquet {rule}")
+    ids = np.array([row["id"] for row in ROWS])
+    assert [row["id"] for row in load("out.csv")] == ids[scores >= cut].tolist()
+    assert [row["id"] for row in load("rest.parquet")] == ids[scores < cut].tolist()
+    assert ("vqar-reward calibrate" in result.stderr) == ("0.3" not in rule)
+
+
+def test_a_filter_that_keeps_nothing_still_writes_the_header(run, tmp_path):
+    run("filter pairs.csv --output out.csv --threshold 1")
+    assert (tmp_path / "out.csv").read_text() == "id,image,caption,note,score\n"
+
+
+def test_the_gallery_marks_unsupported_words_and_escapes_captions(run, reward, tmp_path):
+    caption = "<b>A Red</b> dog, a blue cat, a green man"
+    save([{"image": "0.png", "caption": caption}])
+    run("score pairs.csv --output out.csv --report page.html")
+    page, words = (tmp_path / "page.html").read_text().lower(), reward.explain("0.png", caption)["words"]
+    assert "<b>" not in page and "<mark>" in page
+    assert [f"<mark>{word['word']}</mark>" not in page for word in words] == [word["supported"] for word in words]
+
+
+def test_compare_pairs_captioners_by_photo(run, scores, tmp_path):
+    save(ROWS[:3], "first.csv")
+    save([ROWS[4], ROWS[3], ROWS[6]], "second.csv")
+    result = run("compare first.csv second.csv --output out")
+    figures = json.loads((tmp_path / "out" / "metrics.json").read_text())
+    expected = np.mean([scores[[3, 6]].mean() - scores[0], scores[4] - scores[1]])
+    assert figures["captioners"]["second.csv"]["difference"]["value"] == pytest.approx(expected, abs=1e-5)
+    assert figures["photos"] == 2 and "Left out 1 photos" in result.stderr
+    assert {path.name for path in (tmp_path / "out").iterdir()} == {"metrics.json", "report.html"}

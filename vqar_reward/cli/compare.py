@@ -1,0 +1,32 @@
+"""`vqar-reward compare`"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from vqar_reward.cli import options, rows
+from vqar_reward.errors import InputError
+
+
+@rows.with_reading
+def compare(
+    captions: Annotated[list[str], Argument(help=f"Each captioner's captions, the baseline first. {rows.SOURCES}")],
+    *,
+    output: Annotated[Path, Option(help="The folder for metrics.json and report.html.")],
+    reading: rows.Reading,
+) -> None:
+    """Compare two or more captioners on the same photos, with paired intervals."""
+    if len(captions) < 2 or len(set(captions)) < len(captions):
+        raise InputError("Pass two or more different sets of captions, one for each captioner.")
+
+    from vqar_reward.jobs.comparison import COLUMNS, compare
+    from vqar_reward.report import show
+
+    journals = {name: rows.journal_of(output / str(place)) for place, name in enumerate(captions)}
+    with rows.scored(journals, reading) as (jobs, reward):
+        results = compare(dict(zip(captions, jobs, strict=True)), reward, output)
+    print(f"{results['photos']:,} photos, with 95% intervals:")
+    figures = results["captioners"].items()
+    options.print_table({name: {key: show(row.get(key, "")) for key in COLUMNS} for name, row in figures})
+    print(f"The report is {output / 'report.html'}")

@@ -1,0 +1,1 @@
+"""Scoring whole datasets: resumable, spread over processes, and in flat memory."""
