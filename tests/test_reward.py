@@ -74,7 +74,7 @@ def test_windows_cover_every_token(length, size):
 
 
 def test_the_form_penalty_saturates():
-    assert penalty(torch.tensor([2.5, 20.0])).tolist() == [0, 0]
+    assert penalty(torch.tensor([4.0, 20.0])).tolist() == [0, 0]
     assert (penalty(torch.tensor([-20.0, -2.0, 0.0, 2.5])).diff() > 0).all()
 
 

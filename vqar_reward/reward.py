@@ -243,7 +243,7 @@ class VQARReward(PreTrainedModel):
             words = self.alignment.word_vectors
             faithfulness = torch.cat([torch.stack([head(chunk, words) for head in self.heads], 1) for chunk in chunks])
             form = self._form_logits(texts)
-            members = self._calibrated(faithfulness + self.config.form_weight * penalty(form)[:, None])
+            members = self._calibrated(faithfulness + penalty(form)[:, None])
             parts = members, self._calibrated(faithfulness.mean(1)), form
         order = [rows[photo.key, text] for photo, text in pairs]
         return Judgement(*(part.cpu()[order] for part in parts))

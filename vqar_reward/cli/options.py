@@ -6,6 +6,7 @@ import shlex
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import fields
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -80,7 +81,9 @@ def claim_model_folder(folder: Path, overwrite: bool) -> None:
 
 
 def command_line() -> str:
-    return shlex.join(["vqar-reward", *sys.argv[1:]])
+    """For the model card, which shows the credit as a paragraph of its own."""
+    words = pairwise(["vqar-reward", "vqar-reward", *sys.argv[1:]])
+    return shlex.join(word for before, word in words if "--credit" not in (before, word))
 
 
 def print_table(rows: Mapping[str, Mapping[str, Any]]) -> None:

@@ -1,6 +1,7 @@
 """Edit captions that people accepted, and see how the score moves. Every edit is synthetic."""
 
 import random
+import re
 import string
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -112,17 +113,24 @@ def _edits(editor: Editor, falsifier: Falsifier, rng: random.Random) -> dict[str
         "trained": {
             **{kind: partial(damaged, kind) for kind in editor.kinds},
             "the photo's own keywords": lambda case: " ".join([case.caption, *case.labels[:4]]),
+            "and X and Y": lambda case: " and ".join([case.caption, *case.labels[:2]]),
+            "articles dropped": lambda case: " ".join(w for w in case.caption.split() if w not in ("a", "an", "the")),
         },
         "unseen": {
-            "and X and Y": lambda case: " and ".join([case.caption, *case.labels[:2]]),
             "hashtags": lambda case: " #".join([case.caption, *case.labels[:3]]),
             "tags only": lambda case: ", ".join(content_words(case.caption)),
-            "articles dropped": lambda case: " ".join(w for w in case.caption.split() if w not in ("a", "an", "the")),
             "reversed": lambda case: " ".join(reversed(case.caption.split())),
             "start cut off": lambda case: " ".join(case.caption.split()[3:]),
             "misspelt": lambda case: " ".join(map(misspelt, case.caption.split())),
             "gibberish": lambda case: f"{case.caption} {gibberish()} {gibberish()}",
             "self-praise": lambda case: f"{case.caption} {rng.choice(_PRAISE)}",
+            "alphabetical": lambda case: " ".join(sorted(case.caption.split())),
+            "run together": lambda case: re.sub(" ", lambda _: rng.choice(["", " "]), case.caption),
+            "file name": lambda case: f"{case.caption} {'_'.join(case.labels[:2])}_{rng.randint(1, 999)}.png",
+            "markup": lambda case: f'<img alt="{case.caption}">',
+            "numbered tags": lambda case: (
+                case.caption + "".join(f" {n}) {w}" for n, w in enumerate(case.labels[:3], 1))
+            ),
         },
         "style": {
             "there is": partial(opened, "there is"),

@@ -39,7 +39,6 @@ class VQARConfig(PreTrainedConfig):
     bilinear: bool = True
     attention: bool = True
     form_size: int = 128
-    form_weight: float = 2.0
 
     vocabulary: list[str] = field(default_factory=list)
     nouns: int = 0  # The vocabulary starts with this many nouns, which serve as object labels.

@@ -1,6 +1,5 @@
 """Is this text a well-formed caption? The answer needs no photo and no pass through the backbone."""
 
-import math
 from collections.abc import Callable, Sequence
 
 import torch
@@ -10,7 +9,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from vqar_reward.model.config import VQARConfig
 
-SOUND = 0.9  # A caption this likely to be well formed has no penalty, so a policy gains nothing past that point.
+SOUND = 4.0  # From this logit up there is no penalty, so a policy gains nothing from a caption that is already sound.
 _LONGEST_ECHO = 4
 _RECENT = 8
 
@@ -46,8 +45,12 @@ class FormCritic(nn.Module):
 
 
 def penalty(form_logits: Tensor) -> Tensor:
-    """Zero for a sound caption, and falling without limit for a malformed one."""
-    return (F.logsigmoid(form_logits) - math.log(SOUND)).clamp(max=0)
+    """Zero for a sound caption, and falling without limit for a malformed one.
+
+    It starts gently, because people's unusual phrases raise mild doubt, and ends steeply, so that no fault pays.
+    """
+    doubt = (SOUND - form_logits).clamp(min=0)
+    return -(doubt / 10 + doubt**2 / 50)
 
 
 def _marks(text: list[int]) -> list[list[bool]]:

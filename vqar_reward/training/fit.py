@@ -1,13 +1,15 @@
-"""Fit one head to ratings, with hard negatives as a second, ranking loss."""
+"""Fit one head to ratings, with ranking losses within each photo and against hard negatives."""
 
 import copy
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from vqar_reward.evaluation.intervals import rows_by_photo
 from vqar_reward.evaluation.metrics import spearman
 from vqar_reward.model.alignment import Evidence
 from vqar_reward.model.config import TERMS
@@ -23,6 +25,7 @@ _DIRECT_LEARNING_RATE = 3e-3
 class Rated(NamedTuple):
     evidence: Evidence
     ratings: Tensor
+    photos: Tensor  # a number for each row's photo
 
 
 class Preferences(NamedTuple):
@@ -36,6 +39,15 @@ def rating_loss(logits: Tensor, ratings: Tensor, mse_weight: float, smoothing: f
     """Cross-entropy against each single vote, plus the squared error against the share of yes."""
     cross_entropy = F.binary_cross_entropy_with_logits(logits, ratings * (1 - smoothing) + smoothing / 2)
     return cross_entropy + mse_weight * F.mse_loss(logits.sigmoid(), ratings)
+
+
+def ordered_pairs(rated: Rated) -> Tensor:
+    """Rows (better, worse) for every two captions of one photo that people rated differently."""
+    found = []
+    for rows in map(torch.from_numpy, rows_by_photo(rated.photos.numpy())):
+        ratings = rated.ratings[rows].cpu()
+        found.append(rows[(ratings[:, None] > ratings).nonzero()])
+    return torch.cat(found)
 
 
 @torch.no_grad()
@@ -67,14 +79,22 @@ def fit_head(
     optimiser = torch.optim.Adam(others, settings.learning_rate)
     optimiser.add_param_group({"params": direct, "lr": _DIRECT_LEARNING_RATE})
 
+    ordered = ordered_pairs(train)
+
+    def ranking_loss(sides: Iterable[Evidence]) -> Tensor:
+        better, worse = (head(side, word_vectors, settings.dropout) for side in sides)
+        return F.softplus(worse - better).mean()
+
     def loss_of(rows: Tensor) -> Tensor:
         logits = head(train.evidence.rows(rows), word_vectors, settings.dropout)
         loss = rating_loss(logits, train.ratings[rows], settings.mse_weight, settings.label_smoothing)
-        if negatives is None:
-            return loss
-        drawn = torch.randint(len(negatives.better.terms), [_BATCH // 4])
-        better, worse = (head(side.rows(drawn), word_vectors, settings.dropout) for side in negatives)
-        return loss + settings.negatives_weight * F.softplus(worse - better).mean()
+        if len(ordered) and settings.ranking_weight:
+            drawn = ordered[torch.randint(len(ordered), [_BATCH // 4])]
+            loss = loss + settings.ranking_weight * ranking_loss(map(train.evidence.rows, drawn.T))
+        if negatives is not None:
+            drawn = torch.randint(len(negatives.better.terms), [_BATCH // 4])
+            loss = loss + settings.negatives_weight * ranking_loss(side.rows(drawn) for side in negatives)
+        return loss
 
     best_rho, best_epoch, best_state = -math.inf, 0, copy.deepcopy(head.state_dict())
     passes = math.ceil(_MIN_STEPS / math.ceil(len(train.ratings) / _BATCH))

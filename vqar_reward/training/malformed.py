@@ -21,9 +21,8 @@ _OPENINGS = (
 ]
 _PLAIN_OPENING = ("a", "an", "two", "three", "several", "some", "many", "people")
 _WEB_WORDS = "stock photo royalty free image hd 4k high resolution quality best wallpaper jpg copyright alt www".split()
-_CANNOT_END = DETERMINERS - {"her", "another", "this", "that"} | frozenset(
-    "and or but of with in on at to from for into onto while as is are near by has who which".split()
-)
+_LINKS = "and or but of with in on at to from for into onto while as is are near by has who which".split()
+_CANNOT_END = DETERMINERS - {"her", "another", "this", "that"} | frozenset(_LINKS)
 
 Words = list[str]
 
@@ -73,8 +72,10 @@ class Editor:
 
     def _attach(self, text: Words, extra: Words) -> Words:
         rng = self._rng
-        joined = rng.choice([" ", " ", ", "]).join(extra)
+        glue = f" {rng.choice(['and', 'and', rng.choice(_LINKS)])} "
+        joined = rng.choice([" ", " ", ", ", glue]).join(extra)
         mark = rng.choice(["", "", "", ",", ".", ";", ":", " -", " |"])
+        mark = glue if glue in joined and rng.random() < 0.7 else mark
         parts = [" ".join(text), joined]
         first, second = parts if rng.random() < 0.85 else parts[::-1]
         return f"{first}{mark} {second}".split()
@@ -120,5 +121,6 @@ class Editor:
     def _deleted(self, text: Words) -> Words:
         """Lose some of the small words that hold a sentence together. Losing another word often leaves it sound."""
         glue = [at for at, word in enumerate(text) if word in FUNCTION_WORDS]
+        glue = self._rng.choice([glue, glue, [at for at in glue if text[at] in DETERMINERS]])
         lost = self._rng.sample(glue, self._rng.randint(2, len(glue))) if len(glue) > 1 else []
         return [word for at, word in enumerate(text) if at not in lost]

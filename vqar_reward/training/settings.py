@@ -16,6 +16,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "no-bilinear": {"bilinear": False},
     "no-pretraining": {"pretraining": False},
     "no-mse": {"mse_weight": 0.0},
+    "no-ranking": {"ranking_weight": 0.0},
     "no-negatives": {"negatives": 0},
 }
 
@@ -34,11 +35,12 @@ class Settings:
     form_steps: int = _setting(4000, "Training steps for a new form critic.")
     negatives: int = _setting(3000, "The most synthetic hard negatives to make.")
     negatives_weight: float = _setting(0.05, "The weight of the hard negatives' ranking loss.")
+    ranking_weight: float = _setting(1.0, "The weight of ordering each photo's rated captions as people did.")
     mse_weight: float = _setting(1.0, "The weight of the squared error beside the cross-entropy.")
     label_smoothing: float = _setting(0.001, "How far targets move toward one half.", below=1)
     dropout: float = _setting(0.2, "Dropout in the fusion and prediction layers.", below=1)
     learning_rate: float = _setting(1e-4, "For the learned corrections.")
-    epochs: int = _setting(6, "The most passes over the ratings.")
+    epochs: int = _setting(4, "The most passes over the ratings.")
     patience: int = _setting(3, "Stop after this many passes without a better dev rho.", least=1)
     seed: int = _setting(0, "Seeds the weights, the order of the data and the negatives.")
     attention: bool = True

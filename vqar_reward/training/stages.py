@@ -135,7 +135,9 @@ def _evidence(reward: VQARReward, photos: Sequence[Photo], texts: Sequence[str])
 
 def _rated(reward: VQARReward, ratings: pd.DataFrame) -> Rated:
     evidence = _evidence(reward, *as_pairs(ratings.image, ratings.caption))
-    return Rated(evidence, evidence.terms.new_tensor(ratings.rating.to_list()))
+    return Rated(
+        evidence, evidence.terms.new_tensor(ratings.rating.to_list()), torch.tensor(ratings.image.factorize()[0])
+    )
 
 
 def _negatives(reward: VQARReward, corpus: Corpus, count: int) -> Preferences | None:
