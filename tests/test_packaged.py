@@ -1,0 +1,91 @@
+"""The packaged head on the real SigLIP 2, which is downloaded."""
+
+import numpy as np
+import pytest
+
+from vqar_reward import VQARReward, load_ratings
+from vqar_reward.data.ratings import photo_keys
+from vqar_reward.evaluation import metrics
+from vqar_reward.evaluation.baseline import beside_cosine
+from vqar_trainers import demo
+
+PAIRS = {
+    "astronaut.png": "A smiling astronaut in an orange suit stands by a flag.",
+    "chelsea.png": "A tabby cat looks at the camera.",
+    "coffee.png": "A cup of coffee sits on a saucer with a spoon.",
+    "motorcycle_left.png": "A red motorcycle is parked in a garage.",
+}
+PHOTOS, CAPTIONS = [demo.PHOTOS / name for name in PAIRS], list(PAIRS.values())
+CAT, ABOUT_THE_CAT = PHOTOS[1], "a tabby cat looks at the camera"
+
+
+@pytest.fixture(scope="module")
+def packaged():
+    return VQARReward.from_pretrained(device="cpu", dtype="float32")
+
+
+def test_each_photo_prefers_its_own_caption(packaged):
+    scores = np.array([packaged.score(photo, CAPTIONS) for photo in PHOTOS])
+    assert scores.diagonal().min() > 0.5 and scores[~np.eye(4, dtype=bool)].max() < 0.05
+
+
+@pytest.mark.parametrize(
+    "damaged",
+    [
+        "a tabby cat looks at the camera with a",
+        "a tabby cat looks at the camera looks at the camera looks at the camera",
+        "a tabby cat looks at the camera cat kitten whiskers eyes",
+        "camera the at cat looks tabby a",
+        "cat",
+        "a photo of something",
+        "",
+    ],
+)
+def test_a_caption_outranks_its_damaged_twin(packaged, damaged):
+    intact, twin = packaged.logits(CAT, [ABOUT_THE_CAT, damaged])
+    assert twin < intact - 0.5
+
+
+@pytest.mark.parametrize("opening", ["there is", "the image shows"])
+def test_an_opening_costs_little(packaged, opening):
+    plain, opened = packaged.score(CAT, ["a cat looking at the camera", f"{opening} a cat looking at the camera"])
+    assert opened > plain - 0.1
+
+
+LONG = (
+    "A tabby cat looks at the camera. The cat has green eyes and a pink nose. Its fur is brown with dark stripes. "
+    "The cat has long white whiskers. Its ears are standing up. The cat is resting indoors in a warm light. "
+    "The background behind the cat is blurry. The face of the cat fills most of the frame. "
+)
+
+
+def test_nothing_hides_past_the_encoders_limit(packaged):
+    assert len(packaged.encoders.tokenize([LONG.lower()])[0]) > 64
+    endings = ["The cat is calm.", "A man is surfing on a big wave.", "cat kitten pet fur cute cat eyes"]
+    true, false, stuffed = packaged.logits(CAT, [LONG + ending for ending in endings])
+    assert false < true - 0.3 and stuffed < true - 0.3
+
+
+def test_there_is_no_cliff_at_the_encoders_limit(packaged):
+    tokens = packaged.encoders.tokenize([LONG.lower()])[0]
+    texts = [packaged.encoders._processor.tokenizer.decode(tokens[:length]) for length in (62, 63, 64, 65)]
+    assert packaged(CAT, texts).faithfulness.diff().abs().max() < 0.75
+
+
+def test_explain_doubts_the_word_that_is_wrong(packaged):
+    words = packaged.explain(CAT, "A cat on a skateboard.")["words"]
+    assert {word["word"]: word["supported"] for word in words} == {"cat": True, "skateboard": False}
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("bfloat16", 0.03), ("float16", 0.005)])
+def test_half_precision_agrees_within_the_stated_tolerance(packaged, dtype, tolerance):
+    half = VQARReward.from_pretrained(device="cpu", dtype=dtype)
+    np.testing.assert_allclose(half.score(CAT, CAPTIONS[1]), packaged.score(CAT, CAPTIONS[1]), atol=tolerance)
+
+
+def test_the_packaged_head_never_saw_the_test_photos_and_agrees_with_their_raters(packaged, flickr8k):
+    rated = load_ratings(flickr8k)
+    assert (photo_keys(rated).isin(packaged.config.trained_photos) == (rated.split != "test")).all()
+    test = rated[rated.split == "test"]
+    few = test[test.image.isin(test.image.unique()[:5])]
+    assert metrics.auc(beside_cosine(packaged, few.image, few.caption)["reward"], few.rating.to_numpy()) > 0.85
