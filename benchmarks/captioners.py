@@ -7,11 +7,11 @@ with the reward: it is a sentence encoder's mean cosine between a caption and th
 """
 
 import argparse
-from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import torch
-from scipy.special import expit
+from peft import PeftConfig, PeftModel
 from torch.nn import functional as F
 from transformers import AutoModel, AutoModelForImageTextToText, AutoTokenizer
 
@@ -19,20 +19,24 @@ from vqar_reward import VQARReward
 from vqar_reward.cli.options import print_table
 from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import Example, load_photo_set
-from vqar_reward.data.text import content_words, normalise, words
+from vqar_reward.data.text import normalise, words
 from vqar_reward.evaluation.cider import cider
+from vqar_reward.evaluation.health import diversity, is_cut_off, repeats_a_phrase
 from vqar_reward.evaluation.intervals import mean_interval
 from vqar_reward.model.encoders import choose_device, fast_dtype
 from vqar_reward.report import show
 from vqar_trainers.captioners import adapt, family_of
 
 JUDGE = "sentence-transformers/all-MiniLM-L6-v2"
-DANGLING = {"a", "an", "the", "and", "or", "of", "with", "in", "on", "at", "to", "is", "are", "his", "their"}
 
 
 def greedy_captions(name: str, photos: list[Photo], feature_cache: str) -> list[str]:
     device = choose_device(None)
-    model = AutoModelForImageTextToText.from_pretrained(name).to(device)
+    base = (
+        PeftConfig.from_pretrained(name).base_model_name_or_path if Path(name, "adapter_config.json").exists() else None
+    )
+    model = AutoModelForImageTextToText.from_pretrained(base or name).to(device)
+    model = PeftModel.from_pretrained(model, name) if base else model
     captioner = adapt(model, family_of(model.config.model_type).load_processor(name), feature_cache=feature_cache)
     model.requires_grad_(False)
     with torch.autocast(device.type, torch.bfloat16, enabled=fast_dtype(device) == torch.bfloat16):
@@ -53,22 +57,15 @@ class Judge:
         return F.normalize((self._model(**tokens).last_hidden_state * tokens.attention_mask[..., None]).sum(1))
 
 
-def repeats_a_phrase(caption: str) -> bool:
-    """Two words in a row, at least one of which claims something, occur twice."""
-    bigrams = [pair for pair in pairwise(words(caption)) if content_words(" ".join(pair))]
-    return len(set(bigrams)) < len(bigrams)
-
-
 def measure(captions: list[str], examples: list[Example], reward: VQARReward, judge: Judge) -> dict[str, np.ndarray]:
     logits = reward.logits([example.photo for example in examples], captions, progress=True)
     by_photo = {
         "reward": logits,
-        "score": expit(logits),
         "CIDEr": cider(captions, [example.captions for example in examples]),
         "judge": judge(captions),
         "words": [len(words(caption)) for caption in captions],
         "repeats a phrase": [repeats_a_phrase(caption) for caption in captions],
-        "cut off": [bool(DANGLING.intersection(words(caption)[-1:])) for caption in captions],
+        "cut off": [is_cut_off(caption) for caption in captions],
     }
     return {name: np.array(values, dtype=float) for name, values in by_photo.items()}
 
@@ -98,7 +95,7 @@ def main() -> None:
             for key, before in figures[start].items()
         }
     )
-    print("Distinct captions:", {name: len(set(written)) for name, written in captions.items()})
+    print("Distinct word pairs:", {name: show(diversity(written)) for name, written in captions.items()})
     for at in range(8):
         print(f"\n{photos[at].name}", *(f"  {name}: {captions[name][at]}" for name in captions), sep="\n")
 

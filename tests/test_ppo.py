@@ -7,11 +7,13 @@ import torch
 from accelerate import debug_launcher
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.nn.utils.rnn import pad_sequence
 
-from vqar_reward import InputError
+from vqar_reward import InputError, VQARReward
 from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import Example
-from vqar_trainers import PPOConfig, PPOTrainer
+from vqar_trainers import PPOConfig, PPOTrainer, RewardMonitor
+from vqar_trainers.captioners import Samples, adapt
 from vqar_trainers.objective import clipped_loss, leave_one_out_advantages
 
 PHOTOS = [Example(Photo(tiny.picture(seed)), []) for seed in range(4)]
@@ -144,22 +146,71 @@ def test_impossible_settings_are_refused(tmp_path, setting, value):
         trainer_for(tmp_path, **{setting: value})
 
 
-def _two_process_run(folder):
-    torch.set_num_threads(1)
-    trainer = trainer_for(folder, is_long, per_device_train_batch_size=2, photos=[*PHOTOS, PHOTOS[0]], max_steps=6)
+def test_adaptive_beta_pulls_the_kl_toward_its_target(tmp_path):
+    low, high = (trainer_for(tmp_path, max_steps=30, target_kl=kl, num_generations=16) for kl in (0.01, 100.0))
+    low.train()
+    high.train()
+    assert logged(high, "beta")[:4] == pytest.approx([0.1, 0.1, 0.09, 0.09])
+    assert logged(low, "beta")[-1] > 0.2 and logged(low, "kl")[-1] < logged(high, "kl")[-1]
+
+
+def _train_on_fixed_samples(folder, batch_size):
+    """Each photo always gets the same captions, of unequal length, whichever process holds it."""
+    settings = {"optim": "sgd", "learning_rate": 0.1, "max_completion_length": 12, "target_kl": 0.1}
+    trainer = trainer_for(folder, is_long, per_device_train_batch_size=batch_size, **settings)
+    start = adapt(*tiny.make(tiny.blip))
+
+    def sample(photos, copies, length, *_):
+        parts = [
+            start.sample([p], copies, length, 1.0, torch.Generator().manual_seed(int(p.key[:8], 16))) for p in photos
+        ]
+        tokens, mask = (
+            pad_sequence([row for part in parts for row in getattr(part, n)], True) for n in ("tokens", "mask")
+        )
+        assert len(mask.sum(1).unique()) > 1
+        return Samples(tokens, mask, None, [text for part in parts for text in part.texts])
+
+    trainer.captioner.sample = sample
     trainer.train()
-    rank = trainer.args.process_index
-    torch.save(trainer.model.state_dict(), folder / f"{rank}.pt")
-    (folder / f"{rank}.json").write_text(json.dumps(trainer.args.world_size))
+    return trainer
 
 
-def test_two_processes_keep_equal_weights_when_photos_do_not_divide(tmp_path):
+def _two_process_run(folder, reward_folder, ratings):
+    torch.set_num_threads(1)
+    fixed = _train_on_fixed_samples(folder, 2)
+    # The photos do not divide evenly, one is unreadable, and the monitor shares out 17 photos.
+    photos = [*PHOTOS, Example(Photo(b"not a photo"), [])]
+    uneven = trainer_for(folder, is_long, per_device_train_batch_size=2, photos=photos, max_steps=6)
+    probes = [Example(Photo(tiny.picture(seed)), [tiny.sentence(seed)]) for seed in range(17)]
+    RewardMonitor(VQARReward.from_pretrained(reward_folder), ratings, probes, every=3).attach(uneven)
+    uneven.train()
+    found = {"fixed": fixed.model.state_dict(), "uneven": uneven.model.state_dict(), "world": uneven.args.world_size}
+    torch.save(found | {"figures": logged(uneven, "eval_cider")}, folder / f"{uneven.args.process_index}.pt")
+
+
+@pytest.fixture(scope="module")
+def two_processes(tmp_path_factory, reward_folder, other_ratings):
+    folder = tmp_path_factory.mktemp("two")
     # A forked copy of this process would inherit its thread pools and Accelerate's one-process state.
-    launcher = multiprocessing.get_context("spawn").Process(target=debug_launcher, args=(_two_process_run, (tmp_path,)))
+    work = _two_process_run, (folder, reward_folder, other_ratings)
+    launcher = multiprocessing.get_context("spawn").Process(target=debug_launcher, args=work)
     launcher.start()
     launcher.join()
     assert launcher.exitcode == 0
-    assert [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in (0, 1)] == [2, 2]
-    first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in (0, 1))
+    ranks = [torch.load(folder / f"{rank}.pt") for rank in (0, 1)]
+    assert [rank["world"] for rank in ranks] == [2, 2]
+    return folder, ranks
+
+
+def test_two_processes_make_the_same_update_as_one(two_processes, tmp_path):
+    alone, start = _train_on_fixed_samples(tmp_path, 4).model.state_dict(), tiny.make(tiny.blip)[0].state_dict()
+    torch.testing.assert_close(two_processes[1][0]["fixed"], alone, atol=1e-5, rtol=0)
+    assert max((alone[name] - weight).abs().max() for name, weight in start.items()) > 1e-2
+
+
+def test_two_processes_stay_in_step_on_uneven_and_unreadable_photos(two_processes):
+    folder, (first, second) = two_processes
     torch.testing.assert_close(first, second, atol=0, rtol=0)
-    assert any((first[name] != weight).any() for name, weight in tiny.make(tiny.blip)[0].state_dict().items())
+    assert [json.loads(line)["step"] for line in (folder / "metrics.jsonl").read_text().splitlines()] == [*range(7)]
+    assert len((folder / "samples.jsonl").read_text().splitlines()) == 3 * 17
+    assert (folder / "best" / "model.safetensors").exists()

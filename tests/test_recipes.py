@@ -103,7 +103,7 @@ def test_peft_loads_a_lora_run(run, blip_folder, capsys):
     assert not any("heldout/spearman" in row for row in lines(folder / "metrics.jsonl"))
 
 
-@pytest.mark.parametrize("changes", [{}, {"use_peft": True, "gradient_accumulation_steps": 2}])
+@pytest.mark.parametrize("changes", [{"target_kl": 0.01}, {"use_peft": True, "gradient_accumulation_steps": 2}])
 @pytest.mark.parametrize("stop", [2, 3])
 def test_a_resumed_run_equals_an_uninterrupted_one(run, tmp_path, changes, stop):
     changes = changes | {"max_steps": 8, "save_steps": 1, "save_total_limit": 9}
@@ -118,6 +118,24 @@ def test_a_resumed_run_equals_an_uninterrupted_one(run, tmp_path, changes, stop)
     torch.testing.assert_close(*weights, atol=0, rtol=0)
     first, second = ([(r["step"], r.get("reward")) for r in lines(f / "metrics.jsonl")] for f in (whole, killed))
     assert first == second
+
+
+def test_a_dry_run_reports_the_cost_and_touches_nothing(run, capsys):
+    folder = run()
+    before = {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
+    run(dry_run=True, overwrite_output_dir=True, max_steps=1000, save_steps=1, gradient_accumulation_steps=2)
+    assert {path: path.stat().st_mtime_ns for path in folder.rglob("*")} == before
+    said = capsys.readouterr().err
+    assert "Global batch: 4 photos, 12 captions" in said and "GiB on cpu" in said and "hours for 1000 steps" in said
+
+
+@pytest.mark.parametrize("use_peft", [False, True])
+def test_the_model_cards_example_loads_the_captioner(run, use_peft):
+    folder = run(use_peft=use_peft)
+    card, names = (folder / "README.md").read_text(), {}
+    exec(card.split("```")[1].removeprefix("python").replace("this/folder-or-repo", str(folder)), names)
+    assert isinstance(names["model"], PeftModel) == use_peft and stock_caption(names["model"], folder)
+    assert f"| {lines(folder / 'metrics.jsonl')[-1]['eval_reward']:.3f} |" in card
 
 
 def test_a_run_is_never_overwritten_unasked(run, capsys):

@@ -10,6 +10,7 @@ import trl
 import yaml
 
 from vqar_reward.errors import InputError
+from vqar_trainers.monitor.judge import DEFAULT_JUDGE
 from vqar_trainers.trainer import option
 
 
@@ -24,6 +25,7 @@ class DataArguments:
     eval_photos: int = option(64, "How many photos to keep out of training and caption as the run goes.")
     skip_unreadable: bool = option(False, "Leave out missing and unreadable photos instead of refusing to start.")
     overwrite_output_dir: bool = option(False, "Delete the run that --output_dir holds, and start again.")
+    dry_run: bool = option(False, "Check the inputs, take two steps, and report the batch, memory and hours.")
 
 
 @dataclass
@@ -38,6 +40,10 @@ class RewardArguments:
     heldout_ratings: str | None = option(None, "A ratings table or Flickr8k folder to track rho and calibration on.")
     heldout_images: str | None = option(None, "The folder that photo names in --heldout_ratings are relative to.")
     pessimism: float = option(0.0, "Lower each reward by this many standard deviations of the reward's ensemble.")
+    instances: str | None = option(None, "A COCO instances file with the photos' objects, to track CHAIR.")
+    judge_name_or_path: str = option(DEFAULT_JUDGE, "The SigLIP that picks best/ when photos have no captions.")
+    keep_best: bool = option(True, "Keep the captioner with the best CIDEr or judge's score in best/.")
+    stop_on_alarm: bool = option(False, "End the run when the monitor finds that captions have degenerated.")
 
 
 class _Parser(trl.TrlParser):

@@ -9,11 +9,17 @@ from accelerate import PartialState
 from transformers import Trainer
 
 from vqar_reward.errors import InputError
+from vqar_trainers.arguments import DataArguments
+from vqar_trainers.card import write_card
+from vqar_trainers.dry_run import dry_run
 
 logger = logging.getLogger(__name__)
 
 _RUN_FILES = (
     "checkpoint-*",
+    "best",
+    "best.partial",
+    "README.md",
     "metrics.jsonl",
     "samples.jsonl",
     "report.html",
@@ -50,12 +56,18 @@ def claim_output_dir(output_dir: str, resume: str | None, overwrite: bool) -> st
     return resume
 
 
-def train_and_save(trainer: Trainer, checkpoint: str | None, overwrite: bool) -> None:
-    if overwrite:
+def train_and_save(trainer: Trainer, checkpoint: str | None, data: DataArguments, reward: str | None = None) -> None:
+    """`reward` describes it for the model card."""
+    if data.dry_run:
+        dry_run(trainer)
+        return
+    if data.overwrite_output_dir:
         _clear_output_dir(trainer.args.output_dir)
     trainer.train(checkpoint)
     trainer.save_model()
     if trainer.is_world_process_zero():
+        if reward:
+            write_card(trainer, reward, data.dataset_name or "the demo's photos")
         logger.info("Saved the captioner to %s", trainer.args.output_dir)
 
 

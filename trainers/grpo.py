@@ -16,8 +16,7 @@ from vqar_trainers.captioners import adapt
 from vqar_trainers.captioners.blip import Blip
 from vqar_trainers.captioners.chat import Chat
 from vqar_trainers.checkpoints import claim_output_dir, train_and_save
-from vqar_trainers.inputs import load_captioner, load_photos, load_reward, lora_config
-from vqar_trainers.monitor import RewardMonitor
+from vqar_trainers.inputs import load_captioner, load_photos, load_reward, lora_config, make_monitor
 from vqar_trainers.trainer import hardware_defaults, option, remove_dropout
 from vqar_trainers.trl_blip import blip_trainer
 
@@ -65,9 +64,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         remove_dropout(model)
 
     reward = load_reward(reward_args, args.device)
-    monitor = RewardMonitor(
-        reward, reward_args.heldout_ratings, unseen, images=reward_args.heldout_images, prompt=own.prompt
-    )
+    monitor = make_monitor(reward_args, reward, unseen, prompt=own.prompt)
     is_blip = isinstance(captioner, Blip)
     parts = {
         "model": model,
@@ -79,7 +76,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     }
     trainer = blip_trainer(trainer_class, **parts) if is_blip else trainer_class(**parts)
     monitor.attach(trainer)
-    train_and_save(trainer, checkpoint, data.overwrite_output_dir)
+    train_and_save(trainer, checkpoint, data, reward.description)
 
 
 def _as_dataset(photos: PhotoSet, prompt: str) -> datasets.Dataset:

@@ -19,6 +19,7 @@ from vqar_reward.data.splits import photo_position
 from vqar_reward.errors import InputError, loading
 from vqar_trainers.arguments import DataArguments, ModelArguments, RewardArguments
 from vqar_trainers.captioners import family_of
+from vqar_trainers.monitor import RewardMonitor
 
 logger = logging.getLogger(__name__)
 
@@ -52,6 +53,20 @@ def load_reward(args: RewardArguments, device: torch.device, feature_cache: str 
     reward = VQARReward.from_pretrained(args.reward_name_or_path, device=device, feature_cache=feature_cache)
     reward.encoders  # noqa: B018  Load the backbone now: if that fails, an earlier run must still be there.
     return reward
+
+
+def make_monitor(args: RewardArguments, reward: VQARReward, unseen: list[Example], **options: Any) -> RewardMonitor:
+    return RewardMonitor(
+        reward,
+        args.heldout_ratings,
+        unseen,
+        images=args.heldout_images,
+        instances=args.instances,
+        judge=args.judge_name_or_path,
+        keep_best=args.keep_best,
+        stop_on_alarm=args.stop_on_alarm,
+        **options,
+    )
 
 
 def lora_config(model: Any, args: ModelArguments) -> Any:

@@ -29,3 +29,8 @@ def clipped_loss(
     plain = -advantages[:, None] * ratio
     clipped = -advantages[:, None] * ratio.clamp(1 - epsilon, 1 + epsilon)
     return (torch.maximum(plain, clipped) * mask).sum(1).mean(), (clipped > plain) & mask
+
+
+def adapted_beta(beta: Tensor, kl: Tensor, target: float) -> Tensor:
+    """Raise the price of KL while it is above `target` and lower it while below, by 10% at most (Ziegler, 2019)."""
+    return beta * (1 + 0.5 * (kl / target - 1).nan_to_num().clamp(-0.2, 0.2))

@@ -1,6 +1,7 @@
 """PPO for captioners on `transformers.Trainer`: sample, reward, and take several clipped steps."""
 
 import logging
+import random
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
@@ -19,10 +20,11 @@ from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import Example, PhotoSet
 from vqar_reward.errors import InputError
 from vqar_trainers.captioners import Samples
-from vqar_trainers.objective import clipped_loss, leave_one_out_advantages
+from vqar_trainers.objective import adapted_beta, clipped_loss, leave_one_out_advantages
 from vqar_trainers.rollout import Rollout, RolloutSampler, load_rollouts, save_rollouts
 from vqar_trainers.safeguards import SkipNonFiniteSteps, TimeLimit
-from vqar_trainers.trainer import CaptionerConfig, CaptionerTrainer, option, remove_dropout
+from vqar_trainers.sft_trainer import supervised_loss
+from vqar_trainers.trainer import CaptionerConfig, CaptionerTrainer, option, remove_dropout, through_forward
 
 logger = logging.getLogger(__name__)
 
@@ -40,6 +42,8 @@ class PPOConfig(CaptionerConfig):
     num_iterations: int = option(2, "Optimiser steps taken on each batch of sampled captions.")
     temperature: float = option(0.7, "The sampling temperature, which is part of the policy.")
     beta: float = option(0.1, "Reward given up for each nat of KL to the starting model.")
+    target_kl: float | None = option(None, "Adapt --beta to hold the KL near this many nats a caption.")
+    sft_weight: float = option(0.0, "The weight of a supervised loss on the photos' reference captions.")
     epsilon: float = option(0.2, "How far a token's probability ratio may move before it is clipped.")
     max_minutes: float | None = option(None, "Save and stop once training has run this long.")
     reward_weights: list[float] | None = field(default=None, metadata={"help": "One weight for each reward function."})
@@ -51,6 +55,8 @@ class PPOConfig(CaptionerConfig):
                 raise InputError(f"--{name} must be at least {least}, got {getattr(self, name)}.")
         if self.temperature <= 0:
             raise InputError(f"--temperature must be above 0, got {self.temperature}.")
+        if self.target_kl is not None and min(self.target_kl, self.beta) <= 0:
+            raise InputError("--target_kl adapts --beta by multiplying it. Set both above 0.")
         super().__post_init__()
 
 
@@ -93,24 +99,34 @@ class PPOTrainer(CaptionerTrainer):
         if self.state.global_step % self.args.num_iterations == 0:
             seed = np.random.SeedSequence([self.args.seed, self.state.global_step, self.args.process_index])
             generator = torch.Generator(device).manual_seed(int(seed.generate_state(1)[0]))
-            self._rollouts = [self._roll_out(examples, generator) for examples in batches]
+            beta = self._next_beta()
+            self._rollouts = [self._roll_out(examples, generator, beta) for examples in batches]
         return [{"examples": e, "rollout": r} for e, r in zip(batches, self._rollouts, strict=True)], None
 
+    def _next_beta(self) -> Tensor:
+        if self.args.target_kl is None or not self._rollouts:
+            return torch.tensor(float(self.args.beta), device=self.args.device)
+        kl = torch.cat([rollout.kl.where(rollout.rewards.isfinite(), torch.nan) for rollout in self._rollouts])
+        return adapted_beta(self._rollouts[0].beta, self.accelerator.gather(kl).nanmean(), self.args.target_kl)
+
     @torch.no_grad()
-    def _roll_out(self, examples: list[Example], generator: torch.Generator) -> Rollout:
+    def _roll_out(self, examples: list[Example], generator: torch.Generator, beta: Tensor) -> Rollout:
         args = self.args
         pictures = [_open_or_skip(example.photo) for example in examples]
         readable = torch.tensor([picture is not _BLANK for picture in pictures], device=args.device)
         photos = _photos(examples, readable)
-        with self.accelerator.autocast():
+
+        def draw() -> tuple[Samples, Tensor]:
             samples = self.captioner.sample(
                 photos, args.num_generations, args.max_completion_length, args.temperature, generator
             )
             with self.model.disable_adapter() if self._reference is self.captioner else nullcontext():
-                reference_log_probs, _ = self._reference.log_probs(photos, samples.tokens, args.temperature)
+                return samples, self._reference.log_probs(photos, samples.tokens, args.temperature)[0]
+
+        samples, reference_log_probs = through_forward(self, draw)
         rewards = self._reward(examples, pictures, samples)
         rewards = rewards.where(readable.repeat_interleave(args.num_generations), torch.nan)
-        return Rollout(readable, samples.tokens, samples.mask, rewards, reference_log_probs)
+        return Rollout(readable, samples.tokens, samples.mask, rewards, reference_log_probs, beta.clone())
 
     def _reward(self, examples: list[Example], pictures: list[Image.Image], samples: Samples) -> Tensor:
         copies, count = range(self.args.num_generations), len(samples.texts)
@@ -132,14 +148,21 @@ class PPOTrainer(CaptionerTrainer):
     def compute_loss(self, model: nn.Module, inputs: dict[str, Any], *_: Any, **__: Any) -> Tensor:
         args, rollout = self.args, inputs["rollout"]
         photos = _photos(inputs["examples"], rollout.readable)
-        log_probs, entropy = self.through_forward(
-            model, lambda: self.captioner.log_probs(photos, rollout.tokens, args.temperature)
-        )
+
+        def passes() -> tuple[Tensor, Tensor, Tensor | float]:
+            rng = random.Random(f"{args.seed} {self.state.global_step}")
+            extra = (
+                supervised_loss(self.captioner, inputs["examples"], args.max_completion_length, rng)
+                if args.sft_weight
+                else 0.0
+            )
+            return *self.captioner.log_probs(photos, rollout.tokens, args.temperature), extra
+
+        log_probs, entropy, supervised = through_forward(self, passes)
         if rollout.old_log_probs is None:
             rollout.old_log_probs = log_probs.detach()
 
-        kl = (rollout.old_log_probs - rollout.reference_log_probs).where(rollout.mask, 0.0).sum(1)
-        returns = (rollout.rewards - args.beta * kl).view(-1, args.num_generations)
+        returns = (rollout.rewards - rollout.beta * rollout.kl).view(-1, args.num_generations)
         advantages = leave_one_out_advantages(returns, returns.isfinite()).flatten()
         loss, clipped = clipped_loss(log_probs, rollout.old_log_probs, advantages, rollout.mask, args.epsilon)
 
@@ -147,13 +170,15 @@ class PPOTrainer(CaptionerTrainer):
         tokens = rollout.mask & valid[:, None]
         self._record(
             reward=rollout.rewards[valid],
-            kl=kl[valid],
+            kl=rollout.kl[valid],
             entropy=entropy[tokens],
             clip_fraction=clipped[tokens],
             caption_length=rollout.mask.sum(1)[valid],
             ignored_captions=~valid,
         )
-        return loss
+        if args.target_kl:
+            self._record(beta=rollout.beta[None])
+        return loss + args.sft_weight * supervised
 
     def _record(self, **values: Tensor) -> None:
         for name, value in values.items():

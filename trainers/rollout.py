@@ -21,9 +21,16 @@ class Rollout:
     mask: Tensor
     rewards: Tensor  # (captions,); not finite where a caption must be ignored
     reference_log_probs: Tensor
+    beta: Tensor  # the price of KL for this rollout, which a checkpoint thereby keeps
     # Filled in by the first pass, which runs on the weights that sampled. Taking them from the sampler instead
     # would put its half-precision rounding into the ratio and the KL.
     old_log_probs: Tensor | None = None
+
+    @property
+    def kl(self) -> Tensor:
+        """Each caption's estimate of the KL from the policy that sampled it to the starting model."""
+        assert self.old_log_probs is not None
+        return (self.old_log_probs - self.reference_log_probs).where(self.mask, 0.0).sum(1)
 
 
 def save_rollouts(rollouts: list[Rollout], path: Path) -> None:

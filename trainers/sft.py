@@ -14,7 +14,7 @@ from vqar_trainers.build_blip import build_blip
 from vqar_trainers.checkpoints import claim_output_dir, train_and_save
 from vqar_trainers.inputs import load_captioner, load_photos, with_lora
 from vqar_trainers.sft_trainer import SFTConfig, SFTTrainer
-from vqar_trainers.trainer import option
+from vqar_trainers.trainer import greedy_captions, option
 
 logger = logging.getLogger("vqar_trainers.sft")
 
@@ -47,13 +47,10 @@ def main(argv: Sequence[str] | None = None) -> None:
         args.learning_rate = 1.5e-4 if building or model_args.use_peft else 1e-5
 
     trainer = SFTTrainer(with_lora(model, model_args), args, photos, processor)
-    train_and_save(trainer, checkpoint, data.overwrite_output_dir)
+    train_and_save(trainer, checkpoint, data)
 
-    if unseen := [example for example in unseen if example.captions]:
-        with trainer.accelerator.autocast():
-            written = trainer.captioner.caption(
-                [example.photo for example in unseen], args.max_completion_length, args.per_device_eval_batch_size
-            )
+    if not data.dry_run and (unseen := [example for example in unseen if example.captions]):
+        written = greedy_captions(trainer, trainer.captioner, [example.photo for example in unseen])
         score = cider(written, [example.captions for example in unseen]).mean()
         trainer.log({"eval_cider": float(score)})
         logger.info("Greedy CIDEr on %d unseen photos: %.3f. The first caption: %s", len(unseen), score, written[0])

@@ -11,7 +11,7 @@ from transformers.trainer_pt_utils import LengthGroupedSampler
 from vqar_reward.data.photo_sets import Example
 from vqar_reward.data.text import normalise
 from vqar_trainers.captioners import Captioner
-from vqar_trainers.trainer import CaptionerConfig, CaptionerTrainer, option
+from vqar_trainers.trainer import CaptionerConfig, CaptionerTrainer, option, through_forward
 
 MAX_CAPTIONS = 5
 
@@ -41,8 +41,8 @@ def supervised_loss(captioner: Captioner, examples: list[Example], max_length: i
 class SFTTrainer(CaptionerTrainer):
     def compute_loss(self, model: nn.Module, inputs: dict[str, Any], *_: Any, **__: Any) -> Tensor:
         rng = random.Random(f"{self.args.seed} {self.state.global_step}")
-        return self.through_forward(
-            model, lambda: supervised_loss(self.captioner, inputs["examples"], self.args.max_completion_length, rng)
+        return through_forward(
+            self, lambda: supervised_loss(self.captioner, inputs["examples"], self.args.max_completion_length, rng)
         )
 
     def _get_train_sampler(self, train_dataset: Any = None) -> Sampler:

@@ -1,6 +1,6 @@
 """What the supervised and the PPO trainers have in common."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -8,9 +8,10 @@ import torch
 from torch import nn
 from transformers import Trainer, TrainingArguments
 
+from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import PhotoSet
 from vqar_reward.model.encoders import fast_dtype
-from vqar_trainers.captioners import adapt
+from vqar_trainers.captioners import Captioner, adapt
 
 Result = TypeVar("Result")
 
@@ -64,21 +65,33 @@ class CaptionerTrainer(Trainer):
         super().__init__(model, args, _collate, train_dataset, processing_class=processing_class, **kwargs)
         self.model_accepts_loss_kwargs = False  # Have Trainer average the loss over an accumulation window.
 
-    def through_forward(self, prepared: nn.Module, compute: Callable[[], Result]) -> Result:
-        """Run `compute` in place of the model's `forward`, so that DDP sees the pass and averages its gradients."""
-        model = self.captioner.model
-        forward = model.forward
 
-        def redirected(*_: Any) -> Result:
-            model.forward = forward
-            with self.accelerator.autocast():
-                return compute()
+def through_forward(trainer: Trainer, compute: Callable[[], Result]) -> Result:
+    """Run `compute` in place of the model's `forward`, in the trainer's precision.
 
-        model.forward = redirected
-        try:
-            return prepared(torch.empty(0))
-        finally:
-            model.forward = forward
+    A wrapper acts only on passes that enter there: DDP to average their gradients, FSDP to gather the weights.
+    """
+    prepared = trainer.model_wrapped
+    model = trainer.accelerator.unwrap_model(prepared)
+    forward = model.forward
+
+    def redirected(*_: Any) -> Result:
+        model.forward = forward
+        with trainer.accelerator.autocast():
+            return compute()
+
+    model.forward = redirected
+    try:
+        return prepared(torch.empty(0))
+    finally:
+        model.forward = forward
+
+
+@torch.no_grad()
+def greedy_captions(trainer: Trainer, captioner: Captioner, photos: Sequence[Photo]) -> list[str]:
+    """Every process must call this, even with no photos."""
+    length = getattr(trainer.args, "max_completion_length", None) or 32
+    return through_forward(trainer, lambda: captioner.caption(photos, length, trainer.args.per_device_eval_batch_size))
 
 
 def remove_dropout(model: nn.Module) -> None:

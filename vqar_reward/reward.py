@@ -220,7 +220,8 @@ class VQARReward(PreTrainedModel):
     def drift(self, captions: Sequence[str]) -> float:
         """The distance, in standard deviations, from the mean training caption to the mean of `captions`."""
         with self._inference():
-            return self.alignment.drift(self.encoders.texts([normalise(caption) for caption in captions])).item()
+            places = self.alignment.places(self.encoders.texts([normalise(caption) for caption in captions]))
+        return places.mean(0).norm().item()
 
     def as_trl_reward(self, pessimism: float = 0.0) -> TRLReward:
         """A plain callable for TRL's `reward_funcs`. It gives logits, since probabilities saturate on good captions."""

@@ -20,7 +20,7 @@ from vqar_reward.data.images import Photo
 from vqar_reward.model.cache import FeatureCache
 
 FAMILIES: dict[str, type["Captioner"]] = {}  # by the `model_type` of a config
-_CACHE_BYTES = 2 << 30
+_CACHE_BYTES = 256 << 20  # A rollout and the probe photos fit, and memory stays flat however many photos follow.
 
 
 @dataclass

@@ -47,21 +47,20 @@ def brier(scores: np.ndarray, ratings: np.ndarray) -> float:
     return float(np.mean(ratings * (1 - scores) ** 2 + (1 - ratings) * scores**2))
 
 
-def reliability(scores: np.ndarray, ratings: np.ndarray) -> Bins:
+def reliability(scores: np.ndarray, ratings: np.ndarray, weights: np.ndarray | None = None) -> Bins:
     """Mean score and mean rating in ten bins of equal width."""
     bins = np.searchsorted(np.linspace(0, 1, BINS + 1)[1:-1], scores)
-    pairs = np.bincount(bins)
+    counts = np.ones(len(scores)) if weights is None else weights
+    score, rating, pairs = (np.bincount(bins, counts * values) for values in (scores, ratings, 1))
     used = pairs > 0
-    return Bins(
-        np.bincount(bins, scores)[used] / pairs[used], np.bincount(bins, ratings)[used] / pairs[used], pairs[used]
-    )
+    return Bins(score[used] / pairs[used], rating[used] / pairs[used], pairs[used])
 
 
-def ece(scores: np.ndarray, ratings: np.ndarray) -> float:
+def ece(scores: np.ndarray, ratings: np.ndarray, weights: np.ndarray | None = None) -> float:
     """Expected calibration error: the gap between score and share of yes, averaged over the bins by their size."""
     if not len(scores):
         return math.nan
-    bins = reliability(scores, ratings)
+    bins = reliability(scores, ratings, weights)
     return float(np.average(np.abs(bins.score - bins.rating), weights=bins.pairs))
 
 

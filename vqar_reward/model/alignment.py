@@ -93,9 +93,9 @@ class Alignment(nn.Module):
         similarity = centred(word_vectors, self.word_mean) @ centred(photo_vector, self.photo_mean)
         return (self.word_support[0] * similarity + self.word_support[1]).sigmoid()
 
-    def drift(self, caption_vectors: Tensor) -> Tensor:
-        """How far a set of captions lies from the training captions: the Mahalanobis distance between their means."""
-        return (self.caption_axes @ (caption_vectors.mean(0) - self.caption_mean)).norm()
+    def places(self, caption_vectors: Tensor) -> Tensor:
+        """Where each caption lies along the principal axes of the training captions, in standard deviations."""
+        return (caption_vectors - self.caption_mean) @ self.caption_axes.T
 
     def _weakest_word(self, photo_words: Tensor, claims: list[set[str]]) -> Tensor:
         """A soft minimum of the words' support. It reads all of a caption, however long; 0 with no known word."""

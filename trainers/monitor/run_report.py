@@ -10,14 +10,24 @@ from vqar_reward.data.images import Photo
 from vqar_reward.evaluation.intervals import mean_interval
 from vqar_reward.evaluation.metrics import Bins
 from vqar_reward.report import Card, Report, plots
-from vqar_trainers.run_log import RunLog
+from vqar_trainers.monitor import alarm
+from vqar_trainers.monitor.run_log import RunLog
 
 _GALLERY_PHOTOS = 24
 _CURVES = {
     "reward": "Reward of sampled captions",
     "eval_reward": "Reward on unseen photos",
     "eval_cider": "CIDEr on unseen photos",
+    "eval_judge": "The judge on unseen photos",
+    "eval_chair": "CHAIR: share of named objects that are absent",
+    "eval_words": "Words in a greedy caption",
+    "eval_repetition": "Share that repeat a phrase",
+    "eval_cut_off": "Share that stop mid-phrase",
+    "eval_diversity": "Share of word pairs that are distinct",
+    "eval_drift": "Drift from the reward's captions",
+    "eval_uncertainty": "Disagreement among the reward's heads",
     "kl": "KL to the starting model",
+    "beta": "Price of KL (beta)",
     "entropy": "Entropy (nats a token)",
     "clip_fraction": "Share of tokens clipped",
     "caption_length": "Tokens in a sampled caption",
@@ -25,6 +35,9 @@ _CURVES = {
     "heldout/spearman": "Held-out rho",
     "heldout/ece": "Held-out ECE",
     "heldout/brier": "Held-out Brier score",
+    "reweighted/effective_pairs": "Rated pairs like the policy's (effective)",
+    "reweighted/spearman": "Rho on pairs like the policy's",
+    "reweighted/ece": "ECE on pairs like the policy's",
 }
 
 
@@ -35,6 +48,11 @@ def write_run_report(
     report.paragraph(f"Reward: {reward}. Rewards are logits, and a score is their sigmoid.")
     for notice in notices:
         report.notice(notice)
+    watched = [row for row in log.metrics if "alarm" in row]
+    if alarmed := [row for row in watched if row["alarm"]]:
+        reasons = " ".join(alarm.alarms(watched[0], alarmed[-1]))
+        steps = ", ".join(str(row["step"]) for row in alarmed)
+        report.notice(f"The alarm sounded at step {steps}. {reasons} {alarm.ADVICE}")
 
     series = {title: [(row["step"], row[key]) for row in log.metrics if key in row] for key, title in _CURVES.items()}
     if series := {title: points for title, points in series.items() if points}:
@@ -53,8 +71,24 @@ def write_run_report(
             "The reward is frozen, so its held-out rho, ECE and Brier score should stay flat. That shows that it is "
             "intact, not that it still holds for the captions that the policy now writes: read those above."
         )
+        _reweighted(report, log.metrics)
         report.figure(plots.reliability_diagram({"Reward": bins}), "Reliability diagram")
     report.write(log.folder / "report.html")
+
+
+def _reweighted(report: Report, metrics: list[dict[str, Any]]) -> None:
+    if rows := [row for row in metrics if "reweighted/effective_pairs" in row]:
+        report.paragraph(
+            "Weighted toward the rated pairs that resemble the policy's. This can show a problem, never its absence."
+        )
+        report.table(
+            ["Step", "Effective pairs", "Rho", "ECE"],
+            [
+                [row["step"], round(row["reweighted/effective_pairs"])]
+                + [row.get(f"reweighted/{name}", "too few to tell") for name in ("spearman", "ece")]
+                for row in (rows[0], rows[-1])
+            ],
+        )
 
 
 def _before_and_after(report: Report, photos: Sequence[Photo], before: list[dict], after: list[dict]) -> None:

@@ -1,0 +1,138 @@
+"""The monitor's signals, its alarm, and the checkpoint that it keeps."""
+
+import json
+
+import numpy as np
+import pytest
+import tiny
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+from test_ppo import logged, trainer_for
+from transformers import AutoModelForImageTextToText
+
+from vqar_reward import InputError
+from vqar_reward.data.images import Photo
+from vqar_reward.data.photo_sets import Example
+from vqar_reward.evaluation import health, metrics, reweighting
+from vqar_reward.evaluation.chair import chair
+from vqar_reward.evaluation.cider import cider
+from vqar_trainers import RewardMonitor
+from vqar_trainers.captioners import adapt
+from vqar_trainers.monitor import figures
+from vqar_trainers.monitor.alarm import alarms
+from vqar_trainers.monitor.judge import Judge
+
+PROBES = [Example(Photo(tiny.picture(seed)), [tiny.sentence(seed)]) for seed in range(300, 316)]
+START = {"eval_words": 10, "eval_repetition": 0.1, "eval_cut_off": 0, "eval_diversity": 0.4, "eval_drift": 2}
+
+
+@pytest.mark.parametrize(
+    ("caption", "repeats", "cut_off"),
+    [
+        ("A dog in a field in a storm.", False, False),
+        ("a red shirt and a red shirt", True, False),
+        ("a dog on grass with a", False, True),
+        ("", False, True),
+    ],
+)
+def test_faults_in_the_text(caption, repeats, cut_off):
+    assert (health.repeats_a_phrase(caption), health.is_cut_off(caption)) == (repeats, cut_off)
+
+
+def test_diversity_is_the_share_of_distinct_word_pairs():
+    assert health.diversity(["a dog runs", "A dog sits."]) == 3 / 4
+
+
+def test_chair_knows_synonyms_plurals_and_longer_names():
+    captions = ["Two ladies and a man eat hot dogs.", "Puppies on a sofa.", "Nothing here."]
+    objects = [{"person", "hot dog"}, {"dog"}, {"dog"}]
+    assert chair(captions, objects, ["person", "dog", "hot dog", "couch"]) == 1 / 4
+
+
+@given(st.lists(st.tuples(st.integers(0, 9), st.integers(0, 3), st.integers(1, 4)), min_size=3))
+def test_a_weight_counts_as_that_many_copies(rows):
+    scores, ratings, weights = np.array([*rows, (0, 0, 1), (9, 3, 1)]).T / np.array([[9], [3], [1]])
+    copies = [values.repeat(weights.astype(int)) for values in (scores, ratings)]
+    assert reweighting.weighted_spearman(scores, ratings, weights) == pytest.approx(stats.spearmanr(*copies).statistic)
+    assert metrics.ece(scores, ratings, weights) == pytest.approx(metrics.ece(*copies))
+
+
+def test_reweighting_finds_a_reward_that_fails_only_where_the_policy_is():
+    rng = np.random.default_rng(0)
+    places, logits = rng.normal(size=(2, 4000))
+    ratings = np.where(places > 1, 0, 1 / (1 + np.exp(-logits)))
+
+    def pairs(places, logits):
+        return [figures.Pair("", logit, 0, [place]) for place, logit in zip(places, logits, strict=True)]
+
+    safe, failing, foreign = (
+        figures.of_reweighted(pairs(places, logits), ratings, pairs(rng.normal(mean, size=500), logits[:500]))
+        for mean in (-1.5, 1.5, 9)
+    )
+    assert safe["reweighted/ece"] < 0.02 and safe["reweighted/spearman"] > 0.9
+    assert failing["reweighted/ece"] > 0.25 and failing["reweighted/spearman"] < 0.5
+    assert list(foreign) == ["reweighted/effective_pairs"]
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        ({"eval_words": 8, "eval_repetition": 0.0}, []),
+        ({"eval_words": 6}, ["Captions shrank from 10.0 words to 6.0."]),
+        ({"eval_words": 15}, ["Captions grew from 10.0 words to 15.0."]),
+        ({"eval_repetition": 0.5}, ["Captions that repeat a phrase rose from 10% to 50%."]),
+        ({"eval_cut_off": 0.3}, ["Captions that stop mid-phrase rose from 0% to 30%."]),
+    ],
+)
+def test_the_alarm_says_what_changed(change, said):
+    assert alarms(START, START | change) == said
+
+
+def is_short(completions, **_):
+    return [-float(len(text.split())) for text in completions]
+
+
+def test_the_alarm_stops_a_run_that_degenerates_and_the_best_checkpoint_precedes_it(reward, tmp_path, caplog):
+    trainer = trainer_for(tmp_path, is_short, max_steps=60, beta=0.0)
+    RewardMonitor(reward, probe_photos=PROBES, every=2, stop_on_alarm=True).attach(trainer)
+    trainer.train()
+    *quiet, last = logged(trainer, "alarm")
+    assert trainer.state.global_step < 60 and last and not any(quiet)
+    assert "Alarm at step" in caplog.text and "The alarm sounded" in (tmp_path / "report.html").read_text()
+
+    best = adapt(AutoModelForImageTextToText.from_pretrained(tmp_path / "best"), trainer.processing_class)
+    captions = best.caption([example.photo for example in PROBES], 5)
+    expected = max(logged(trainer, "eval_cider")[:-1])
+    assert cider(captions, [example.captions for example in PROBES]).mean() == pytest.approx(expected)
+
+
+def test_without_references_a_named_judge_picks_the_best_checkpoint(reward, backbone, other_ratings, tmp_path):
+    photos, trainer = [example.photo for example in PROBES], trainer_for(tmp_path, learning_rate=1e-5)
+    RewardMonitor(reward, other_ratings, photos, every=2, judge=str(backbone)).attach(trainer)
+    trainer.train()
+    assert logged(trainer, "alarm") == [0, 0, 0]
+    best = adapt(AutoModelForImageTextToText.from_pretrained(tmp_path / "best"), trainer.processing_class)
+    opinion = Judge(str(backbone), torch.device("cpu"))(photos, best.caption(photos, 5)).mean()
+    assert opinion == pytest.approx(max(logged(trainer, "eval_judge")), abs=1e-4)
+    page = (tmp_path / "report.html").read_text()
+    assert f"{backbone} judges" in page and "too few to tell" in page
+
+
+def test_the_judge_gives_a_loop_nothing(backbone):
+    opinions = Judge(str(backbone), torch.device("cpu"))([PROBES[0].photo] * 2, ["a red dog", "a red dog a red dog"])
+    assert opinions[0] != 0 == opinions[1]
+
+
+def test_chair_is_tracked_from_an_instances_file(reward, photo_folder, tmp_path):
+    photos, instances = sorted(photo_folder.glob("*.png")), tmp_path / "instances.json"
+    images = [{"id": at, "file_name": photo.name} for at, photo in enumerate(photos)]
+    categories = [{"id": at, "name": word} for at, word in enumerate(tiny.WORDS) if word.isalpha()]
+    instances.write_text(json.dumps({"images": images, "categories": categories, "annotations": []}))
+    trainer = trainer_for(tmp_path, max_steps=1)
+    RewardMonitor(reward, probe_photos=photos, instances=instances).attach(trainer)
+    trainer.train()
+    assert logged(trainer, "eval_chair") == [1, 1]
+    with pytest.raises(InputError, match="does not list the photo"):
+        RewardMonitor(reward, probe_photos=PROBES, instances=instances)

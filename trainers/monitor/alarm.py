@@ -1,0 +1,39 @@
+"""Has the policy degenerated? Each rule compares the probe photos' captions with those of the starting model."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+MIN_PHOTOS = 16  # With fewer, one or two captions would trip a rule.
+
+
+class Rule(NamedTuple):
+    figure: str
+    limit: float  # The rule trips past this change: above it if positive, below it if negative.
+    relative: bool  # whether the change is a share of the starting value
+    message: str
+
+
+RULES = (
+    Rule("eval_repetition", 0.2, False, "Captions that repeat a phrase rose from {:.0%} to {:.0%}."),
+    Rule("eval_cut_off", 0.2, False, "Captions that stop mid-phrase rose from {:.0%} to {:.0%}."),
+    Rule("eval_words", 0.3, True, "Captions grew from {:.1f} words to {:.1f}."),
+    Rule("eval_words", -0.3, True, "Captions shrank from {:.1f} words to {:.1f}."),
+    Rule("eval_diversity", -0.3, True, "Captions grew alike: distinct word pairs fell from {:.0%} to {:.0%}."),
+    Rule("eval_drift", 0.5, True, "Captions drifted from those that the reward learned on: {:.1f} to {:.1f}."),
+    Rule("eval_cider", -0.25, True, "CIDEr fell from {:.2f} to {:.2f}."),
+)
+ADVICE = "The reward may be being gamed. Read samples.jsonl, then raise --beta or lower --learning_rate."
+
+
+def alarms(start: Mapping[str, float], now: Mapping[str, float]) -> list[str]:
+    """A sentence for each rule that has tripped."""
+    return [
+        rule.message.format(start[rule.figure], now[rule.figure])
+        for rule in RULES
+        if rule.figure in start and rule.figure in now and _trips(rule, start[rule.figure], now[rule.figure])
+    ]
+
+
+def _trips(rule: Rule, start: float, now: float) -> bool:
+    limit = rule.limit * (start if rule.relative else 1)
+    return now - start > limit if rule.limit > 0 else now - start < limit

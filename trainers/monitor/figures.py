@@ -1,0 +1,64 @@
+"""The monitor's figures, as pure functions of scored pairs."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from vqar_reward.data.images import ImageLike
+from vqar_reward.data.text import normalise, words
+from vqar_reward.evaluation import health, metrics, reweighting
+from vqar_reward.reward import VQARReward
+
+MIN_EFFECTIVE_PAIRS = 50
+
+
+class Pair(NamedTuple):
+    """What the reward makes of one pair. Processes exchange lists of these."""
+
+    caption: str
+    logit: float
+    uncertainty: float
+    place: np.ndarray  # of the caption among the reward's training captions, in standard deviations
+
+
+def assess(reward: VQARReward, photos: Sequence[ImageLike], captions: Sequence[str]) -> list[Pair]:
+    members = reward(photos, captions, progress=True).members.numpy()
+    places = reward.alignment.places(reward.encoders.texts([normalise(caption) for caption in captions]))
+    return list(map(Pair, captions, members.mean(1).tolist(), members.std(1).tolist(), places.cpu().numpy()))
+
+
+def scores(pairs: Sequence[Pair]) -> np.ndarray:
+    return expit([pair.logit for pair in pairs])
+
+
+def of_heldout(rated: Sequence[Pair], ratings: np.ndarray) -> dict[str, float]:
+    return {f"heldout/{m.__name__}": m(scores(rated), ratings) for m in (metrics.spearman, metrics.ece, metrics.brier)}
+
+
+def of_reweighted(rated: Sequence[Pair], ratings: np.ndarray, written: Sequence[Pair]) -> dict[str, float]:
+    """Rho and ECE on the rated pairs that are like the policy's, in wording and in score, if enough are."""
+    features = (np.array([[*pair.place, pair.logit] for pair in pairs]) for pairs in (rated, written))
+    weights, effective_pairs = reweighting.importance_weights(*features)
+    figures = {"reweighted/effective_pairs": effective_pairs}
+    if effective_pairs >= MIN_EFFECTIVE_PAIRS:
+        figures["reweighted/spearman"] = reweighting.weighted_spearman(scores(rated), ratings, weights)
+        figures["reweighted/ece"] = metrics.ece(scores(rated), ratings, weights)
+    return figures
+
+
+def of_captions(written: Sequence[Pair]) -> dict[str, float]:
+    captions = [pair.caption for pair in written]
+    by_caption = {
+        "eval_reward": [pair.logit for pair in written],
+        "eval_score": scores(written),
+        "eval_uncertainty": [pair.uncertainty for pair in written],
+        "eval_words": [len(words(caption)) for caption in captions],
+        "eval_repetition": list(map(health.repeats_a_phrase, captions)),
+        "eval_cut_off": list(map(health.is_cut_off, captions)),
+    }
+    return {name: float(np.asarray(values).mean()) for name, values in by_caption.items()} | {
+        "eval_diversity": health.diversity(captions),
+        "eval_drift": float(np.linalg.norm(np.mean([pair.place for pair in written], axis=0))),
+    }
