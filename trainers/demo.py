@@ -22,7 +22,7 @@ SETTINGS = {
     "per_device_train_batch_size": 8,
     "num_generations": 4,
     "max_completion_length": 24,
-    "max_steps": 32,
+    "max_steps": 24,
     "max_minutes": 6.0,
     "logging_steps": 2,
     "eval_steps": 8,

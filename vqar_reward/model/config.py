@@ -57,6 +57,6 @@ class VQARConfig(PreTrainedConfig):
         if self.format_version > FORMAT_VERSION:
             raise InputError(
                 f"This reward has format version {self.format_version} and this release reads up to {FORMAT_VERSION}. "
-                "Run `pip install --upgrade vqar-reward`."
+                "Upgrade vqar-reward to read it."
             )
         super().__post_init__(**kwargs)
