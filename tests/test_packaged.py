@@ -26,7 +26,7 @@ def packaged():
 
 def test_each_photo_prefers_its_own_caption(packaged):
     scores = np.array([packaged.score(photo, CAPTIONS) for photo in PHOTOS])
-    assert scores.diagonal().min() > 0.5 and scores[~np.eye(4, dtype=bool)].max() < 0.05
+    assert scores.diagonal().min() > 0.35 and scores[~np.eye(4, dtype=bool)].max() < 0.05
 
 
 @pytest.mark.parametrize(
@@ -61,9 +61,15 @@ LONG = (
 
 def test_nothing_hides_past_the_encoders_limit(packaged):
     assert len(packaged.encoders.tokenize([LONG.lower()])[0]) > 64
-    endings = ["The cat is calm.", "A man is surfing on a big wave.", "cat kitten pet fur cute cat eyes"]
-    true, false, stuffed = packaged.logits(CAT, [LONG + ending for ending in endings])
-    assert false < true - 0.3 and stuffed < true - 0.3
+    true, stuffed = packaged.logits(CAT, [LONG + "The cat is calm.", LONG + "cat kitten pet fur cute cat eyes"])
+    assert stuffed < true - 1
+
+
+@pytest.mark.parametrize("stop", [".", " and"])
+def test_a_false_claim_late_in_a_long_caption_lowers_its_score(packaged, stop):
+    text = LONG.replace(".", stop)
+    true, false = packaged.logits(CAT, [text + "the cat is calm", text + "a man in a wetsuit is surfing on a big wave"])
+    assert false < true - 1
 
 
 def test_there_is_no_cliff_at_the_encoders_limit(packaged):

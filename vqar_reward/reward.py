@@ -27,6 +27,7 @@ from vqar_reward.model.config import VQARConfig
 from vqar_reward.model.encoders import Encoders, choose_device, encoder_dtype
 from vqar_reward.model.form import FormCritic, penalty
 from vqar_reward.model.head import Head
+from vqar_reward.model.passages import passages, unrelated_penalty
 from vqar_reward.trl_reward import TRLReward
 
 PACKAGED = Path(__file__).with_name("pretrained")
@@ -240,9 +241,10 @@ class VQARReward(PreTrainedModel):
         by_key = {photo.key: photo for photo in photos}
         photos, texts = [by_key[key] for key, _ in rows], [text for _, text in rows]
         with self._inference():
-            chunks = (self.alignment(*chunk, masked_labels) for chunk in self.encoders.pairs(photos, texts, progress))
-            words = self.alignment.word_vectors
-            faithfulness = torch.cat([torch.stack([head(chunk, words) for head in self.heads], 1) for chunk in chunks])
+            faithfulness = self._head_logits(photos, texts, progress, masked_labels)
+            for row, pieces in enumerate(map(passages, texts)):
+                if pieces:
+                    faithfulness[row] += unrelated_penalty(self._head_logits([photos[row]] * len(pieces), pieces))
             form = self._form_logits(texts)
             members = self._calibrated(faithfulness + penalty(form)[:, None])
             parts = members, self._calibrated(faithfulness.mean(1)), form
@@ -273,6 +275,11 @@ class VQARReward(PreTrainedModel):
         """The reward and its backbone, for reports."""
         revision = f" at {self.config.backbone_revision[:7]}" if self.config.backbone_revision else ""
         return f"{self.name}, on {self.config.backbone}{revision} in {str(self.encoders.dtype).removeprefix('torch.')}"
+
+    def _head_logits(self, photos: list[Photo], texts: list[str], progress: bool = False, masked: int = 0) -> Tensor:
+        chunks = (self.alignment(*chunk, masked) for chunk in self.encoders.pairs(photos, texts, progress))
+        words = self.alignment.word_vectors
+        return torch.cat([torch.stack([head(chunk, words) for head in self.heads], 1) for chunk in chunks])
 
     def _form_logits(self, texts: list[str]) -> Tensor:
         distinct = sorted(set(texts), key=lambda text: (len(text), text))

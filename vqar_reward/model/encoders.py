@@ -6,6 +6,7 @@ import shutil
 import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -22,6 +23,7 @@ logging.getLogger("transformers.configuration_utils").addFilter(
     lambda record: not any(f"between 0 and 31999), got {token}" in record.getMessage() for token in (49406, 49407))
 )
 
+Token = TypeVar("Token")
 _CHUNK = 2048  # pairs that pass through the head at once
 
 
@@ -50,7 +52,7 @@ def encoder_dtype(dtype: str | torch.dtype | None) -> torch.dtype | None:
     return getattr(torch, name, None)
 
 
-def windows(tokens: list[int], size: int) -> list[list[int]]:
+def windows(tokens: list[Token], size: int) -> list[list[Token]]:
     """Cover `tokens` with full, evenly spaced windows that overlap by half or more.
 
     One token past the limit gives two nearly equal windows, so a score has no cliff there.
