@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import joblib
 import pytest
 import tiny
 import torch
@@ -136,6 +137,15 @@ def test_the_model_cards_example_loads_the_captioner(run, use_peft):
     exec(card.split("```")[1].removeprefix("python").replace("this/folder-or-repo", str(folder)), names)
     assert isinstance(names["model"], PeftModel) == use_peft and stock_caption(names["model"], folder)
     assert f"| {lines(folder / 'metrics.jsonl')[-1]['eval_reward']:.3f} |" in card
+
+
+def test_a_lone_cpu_process_gets_its_cores_back_from_the_launcher(run, monkeypatch):
+    asked = []
+    monkeypatch.setattr(torch, "set_num_threads", asked.append)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "no")
+    run(max_steps=1)
+    assert asked == [joblib.cpu_count(only_physical_cores=True)]
 
 
 def test_a_run_is_never_overwritten_unasked(run, capsys):

@@ -12,6 +12,7 @@ from vqar_reward.errors import InputError
 from vqar_trainers.arguments import DataArguments
 from vqar_trainers.card import write_card
 from vqar_trainers.dry_run import dry_run
+from vqar_trainers.trainer import use_all_cores
 
 logger = logging.getLogger(__name__)
 
@@ -58,6 +59,7 @@ def claim_output_dir(output_dir: str, resume: str | None, overwrite: bool) -> st
 
 def train_and_save(trainer: Trainer, checkpoint: str | None, data: DataArguments, reward: str | None = None) -> None:
     """`reward` describes it for the model card."""
+    use_all_cores(trainer.args)
     if data.dry_run:
         dry_run(trainer)
         return

@@ -1,9 +1,11 @@
 """What the supervised and the PPO trainers have in common."""
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+import joblib
 import torch
 from torch import nn
 from transformers import Trainer, TrainingArguments
@@ -25,6 +27,13 @@ def hardware_defaults(use_cpu: bool = False) -> dict[str, bool]:
     """bf16 where it is native. transformers allows it on a CPU only when told to use one."""
     accelerator = None if use_cpu else torch.accelerator.current_accelerator(check_available=True)
     return {"use_cpu": accelerator is None, "bf16": fast_dtype(accelerator or torch.device("cpu")) == torch.bfloat16}
+
+
+def use_all_cores(args: TrainingArguments) -> None:
+    """`accelerate launch` allows each process one thread, which starves a lone process that has no GPU."""
+    launched = "ACCELERATE_MIXED_PRECISION" in os.environ and os.environ.get("OMP_NUM_THREADS") == "1"
+    if launched and args.device.type == "cpu" and args.world_size == 1:
+        torch.set_num_threads(joblib.cpu_count(only_physical_cores=True))
 
 
 @dataclass

@@ -38,8 +38,8 @@ class Reading:
     def load_reward(self, device: Any = None) -> "VQARReward":
         from vqar_reward.reward import VQARReward
 
-        chosen = {"device": self.device or device, "dtype": self.dtype, "feature_cache": self.feature_cache}
-        return VQARReward.from_pretrained(self.model, **chosen)
+        device = self.device or device
+        return VQARReward.from_pretrained(self.model, device=device, dtype=self.dtype, feature_cache=self.feature_cache)
 
 
 def with_reading(command: Callable[..., None]) -> Callable[..., None]:

@@ -48,7 +48,7 @@ def load_objects(path: str | Path) -> tuple[dict[str, set[str]], list[str]]:
         objects: dict[str, set[str]] = {name: set() for name in names.values()}
         for note in document["annotations"]:
             objects[names[note["image_id"]]].add(categories[note["category_id"]])
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(
             f"{path} is not a COCO instances file ({type(error).__name__}: {error}). "
             "It needs `images`, `categories` and `annotations` with `category_id`."
