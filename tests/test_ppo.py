@@ -1,4 +1,5 @@
 import json
+import math
 import multiprocessing
 
 import pytest
@@ -12,7 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 from vqar_reward import InputError, VQARReward
 from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import Example
-from vqar_trainers import PPOConfig, PPOTrainer, RewardMonitor
+from vqar_trainers import PPOConfig, PPOTrainer, RewardMonitor, detail_reward
 from vqar_trainers.captioners import Samples, adapt
 from vqar_trainers.objective import clipped_loss, leave_one_out_advantages
 
@@ -123,6 +124,11 @@ def test_rewards_are_mixed_by_weight(tmp_path):
     trainer = trainer_for(tmp_path, rewards, reward_weights=[0.5, -1.0], max_steps=1)
     trainer.train()
     assert logged(trainer, "reward") == [-9.0]
+
+
+def test_the_detail_reward_counts_each_claim_once():
+    completions = ["", "A dog and a dog.", [{"role": "assistant", "content": "a red dog runs"}]]
+    assert detail_reward(completions) == pytest.approx([0, math.log(2), math.log(4)])
 
 
 @pytest.mark.parametrize("value", [1.0, float("nan"), float("inf")])

@@ -7,15 +7,17 @@ if TYPE_CHECKING:
     from vqar_reward.data.photo_sets import load_photo_set
     from vqar_trainers.monitor import RewardMonitor
     from vqar_trainers.ppo_trainer import PPOConfig, PPOTrainer
+    from vqar_trainers.rewards import detail_reward
     from vqar_trainers.trl_blip import blip_trainer
 
-__all__ = ["PPOConfig", "PPOTrainer", "RewardMonitor", "blip_trainer", "load_photo_set"]
+__all__ = ["PPOConfig", "PPOTrainer", "RewardMonitor", "blip_trainer", "detail_reward", "load_photo_set"]
 
 _MODULES = {
     "PPOConfig": "vqar_trainers.ppo_trainer",
     "PPOTrainer": "vqar_trainers.ppo_trainer",
     "RewardMonitor": "vqar_trainers.monitor",
     "blip_trainer": "vqar_trainers.trl_blip",
+    "detail_reward": "vqar_trainers.rewards",
     "load_photo_set": "vqar_reward.data.photo_sets",
 }
 

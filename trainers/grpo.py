@@ -16,7 +16,7 @@ from vqar_trainers.captioners import adapt
 from vqar_trainers.captioners.blip import Blip
 from vqar_trainers.captioners.chat import Chat
 from vqar_trainers.checkpoints import claim_output_dir, train_and_save
-from vqar_trainers.inputs import load_captioner, load_photos, load_reward, lora_config, make_monitor
+from vqar_trainers.inputs import load_captioner, load_photos, load_reward, lora_config, make_monitor, reward_functions
 from vqar_trainers.trainer import hardware_defaults, option, remove_dropout
 from vqar_trainers.trl_blip import blip_trainer
 
@@ -69,7 +69,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parts = {
         "model": model,
         "processing_class": processor,
-        "reward_funcs": [reward.as_trl_reward(reward_args.pessimism)],
+        "reward_funcs": reward_functions(reward_args, reward, args),
         "args": args,
         "train_dataset": _as_dataset(photos, own.prompt or ("" if is_blip else CHAT_PROMPT)),
         "peft_config": lora_config(model, model_args),

@@ -10,7 +10,7 @@ from vqar_reward.errors import InputError, LoadError, as_program
 from vqar_trainers import demo
 from vqar_trainers.arguments import DataArguments, ModelArguments, RewardArguments, parse, peek
 from vqar_trainers.checkpoints import claim_output_dir, train_and_save
-from vqar_trainers.inputs import load_captioner, load_photos, load_reward, make_monitor, with_lora
+from vqar_trainers.inputs import load_captioner, load_photos, load_reward, make_monitor, reward_functions, with_lora
 from vqar_trainers.ppo_trainer import PPOConfig, PPOTrainer
 
 DEFAULT_CAPTIONER = "Salesforce/blip-image-captioning-base"
@@ -38,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     reward = load_reward(reward_args, args.device, args.feature_cache)
     monitor = make_monitor(reward_args, reward, unseen, notices=notices)
     trainer = PPOTrainer(
-        with_lora(model, model_args), reward.as_trl_reward(reward_args.pessimism), args, photos, processor
+        with_lora(model, model_args), reward_functions(reward_args, reward, args), args, photos, processor
     )
     monitor.attach(trainer)
     train_and_save(trainer, checkpoint, data, reward.description)

@@ -27,7 +27,10 @@ class TRLReward:
         cells = images if image is None else image
         if cells is None:
             raise InputError("The VQAR reward needs the photos. Give the dataset an `image` or `images` column.")
-        photos, captions = [_one_photo(cell) for cell in cells], [_text(completion) for completion in completions]
+        photos, captions = (
+            [_one_photo(cell) for cell in cells],
+            list(map(completion_text, completions)),
+        )
         return self._reward.logits(photos, captions, pessimism=self._pessimism).tolist()
 
 
@@ -39,7 +42,7 @@ def _one_photo(cell: Any) -> Any:
     return cell[0]
 
 
-def _text(completion: Any) -> str:
+def completion_text(completion: Any) -> str:
     """A completion is a string, or chat messages whose content is a string or a list of parts."""
     if isinstance(completion, str):
         return completion

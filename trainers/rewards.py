@@ -1,0 +1,16 @@
+"""Rewards to mix with VQAR's, in the form that TRL and `PPOTrainer` call."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from vqar_reward.data.text import content_words
+from vqar_reward.trl_reward import completion_text
+
+
+def detail_reward(completions: Sequence[Any], **_: Any) -> list[float]:
+    """log(1 + the distinct content words) of each caption.
+
+    Raters accept a true caption however little it says, and each claim is a risk, so VQAR alone teaches brevity.
+    """
+    return [math.log1p(len(set(content_words(completion_text(completion))))) for completion in completions]
