@@ -1,7 +1,6 @@
 """PPO for captioners on `transformers.Trainer`: sample, reward, and take several clipped steps."""
 
 import logging
-import random
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
@@ -23,7 +22,6 @@ from vqar_trainers.captioners import Samples
 from vqar_trainers.objective import adapted_beta, clipped_loss, leave_one_out_advantages
 from vqar_trainers.rollout import Rollout, RolloutSampler, load_rollouts, save_rollouts
 from vqar_trainers.safeguards import SkipNonFiniteSteps, TimeLimit
-from vqar_trainers.sft_trainer import supervised_loss
 from vqar_trainers.trainer import CaptionerConfig, CaptionerTrainer, option, remove_dropout, through_forward
 
 logger = logging.getLogger(__name__)
@@ -43,7 +41,6 @@ class PPOConfig(CaptionerConfig):
     temperature: float = option(0.7, "The sampling temperature, which is part of the policy.")
     beta: float = option(0.1, "Reward given up for each nat of KL to the starting model.")
     target_kl: float | None = option(None, "Adapt --beta to hold the KL near this many nats a caption.")
-    sft_weight: float = option(0.0, "The weight of a supervised loss on the photos' reference captions.")
     epsilon: float = option(0.2, "How far a token's probability ratio may move before it is clipped.")
     max_minutes: float | None = option(None, "Save and stop once training has run this long.")
     reward_weights: list[float] | None = field(default=None, metadata={"help": "One weight for each reward function."})
@@ -148,17 +145,9 @@ class PPOTrainer(CaptionerTrainer):
     def compute_loss(self, model: nn.Module, inputs: dict[str, Any], *_: Any, **__: Any) -> Tensor:
         args, rollout = self.args, inputs["rollout"]
         photos = _photos(inputs["examples"], rollout.readable)
-
-        def passes() -> tuple[Tensor, Tensor, Tensor | float]:
-            rng = random.Random(f"{args.seed} {self.state.global_step}")
-            extra = (
-                supervised_loss(self.captioner, inputs["examples"], args.max_completion_length, rng)
-                if args.sft_weight
-                else 0.0
-            )
-            return *self.captioner.log_probs(photos, rollout.tokens, args.temperature), extra
-
-        log_probs, entropy, supervised = through_forward(self, passes)
+        log_probs, entropy = through_forward(
+            self, lambda: self.captioner.log_probs(photos, rollout.tokens, args.temperature)
+        )
         if rollout.old_log_probs is None:
             rollout.old_log_probs = log_probs.detach()
 
@@ -178,7 +167,7 @@ class PPOTrainer(CaptionerTrainer):
         )
         if args.target_kl:
             self._record(beta=rollout.beta[None])
-        return loss + args.sft_weight * supervised
+        return loss
 
     def _record(self, **values: Tensor) -> None:
         for name, value in values.items():
