@@ -11,6 +11,7 @@ from vqar_reward import InputError, load_ratings
 from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import load_photo_set
 from vqar_reward.data.splits import split_of
+from vqar_reward.data.tables import read_rows
 from vqar_reward.data.text import normalise
 
 PICTURE = tiny.picture(0)
@@ -121,3 +122,14 @@ def test_ambiguous_arrays_are_refused(array):
 @given(st.lists(st.sampled_from(["a", "dog's", "T-shirt,", "wet.", "2", "Café"]), min_size=1))
 def test_normalising_ignores_case_and_spacing(words):
     assert normalise("  ".join(words).upper().replace(",", " ,") + "\n") == normalise(" ".join(words))
+
+
+def test_a_table_can_have_one_column(tmp_path):
+    (tmp_path / "photos.csv").write_text("image\na.jpg\n")
+    assert list(read_rows(tmp_path / "photos.csv")) == [(2, {"image": "a.jpg"})]
+
+
+def test_a_stray_quote_cannot_swallow_rows(tmp_path):
+    (tmp_path / "pairs.tsv").write_text('image\tcaption\na.jpg\t"stop\nb.jpg\ta 5"\n')
+    with pytest.raises(InputError, match="quote in row 2"):
+        list(read_rows(tmp_path / "pairs.tsv"))

@@ -65,8 +65,8 @@ def test_score_adds_the_apis_number_and_changes_nothing_else(run, load, scores, 
 @pytest.mark.parametrize("layout", layouts.ALL)
 def test_every_layout_scores_the_same(run, load, scores, tmp_path, layout):
     source = layout(tmp_path, [(row["image"], row["caption"]) for row in ROWS[:3]])
-    run(f"score {source} --output out.parquet")
-    assert [row["score"] for row in load("out.parquet")] == pytest.approx(scores[:3], abs=1e-5)
+    run(f"score {source} --output ../{layout.__name__}.parquet")
+    assert [row["score"] for row in load(f"../{layout.__name__}.parquet")] == pytest.approx(scores[:3], abs=1e-5)
 
 
 def test_options_name_the_columns_and_the_folder(run, load, scores, tmp_path):
@@ -231,3 +231,9 @@ def test_compare_pairs_captioners_by_photo(run, scores, tmp_path):
     assert figures["captioners"]["second.csv"]["difference"]["value"] == pytest.approx(expected, abs=1e-5)
     assert figures["photos"] == 2 and "Left out 1 photos" in result.stderr
     assert {path.name for path in (tmp_path / "out").iterdir()} == {"metrics.json", "report.html"}
+
+
+@pytest.mark.parametrize("name", ["metadata.csv", "scores.parquet"])
+def test_an_output_cannot_become_part_of_its_input_folder(command, photo_folder, name):
+    result = command("filter", photo_folder, "--output", photo_folder / name)
+    assert result.exit_code == 1 and "part of the input folder" in result.stderr

@@ -136,3 +136,17 @@ def test_chair_is_tracked_from_an_instances_file(reward, photo_folder, tmp_path)
     assert logged(trainer, "eval_chair") == [1, 1]
     with pytest.raises(InputError, match="does not list the photo"):
         RewardMonitor(reward, probe_photos=PROBES, instances=instances)
+
+
+def test_a_resumed_run_keeps_a_better_checkpoint_from_beyond_its_own_start(reward, tmp_path, monkeypatch):
+    def run(ciders, checkpoint=None):
+        values = iter(ciders)
+        monkeypatch.setattr("vqar_trainers.monitor.cider", lambda *_: np.array([next(values)]))
+        trainer = trainer_for(tmp_path, save_strategy="steps", save_steps=2, learning_rate=1e-5)
+        RewardMonitor(reward, probe_photos=PROBES, every=2).attach(trainer)
+        trainer.train(checkpoint)
+
+    run([1.0, 2.0, 4.0])
+    run([3.0], tmp_path / "checkpoint-2")
+    assert json.loads((tmp_path / "best" / "figures.json").read_text())["eval_cider"] == 4
+    assert "best/ holds step 4" in (tmp_path / "report.html").read_text()

@@ -24,7 +24,9 @@ from transformers import (
 from vqar_reward import load_ratings
 from vqar_reward.evaluation import metrics
 from vqar_trainers import RewardMonitor, ppo, sft
+from vqar_trainers.arguments import DataArguments
 from vqar_trainers.build_blip import build_blip
+from vqar_trainers.inputs import load_photos
 
 RECIPES = Path(__file__).parents[1] / "recipes"
 
@@ -121,6 +123,34 @@ def test_a_resumed_run_equals_an_uninterrupted_one(run, tmp_path, changes, stop)
     assert first == second
 
 
+def test_resuming_a_finished_run_takes_no_further_step(run):
+    folder = run(max_steps=3)
+    weights = load_file(folder / "model.safetensors")
+    (folder / "model.safetensors").unlink()
+    run(max_steps=3, resume_from_checkpoint="latest")
+    torch.testing.assert_close(load_file(folder / "model.safetensors"), weights, atol=0, rtol=0)
+
+
+def test_a_resume_that_cannot_work_is_refused(run, capsys):
+    folder = run(save_steps=2)
+    cases = {
+        "checkpoint-4 is later": {"resume_from_checkpoint": folder / "checkpoint-2"},
+        "another --use_peft": {"use_peft": True},
+        "same number of processes": {"per_device_train_batch_size": 3},
+    }
+    for message, changes in cases.items():
+        with pytest.raises(SystemExit):
+            run(**{"max_steps": 6, "resume_from_checkpoint": "latest"} | changes)
+        assert message in capsys.readouterr().err
+
+
+def test_a_file_that_is_cut_short_is_left_out_on_request(photo_folder):
+    damaged = photo_folder / "200.png"
+    damaged.write_bytes(damaged.read_bytes()[:-40])
+    photos, unseen = load_photos(DataArguments(str(photo_folder), skip_unreadable=True))
+    assert len(photos) + len(unseen) == 11
+
+
 def test_a_dry_run_reports_the_cost_and_touches_nothing(run, capsys):
     folder = run()
     before = {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
@@ -175,6 +205,8 @@ def test_bad_input_stops_the_run_with_one_line(run, tmp_path, photo_folder, back
         "200.png is not an image": {"dataset_name": broken},
         "'siglip' models are not supported": {"model_name_or_path": backbone},
         "no table at": {"heldout_ratings": tmp_path / "absent.csv"},
+        "Leave out --eval_strategy": {"eval_strategy": "steps"},
+        "must be at least 1": {"per_device_train_batch_size": 0},
         "--lora_target_modules": {"use_peft": True, "lora_target_modules": "nothing"},
         "'betta', which is not a setting": {"config": tmp_path / "typo.yaml"},
     }

@@ -90,3 +90,13 @@ def test_mistakes_name_the_fix(reward, beams):
         reward.rerank(PHOTOS, beams[0])
     with pytest.raises(InputError, match="output_scores=True"):
         reward.rerank(PHOTOS, ["a dog"] * 2, likelihood_weight=1)
+
+
+def test_a_chat_prompt_is_never_scored_as_part_of_the_caption(reward):
+    model, processor = tiny.make(tiny.llava)
+    inputs = processor(text="<image> a photo of", images=tiny.picture(0), return_tensors="pt")
+    output, length = model.generate(**inputs, max_new_tokens=3), inputs.input_ids.shape[1]
+    with pytest.raises(InputError, match="prompt_length"):
+        reward.rerank([tiny.picture(0)], output, processor)
+    (choice,) = reward.rerank([tiny.picture(0)], output, processor, prompt_length=length)
+    assert choice["caption"] == processor.decode(output[0, length:], skip_special_tokens=True).strip()

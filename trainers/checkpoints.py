@@ -6,7 +6,8 @@ import shutil
 from pathlib import Path
 
 from accelerate import PartialState
-from transformers import Trainer
+from peft import PeftModel
+from transformers import Trainer, TrainerState, TrainingArguments
 
 from vqar_reward.errors import InputError
 from vqar_trainers.arguments import DataArguments
@@ -49,6 +50,12 @@ def claim_output_dir(output_dir: str, resume: str | None, overwrite: bool) -> st
     if resume and _saved_step(Path(resume)) is None:
         raise InputError(f"{resume} is not a whole checkpoint. `--resume_from_checkpoint latest` finds the newest one.")
     continues_here = resume is not None and Path(resume).resolve().parent == folder.resolve()
+    if (
+        continues_here
+        and (newest := claim_output_dir(output_dir, "latest", False))
+        and not Path(newest).samefile(resume or "")
+    ):
+        raise InputError(f"{newest} is later than {resume}. Resume from `latest`, or into another --output_dir.")
     if _run_files(folder) and not overwrite and not continues_here:
         raise InputError(
             f"{folder} already holds a run. Choose another --output_dir, continue it with "
@@ -65,12 +72,26 @@ def train_and_save(trainer: Trainer, checkpoint: str | None, data: DataArguments
         return
     if data.overwrite_output_dir:
         _clear_output_dir(trainer.args.output_dir)
-    trainer.train(checkpoint)
+    if checkpoint and Path(checkpoint, "adapter_config.json").exists() != isinstance(trainer.model, PeftModel):
+        raise InputError(f"{checkpoint} was saved with another --use_peft. Resume with the flags that started the run.")
+    if checkpoint and (state := _finished_state(checkpoint, trainer.args)):
+        logger.info("%s is the end of the run, so no step is left.", checkpoint)
+        trainer._load_from_checkpoint(checkpoint)
+        trainer.state = state
+    else:
+        trainer.train(checkpoint)
     trainer.save_model()
     if trainer.is_world_process_zero():
         if reward:
             write_card(trainer, reward, data.dataset_name or "the demo's photos")
         logger.info("Saved the captioner to %s", trainer.args.output_dir)
+
+
+def _finished_state(checkpoint: str, args: TrainingArguments) -> TrainerState | None:
+    """Trainer would take one step more than --max_steps from such a checkpoint."""
+    state = TrainerState.load_from_json(Path(checkpoint, "trainer_state.json"))
+    finished = state.global_step >= args.max_steps if args.max_steps > 0 else state.epoch >= args.num_train_epochs
+    return state if finished else None
 
 
 def _clear_output_dir(output_dir: str) -> None:

@@ -17,7 +17,7 @@ from vqar_trainers.captioners.blip import Blip
 from vqar_trainers.captioners.chat import Chat
 from vqar_trainers.checkpoints import claim_output_dir, train_and_save
 from vqar_trainers.inputs import load_captioner, load_photos, load_reward, lora_config, make_monitor, reward_functions
-from vqar_trainers.trainer import hardware_defaults, option, remove_dropout
+from vqar_trainers.trainer import hardware_defaults, option, remove_dropout, settle
 from vqar_trainers.trl_blip import blip_trainer
 
 # TRL's own defaults suit language models: no KL, dropout left on, and 256 tokens.
@@ -48,6 +48,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     rloo = peek([*groups, trl.GRPOConfig], argv).algorithm == "rloo"
     config_class, trainer_class = (trl.RLOOConfig, trl.RLOOTrainer) if rloo else (trl.GRPOConfig, trl.GRPOTrainer)
     data, model_args, reward_args, own, args = parse([*groups, config_class], argv, **DEFAULTS, **hardware_defaults())
+    settle(args)
     if model_args.model_name_or_path is None:
         raise InputError("Pass --model_name_or_path: a BLIP, or a chat model such as SmolVLM.")
     checkpoint = claim_output_dir(args.output_dir, args.resume_from_checkpoint, data.overwrite_output_dir)

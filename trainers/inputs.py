@@ -14,6 +14,7 @@ from transformers import AutoConfig, AutoModelForImageTextToText
 
 from vqar_reward import VQARReward
 from vqar_reward.data.flickr8k import Flickr8k
+from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import Example, PhotoSet, load_photo_set
 from vqar_reward.data.splits import photo_position
 from vqar_reward.errors import InputError, loading
@@ -96,27 +97,29 @@ def with_lora(model: Any, args: ModelArguments) -> Any:
         raise InputError(f"{error} Leave out --lora_target_modules to adapt the decoder's attention.") from error
 
 
-def load_photos(args: DataArguments) -> tuple[PhotoSet, list[Example]]:
-    """The photos to train on, and the unseen ones to caption during the run."""
+def load_photos(args: DataArguments, decode: bool = True) -> tuple[PhotoSet, list[Example]]:
+    """The photos to train on, and the unseen ones. Without `decode`, only the former's headers are checked."""
     source = args.dataset_name
     if source is None:
         raise InputError("Pass --dataset_name: a folder of photos, Flickr8k folder, COCO JSON file or Hub dataset.")
     photos = load_photo_set(source, args.dataset_train_split, args.images, args.dataset_config)
-    readable = _readable(photos, args.skip_unreadable)
+    readable = _readable(photos, args.skip_unreadable, decode)
     has_tuning_split = Flickr8k.is_at(Path(source)) and args.dataset_train_split != "tune"
     if has_tuning_split and (tuning := list(Flickr8k(Path(source)).split("tune"))[: args.eval_photos]):
         unseen = _Subset(load_photo_set(source, "tune"), range(len(tuning)))
-        return _Subset(photos, readable), [unseen[index] for index in _readable(unseen, args.skip_unreadable)]
-    count = min(args.eval_photos, max(1, len(readable) // 4), len(readable) - 1)
-    by_name = sorted(readable, key=lambda index: photo_position(photos[index].photo.name))
-    return _Subset(photos, sorted(by_name[count:])), [photos[index] for index in by_name[:count]]
+    else:
+        count = min(args.eval_photos, max(1, len(readable) // 4), len(readable) - 1)
+        by_name = sorted(readable, key=lambda index: photo_position(photos[index].photo.name))
+        readable, unseen = sorted(by_name[count:]), _Subset(photos, by_name[:count])
+    whole = _readable(unseen, args.skip_unreadable, decode=True) if len(unseen) else []
+    return _Subset(photos, readable), [unseen[index] for index in whole]
 
 
-def _readable(photos: PhotoSet, skip: bool) -> list[int]:
-    readable, errors = [], []
+def _readable(photos: PhotoSet, skip: bool, decode: bool) -> list[int]:
+    readable, errors, check = [], [], Photo.open if decode else Photo.check
     for index, example in enumerate(tqdm(photos, desc="Checking photos", delay=2)):
         try:
-            example.photo.check()
+            check(example.photo)
             readable.append(index)
         except InputError as error:
             errors.append(error)

@@ -26,7 +26,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     notices: list[str] = []
     photos: PhotoSet
     if data.dataset_name:
-        photos, unseen = load_photos(data)
+        photos, unseen = load_photos(data, decode=False)  # PPO skips a damaged photo when it meets it.
     else:
         photos, unseen = demo.load_photos()
         notices.append(demo.NOTICE)

@@ -84,6 +84,7 @@ class PPOTrainer(CaptionerTrainer):
         super().__init__(model, args, train_dataset, processing_class, **kwargs)
         # With LoRA the starting model is the same weights with the adapter off.
         self._reference = self.captioner if isinstance(model, PeftModel) else self.captioner.frozen_copy()
+        self._reference.model.to(args.device)  # FSDP and DeepSpeed move only the policy, and only later.
         self._rollouts: list[Rollout] = []
         self._totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros(2, device=args.device))
         self.add_callback(SkipNonFiniteSteps())

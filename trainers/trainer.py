@@ -12,6 +12,7 @@ from transformers import Trainer, TrainingArguments
 
 from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import PhotoSet
+from vqar_reward.errors import InputError
 from vqar_reward.model.encoders import fast_dtype
 from vqar_trainers.captioners import Captioner, adapt
 
@@ -27,6 +28,16 @@ def hardware_defaults(use_cpu: bool = False) -> dict[str, bool]:
     """bf16 where it is native. transformers allows it on a CPU only when told to use one."""
     accelerator = None if use_cpu else torch.accelerator.current_accelerator(check_available=True)
     return {"use_cpu": accelerator is None, "bf16": fast_dtype(accelerator or torch.device("cpu")) == torch.bfloat16}
+
+
+def settle(args: TrainingArguments) -> None:
+    """Refuse the settings of `TrainingArguments` that captioners cannot honour, and keep a process to one GPU."""
+    for name in ("per_device_train_batch_size", "per_device_eval_batch_size", "gradient_accumulation_steps"):
+        if getattr(args, name) < 1:
+            raise InputError(f"--{name} must be at least 1, got {getattr(args, name)}.")
+    if args.eval_strategy != "no":
+        raise InputError("Leave out --eval_strategy. The monitor evaluates by itself, every --eval_steps.")
+    args._n_gpu = min(args.n_gpu, 1)  # Otherwise Trainer uses DataParallel, which cannot split a list of photos.
 
 
 def use_all_cores(args: TrainingArguments) -> None:
@@ -50,7 +61,7 @@ class CaptionerConfig(TrainingArguments):
     logging_steps: float = option(10, "Log every this many steps.")
     save_total_limit: int | None = option(2, "How many checkpoints to keep.")
     remove_unused_columns: bool = option(False, "Unused: batches are lists of photos.")
-    ddp_find_unused_parameters: bool | None = option(False, "Every trainable weight takes part in every step.")
+    ddp_find_unused_parameters: bool | None = option(None, "By default on only when the vision encoder trains.")
 
     def __post_init__(self) -> None:
         hardware = hardware_defaults(getattr(self, "use_cpu", False))
@@ -58,7 +69,10 @@ class CaptionerConfig(TrainingArguments):
         self.dataloader_pin_memory = False  # Batches hold photos, not tensors.
         if self.bf16 is None:
             self.bf16 = hardware["bf16"] and not self.fp16
+        if self.ddp_find_unused_parameters is None:  # Some families never use their encoder's last layer or pooler.
+            self.ddp_find_unused_parameters = not self.freeze_vision_encoder
         super().__post_init__()
+        settle(self)
 
 
 class CaptionerTrainer(Trainer):

@@ -52,14 +52,16 @@ def generate(
     return decode(processor, written), log_probs.tolist()
 
 
-def read_generated(generated: Any, processor: Any) -> tuple[list[str], list[float] | None]:
+def read_generated(generated: Any, processor: Any, prompt_length: int | None) -> tuple[list[str], list[float] | None]:
     """Captions, and the beams' log-probabilities if they are there, from what `generate` returned or from text."""
     sequences, log_probs = getattr(generated, "sequences", generated), getattr(generated, "sequences_scores", None)
     if not isinstance(sequences, torch.Tensor):
         return [sequences] if isinstance(sequences, str) else list(sequences), None
     if processor is None:
         raise InputError("These candidates are token ids. Pass the captioner's `processor` to decode them.")
-    return decode(processor, sequences), None if log_probs is None else log_probs.tolist()
+    if prompt_length is None and getattr(processor, "chat_template", None):
+        raise InputError("A chat model's output starts with its prompt. Pass prompt_length=inputs.input_ids.shape[1].")
+    return decode(processor, sequences[:, prompt_length:]), None if log_probs is None else log_probs.tolist()
 
 
 def decode(processor: Any, sequences: torch.Tensor) -> list[str]:

@@ -196,11 +196,15 @@ class VQARReward(PreTrainedModel):
         generated: Any,
         processor: Any = None,
         *,
+        prompt_length: int | None = None,
         likelihood_weight: float = 0.0,
         threshold: float | None = None,
     ) -> list[reranking.Choice]:
-        """As `best_captions`, for the output of `generate(num_return_sequences=N)` or its decoded texts."""
-        written = reranking.read_generated(generated, processor)
+        """As `best_captions`, for the output of `generate(num_return_sequences=N)` or its decoded texts.
+
+        `prompt_length` tokens are cut from the start of each sequence. A chat model needs it.
+        """
+        written = reranking.read_generated(generated, processor, prompt_length)
         return reranking.choose(self, as_photos(images), *written, likelihood_weight, threshold)
 
     def explain(self, image: ImageLike, caption: str) -> Explanation:

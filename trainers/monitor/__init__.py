@@ -1,5 +1,7 @@
 """Watch a reward, and the captions that it teaches, throughout any `Trainer` run."""
 
+import copy
+import json
 import logging
 import math
 import shutil
@@ -31,6 +33,7 @@ from vqar_trainers.trainer import greedy_captions
 
 logger = logging.getLogger(__name__)
 
+_RECORD = "figures.json"
 _UNTRACKED = "No held-out ratings were given, so the reward's rho and calibration are not tracked."
 _UNWATCHED = f"With fewer than {alarm.MIN_PHOTOS} unseen photos there is no alarm, and no best checkpoint is kept."
 
@@ -106,7 +109,8 @@ class RewardMonitor(TrainerCallback):
         self._trainer = trainer
         self._captioner: Captioner | None = getattr(trainer, "captioner", None)
         if self._captioner is None and self._photos:
-            self._captioner = adapt(trainer.model, trainer.processing_class, self._prompt)
+            # An adapter may change the processor's settings, and the trainer's must stay as they are.
+            self._captioner = adapt(trainer.model, copy.deepcopy(trainer.processing_class), self._prompt)
         trainer.add_callback(self)
         return self
 
@@ -117,6 +121,11 @@ class RewardMonitor(TrainerCallback):
         for notice in self._notices if self._log else ():
             logger.warning(notice)
         self._measured_at = None
+        self._best_folder = Path(args.output_dir, "best")
+        # A resumed run asks the folder, which may hold a later step than the trainer's history does.
+        record = self._best_folder / _RECORD
+        known = self._log and state.global_step and record.exists()
+        self._best: dict[str, float] = gather_object([json.loads(record.read_bytes()) if known else {}])[0]
         if state.global_step == 0:
             self._measure(state)
 
@@ -135,8 +144,8 @@ class RewardMonitor(TrainerCallback):
         if self._measured_at != state.global_step:
             self._measure(state)
         if self._log:
-            if best := self._best(state):
-                said = f"best/ holds step {best['step']}, which had the highest {self._best_by} with no alarm."
+            if self._best_by in self._best:
+                said = f"best/ holds step {self._best['step']}, which had the highest {self._best_by} with no alarm."
                 self._notices.append(said)
                 logger.info(said)
             write_run_report(self._log, self._photos, self._bins, self._notices, self._reward.description)
@@ -158,7 +167,8 @@ class RewardMonitor(TrainerCallback):
             due = self._trainer.control.should_log  # Logging clears this, which would swallow the trainer's own entry.
             self._trainer.log(found)
             self._trainer.control.should_log = due
-        if self._best(state).get("step") == state.global_step:
+        if self._best_by in found and not alarms and found[self._best_by] > self._best.get(self._best_by, -math.inf):
+            self._best = {"step": state.global_step, **found}
             self._save_best()
         return bool(alarms)
 
@@ -207,18 +217,13 @@ class RewardMonitor(TrainerCallback):
         if alarms:
             logger.warning("Alarm at step %d. %s %s", step, " ".join(alarms), alarm.ADVICE)
 
-    def _best(self, state: Any) -> dict[str, Any]:
-        """Read from the trainer's history, which a checkpoint restores."""
-        quiet = [entry for entry in state.log_history if self._best_by in entry and not entry.get("alarm")]
-        return max(quiet, key=lambda entry: entry[self._best_by], default={})
-
     def _save_best(self) -> None:
-        best = Path(self._trainer.args.output_dir, "best")
-        partial = best.with_suffix(".partial")
+        partial = self._best_folder.with_suffix(".partial")
         self._trainer.save_model(str(partial), _internal_call=True)  # Otherwise it may push to the Hub.
         if self._log:
-            shutil.rmtree(best, ignore_errors=True)
-            partial.rename(best)
+            (partial / _RECORD).write_text(json.dumps(self._best))
+            shutil.rmtree(self._best_folder, ignore_errors=True)
+            partial.rename(self._best_folder)
 
 
 def _objects_of(photos: list[Photo], instances: str | Path) -> tuple[list[set[str]], list[str]]:

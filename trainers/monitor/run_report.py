@@ -15,7 +15,7 @@ from vqar_trainers.monitor.run_log import RunLog
 
 _GALLERY_PHOTOS = 24
 _CURVES = {
-    "reward": "Reward of sampled captions",
+    "reward": "Reward of samples, with any bonus",
     "eval_reward": "Reward on unseen photos",
     "eval_cider": "CIDEr on unseen photos",
     "eval_judge": "The judge on unseen photos",

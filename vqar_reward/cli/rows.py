@@ -54,6 +54,10 @@ def check_outputs(pairs: str, *tables: Path | None, gallery: Path | None = None)
     paths = [Path(path).resolve() for path in (pairs, *tables, gallery) if path]
     if len(set(paths)) < len(paths):
         raise InputError("The input and each output must be different files. Choose another name.")
+    source, *outputs = paths
+    for path in outputs:
+        if source in path.parents and (path.stem == "metadata" or path.suffix.lower() == ".parquet"):
+            raise InputError(f"{path} would be read as part of the input folder. Write it outside {pairs}.")
 
 
 @contextmanager

@@ -49,6 +49,8 @@ def require_column(source: str | Path, columns: Iterable[str], *names: str) -> s
 
 def _delimited(path: Path) -> Iterator[tuple[int, Row]]:
     header: list[str] | None = None
+    with path.open(encoding="utf-8-sig") as file:
+        separator = max(",;\t|", key=file.readline().count)  # Left to itself, pandas splits a lone `image` at the m.
     try:
         # With header=None a row with too many cells is an error. Otherwise pandas shifts the columns silently.
         with pd.read_csv(
@@ -56,7 +58,7 @@ def _delimited(path: Path) -> Iterator[tuple[int, Row]]:
             dtype=str,
             keep_default_na=False,
             skip_blank_lines=False,
-            sep=None,
+            sep=separator,
             engine="python",
             encoding="utf-8-sig",
             header=None,
@@ -66,6 +68,8 @@ def _delimited(path: Path) -> Iterator[tuple[int, Row]]:
                 for index, *cells in chunk.fillna("").itertuples():
                     if not "".join(cells).strip():
                         continue
+                    if separator == "\t" and any("\t" in cell and "\n" in cell for cell in cells):
+                        raise csv.Error(f"a double quote in row {index + 1} runs on into the next row")
                     if header is None:
                         header = _distinct(cells, path)
                     else:
@@ -73,7 +77,7 @@ def _delimited(path: Path) -> Iterator[tuple[int, Row]]:
     except (pd.errors.ParserError, pd.errors.EmptyDataError, csv.Error) as error:
         raise InputError(
             f"{path} is not a regular table ({error}). The first line must be the header, "
-            "and a cell that holds the separator must be in double quotes."
+            "and a cell that holds the separator or a quote must be in double quotes."
         ) from None
 
 
