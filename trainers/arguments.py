@@ -40,7 +40,7 @@ class RewardArguments:
     heldout_ratings: str | None = option(None, "A ratings table or Flickr8k folder to track rho and calibration on.")
     heldout_images: str | None = option(None, "The folder that photo names in --heldout_ratings are relative to.")
     pessimism: float = option(0.0, "Lower each reward by this many standard deviations of the reward's ensemble.")
-    detail_weight: float = option(2.0, "Add this times log(1 + distinct content words), or captions grow short.")
+    detail_weight: float = option(0.5, "Add this times log(1 + distinct content words), or captions grow short.")
     instances: str | None = option(None, "A COCO instances file with the photos' objects, to track CHAIR.")
     judge_name_or_path: str = option(DEFAULT_JUDGE, "The SigLIP that picks best/ when photos have no captions.")
     keep_best: bool = option(True, "Keep the captioner with the best CIDEr or judge's score in best/.")

@@ -28,7 +28,6 @@ DEFAULTS = {
     "num_train_epochs": 1.0,
     "temperature": 0.7,
     "beta": 0.04,
-    "learning_rate": 1e-5,
     "disable_dropout": True,
     "gradient_checkpointing": False,
     "save_total_limit": 2,
@@ -45,9 +44,10 @@ class Arguments:
 @as_program()
 def main(argv: Sequence[str] | None = None) -> None:
     groups = [DataArguments, ModelArguments, RewardArguments, Arguments]
-    rloo = peek([*groups, trl.GRPOConfig], argv).algorithm == "rloo"
+    given = peek([*groups, trl.GRPOConfig], argv)
+    rloo, defaults = given.algorithm == "rloo", DEFAULTS | {"learning_rate": 2e-4 if given.use_peft else 5e-6}
     config_class, trainer_class = (trl.RLOOConfig, trl.RLOOTrainer) if rloo else (trl.GRPOConfig, trl.GRPOTrainer)
-    data, model_args, reward_args, own, args = parse([*groups, config_class], argv, **DEFAULTS, **hardware_defaults())
+    data, model_args, reward_args, own, args = parse([*groups, config_class], argv, **defaults, **hardware_defaults())
     settle(args)
     if model_args.model_name_or_path is None:
         raise InputError("Pass --model_name_or_path: a BLIP, or a chat model such as SmolVLM.")

@@ -33,7 +33,7 @@ _BLANK = Image.new("RGB", (64, 64), "grey")  # Stands in for an unreadable photo
 @dataclass
 class PPOConfig(CaptionerConfig):
     output_dir: str | None = option("runs/ppo", "Where the captioner, metrics and report are saved.")
-    learning_rate: float | None = option(None, "By default 1e-5, or 2e-4 with LoRA.")
+    learning_rate: float | None = option(None, "By default 5e-6, or 2e-4 with LoRA.")
     lr_scheduler_type: str = option("constant_with_warmup", "The learning-rate schedule.")
     num_train_epochs: float = option(1.0, "Passes over the photos, unless --max_steps is set.")
     num_generations: int = option(8, "Captions sampled for each photo. Each one's baseline is the mean of the others.")
@@ -79,7 +79,7 @@ class PPOTrainer(CaptionerTrainer):
         if len(self.reward_weights) != len(self.reward_funcs):
             raise InputError(f"Got {len(self.reward_weights)} reward weights for {len(self.reward_funcs)} rewards.")
         if args.learning_rate is None:
-            args.learning_rate = 2e-4 if isinstance(model, PeftModel) else 1e-5
+            args.learning_rate = 2e-4 if isinstance(model, PeftModel) else 5e-6
         remove_dropout(model)
         super().__init__(model, args, train_dataset, processing_class, **kwargs)
         # With LoRA the starting model is the same weights with the adapter off.

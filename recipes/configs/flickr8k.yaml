@@ -4,6 +4,6 @@ dataset_name: data/flickr8k
 heldout_ratings: data/flickr8k
 feature_cache: runs/features
 output_dir: runs/ppo
-max_steps: 120
+max_steps: 240
 eval_photos: 300
-eval_steps: 40
+eval_steps: 80

@@ -1,0 +1,22 @@
+#!/usr/bin/env bash
+# Does the alarm tell runs with no KL penalty and a high learning rate from runs with the default settings?
+set -euo pipefail
+
+short="--config recipes/configs/flickr8k.yaml --eval_photos 64 --max_steps 80 --eval_steps 20 --save_strategy no"
+reckless="--beta 0 --learning_rate 6e-5 --temperature 1 --detail_weight 0 --per_device_train_batch_size 4"
+for seed in 1 2; do
+    python benchmarks/ppo_cosine.py $short $reckless --seed $seed --output_dir runs/alarm/cosine-$seed
+    python recipes/ppo_blip.py $short $reckless --seed $seed --output_dir runs/alarm/vqar-$seed
+done
+python recipes/ppo_blip.py $short --seed 1 --output_dir runs/alarm/default-1
+
+python - <<'END'
+from pathlib import Path
+
+import pandas as pd
+
+runs = {path.parent.name: pd.read_json(path, lines=True) for path in sorted(Path("runs/alarm").glob("*/metrics.jsonl"))}
+last = {name: log.filter(regex="^eval_|^reweighted/").iloc[-1] for name, log in runs.items()}
+print(pd.DataFrame({"start": runs["default-1"].iloc[0][last["default-1"].index]} | last).round(3))
+print("Steps with an alarm:", {name: log.step[log.alarm > 0].to_list() for name, log in runs.items()})
+END

@@ -1,0 +1,22 @@
+#!/usr/bin/env bash
+# Tune one BLIP in three ways, and SmolVLM in one, and compare each with its start on Flickr8k's dev photos.
+# A run whose output exists is not repeated.
+set -euo pipefail
+
+data="--dataset_name data/flickr8k"
+smolvlm=HuggingFaceTB/SmolVLM-256M-Instruct
+run() {
+    local folder=runs/$1
+    shift
+    compgen -G "$folder/*model.safetensors" > /dev/null || accelerate launch "$@" --output_dir "$folder"
+}
+
+run sft recipes/sft_blip.py $data --eval_photos 300 --feature_cache runs/features
+run ppo recipes/ppo_blip.py --config recipes/configs/flickr8k.yaml
+run ppo-cosine benchmarks/ppo_cosine.py --config recipes/configs/flickr8k.yaml --eval_photos 64
+run grpo recipes/grpo_blip.py $data --model_name_or_path runs/sft --max_steps 30 --eval_steps 15
+python benchmarks/captioners.py data/flickr8k runs/sft runs/ppo-cosine runs/ppo runs/grpo
+
+run ppo-smolvlm recipes/ppo_blip.py $data --model_name_or_path $smolvlm --use_peft --num_generations 4 \
+    --max_steps 40 --eval_steps 20 --eval_photos 32 --feature_cache runs/features
+python benchmarks/captioners.py data/flickr8k $smolvlm runs/ppo-smolvlm
