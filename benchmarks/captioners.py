@@ -1,6 +1,6 @@
 """Greedy captions of Flickr8k's dev photos, from a starting captioner and from those tuned from it.
 
-    python benchmarks/captioners.py data/flickr8k runs/sft runs/ppo
+    python benchmarks/captioners.py data/flickr8k runs/small-blip runs/ppo
 
 Each change from the first captioner has a 95% interval from a paired bootstrap over photos. The judge shares no weights
 with the reward: it is a sentence encoder's mean cosine between a caption and the photo's reference captions.

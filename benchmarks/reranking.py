@@ -1,6 +1,6 @@
 """Best-of-N beams on Flickr8k: the top beam, and the beams that cosine and the reward choose.
 
-    python benchmarks/reranking.py data/flickr8k runs/sft
+    python benchmarks/reranking.py data/flickr8k runs/small-blip
 
 The weight of the captioner's log-probability is chosen on the tuning photos, and the table is of the dev photos.
 Each change from that search's own top beam has a 95% interval from a paired bootstrap over photos.

@@ -11,11 +11,12 @@ run() {
     compgen -G "$folder/*model.safetensors" > /dev/null || accelerate launch "$@" --output_dir "$folder"
 }
 
-run sft recipes/sft_blip.py $data --eval_photos 300 --feature_cache runs/features
+run small-blip recipes/sft_blip.py $data --vision_encoder google/vit-base-patch32-224-in21k --decoder_layers 2 \
+    --eval_photos 300 --feature_cache runs/features
 run ppo recipes/ppo_blip.py --config recipes/configs/flickr8k.yaml
 run ppo-cosine benchmarks/ppo_cosine.py --config recipes/configs/flickr8k.yaml --eval_photos 64
-run grpo recipes/grpo_blip.py $data --model_name_or_path runs/sft --max_steps 30 --eval_steps 15
-python benchmarks/captioners.py data/flickr8k runs/sft runs/ppo-cosine runs/ppo runs/grpo
+run grpo recipes/grpo_blip.py $data --model_name_or_path runs/small-blip --max_steps 30 --eval_steps 15
+python benchmarks/captioners.py data/flickr8k runs/small-blip runs/ppo-cosine runs/ppo runs/grpo
 
 run ppo-smolvlm recipes/ppo_blip.py $data --model_name_or_path $smolvlm --use_peft --num_generations 4 \
     --max_steps 40 --eval_steps 20 --eval_photos 32 --feature_cache runs/features

@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
 from scipy.special import expit
-from transformers import AutoModel
+from transformers import AutoModel, AutoTokenizer
 
 from vqar_reward import InputError, VQARReward
 from vqar_reward.model.encoders import windows
@@ -58,6 +58,15 @@ def test_every_form_of_an_image_scores_the_same(reward, tmp_path):
 
 def test_case_spacing_and_a_final_stop_do_not_matter(reward):
     assert len(set(reward.score(PHOTOS[0], ["a red dog, sits", "A red  dog , sits .", " A RED dog,sits.\n"]))) == 1
+
+
+def test_text_vectors_equal_those_of_plain_transformers(reward, backbone):
+    model, texts = AutoModel.from_pretrained(backbone), CAPTIONS[:2]
+    tokenizer, length = AutoTokenizer.from_pretrained(backbone), model.config.text_config.max_position_embeddings
+    rows = [[*row, tokenizer.eos_token_id] for row in tokenizer(texts, add_special_tokens=False).input_ids]
+    padded = torch.tensor([row + [tokenizer.pad_token_id] * (length - len(row)) for row in rows])
+    plain = torch.nn.functional.normalize(model.text_model(padded).pooler_output)
+    torch.testing.assert_close(reward.encoders.texts(texts), plain)
 
 
 def test_text_past_the_encoders_limit_counts(reward):

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import AutoConfig, AutoModel, AutoProcessor
 from transformers.utils import cached_file
@@ -64,6 +64,15 @@ def windows(tokens: list[Token], size: int) -> list[list[Token]]:
     return [tokens[start : start + size] for start in (round(excess * i / steps) for i in range(steps + 1))]
 
 
+def _finish_last_position_only(layer: nn.Module) -> None:
+    """SigLIP reads a text at its last position, so past the final attention the others need no work.
+
+    The residual sums broadcast that one position over the rest, which are then wrong and never read.
+    """
+    for name in ("self_attn.out_proj", "mlp"):
+        layer.get_submodule(name).register_forward_pre_hook(lambda _, inputs: inputs[0][:, -1:])
+
+
 class Encoders:
     """A plain object rather than a module, so that the backbone never enters the reward's state dict."""
 
@@ -91,6 +100,7 @@ class Encoders:
             self._processor = AutoProcessor.from_pretrained(source, revision=revision, **hub_options)
             model = AutoModel.from_pretrained(source, revision=revision, dtype=self.dtype, **hub_options)
         self._model = model.to(device).eval().requires_grad_(False)
+        _finish_last_position_only(self._model.text_model.encoder.layers[-1])
         self.revision = revision
         self.width: int = config.text_config.hidden_size
         self._context: int = config.text_config.max_position_embeddings
