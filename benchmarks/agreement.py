@@ -35,15 +35,17 @@ def main() -> None:
     parser.add_argument("flickr8k", type=Path)
     parser.add_argument("--model", help="The reward whose vocabulary and form critic are used.")
     parser.add_argument("--exploits", type=Path, help="As for `vqar-reward train`.")
+    parser.add_argument("--pretraining-photos", type=int, default=Settings.pretraining_photos)
+    parser.add_argument("--negatives", type=int, default=Settings.negatives)
     parser.add_argument("--feature-cache", default="runs/features")
     args = parser.parse_args()
 
     base = VQARReward.from_pretrained(args.model, feature_cache=args.feature_cache)
-    corpus = load_corpus(args.flickr8k, captioned_photos=args.flickr8k, exploits=args.exploits)
+    corpus = load_corpus(args.flickr8k, None, args.flickr8k, (), args.exploits, args.pretraining_photos)
     crowd, experts = corpus.test.copy(), load_grades(args.flickr8k, corpus.test).copy()
     for fold in range(FOLDS):
         train, dev = (table[fold_of(table) != fold] for table in (corpus.train, corpus.dev))
-        reward = fit(base, replace(corpus, train=train, dev=dev), Settings(), new_heads=True)
+        reward = fit(base, replace(corpus, train=train, dev=dev), Settings(negatives=args.negatives), new_heads=True)
         for table in (crowd, experts):
             held = table[fold_of(table) == fold]
             for scorer, scores in beside_cosine(reward, held.image, held.caption).items():

@@ -7,13 +7,11 @@ with the reward: it is a sentence encoder's mean cosine between a caption and th
 """
 
 import argparse
-from pathlib import Path
 
 import numpy as np
 import torch
-from peft import PeftConfig, PeftModel
 from torch.nn import functional as F
-from transformers import AutoModel, AutoModelForImageTextToText, AutoTokenizer
+from transformers import AutoModel, AutoTokenizer
 
 from vqar_reward import VQARReward
 from vqar_reward.cli.options import print_table
@@ -25,20 +23,15 @@ from vqar_reward.evaluation.health import diversity, is_cut_off, repeats_a_phras
 from vqar_reward.evaluation.intervals import mean_interval
 from vqar_reward.model.encoders import choose_device, fast_dtype
 from vqar_reward.report import show
-from vqar_trainers.captioners import adapt, family_of
+from vqar_trainers.captioners import adapt
+from vqar_trainers.inputs import load_finished_captioner
 
 JUDGE = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 def greedy_captions(name: str, photos: list[Photo], feature_cache: str) -> list[str]:
     device = choose_device(None)
-    base = (
-        PeftConfig.from_pretrained(name).base_model_name_or_path if Path(name, "adapter_config.json").exists() else None
-    )
-    model = AutoModelForImageTextToText.from_pretrained(base or name).to(device)
-    model = PeftModel.from_pretrained(model, name) if base else model
-    captioner = adapt(model, family_of(model.config.model_type).load_processor(name), feature_cache=feature_cache)
-    model.requires_grad_(False)
+    captioner = adapt(*load_finished_captioner(name, device), feature_cache=feature_cache)
     with torch.autocast(device.type, torch.bfloat16, enabled=fast_dtype(device) == torch.bfloat16):
         return captioner.caption(photos)
 

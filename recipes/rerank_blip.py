@@ -13,8 +13,8 @@ from vqar_reward.data.writing import batched, check_output, write_rows
 from vqar_reward.errors import as_program
 from vqar_reward.reranking import LIKELIHOOD_WEIGHT
 from vqar_trainers import load_photo_set
-from vqar_trainers.arguments import ModelArguments, parse
-from vqar_trainers.inputs import load_captioner
+from vqar_trainers.arguments import parse
+from vqar_trainers.inputs import load_finished_captioner
 from vqar_trainers.ppo import DEFAULT_CAPTIONER
 from vqar_trainers.trainer import option
 
@@ -25,6 +25,7 @@ BATCH = 64
 class Arguments:
     dataset_name: str
     output: str
+    model_name_or_path: str = option(DEFAULT_CAPTIONER, "A captioner or a LoRA adapter.")
     reward_name_or_path: str | None = option(None, "By default the packaged reward.")
     num_candidates: int = option(8, "Beams for each photo.")
     likelihood_weight: float = option(LIKELIHOOD_WEIGHT, "The weight of the captioner's own log-probability.")
@@ -34,14 +35,13 @@ class Arguments:
 
 @as_program()
 def main() -> None:
-    args, model_args = parse([Arguments, ModelArguments], None)
+    (args,) = parse([Arguments], None)
     check_output(Path(args.output))
     photos = [example.photo for example in load_photo_set(args.dataset_name)]
     for photo in photos:
         photo.check()
     reward = VQARReward.from_pretrained(args.reward_name_or_path)
-    captioner, processor = load_captioner(model_args.model_name_or_path or DEFAULT_CAPTIONER, model_args, bf16=False)
-    captioner.to(reward.device)
+    captioner, processor = load_finished_captioner(args.model_name_or_path, reward.device)
 
     settings = {name: getattr(args, name) for name in ("num_candidates", "likelihood_weight", "threshold", "prompt")}
     rows = [

@@ -7,6 +7,7 @@ import pytest
 import tiny
 import torch
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 from typer.testing import CliRunner
 
 from vqar_reward import Settings, VQARReward, build, load_corpus, train
@@ -17,6 +18,10 @@ from vqar_reward.model.encoders import Encoders
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+if "PYTEST_XDIST_WORKER" in os.environ:  # Each worker has one core, and so have the programs that it starts.
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
+    threadpool_limits(1)
 
 
 @pytest.fixture(autouse=True)

@@ -15,7 +15,7 @@ from sklearn.calibration import calibration_curve
 
 from vqar_reward.evaluation import intervals, metrics, protocols, thresholds
 from vqar_reward.evaluation.cider import cider
-from vqar_reward.training.fit import rating_loss
+from vqar_reward.training.fit import rating_loss, vote_weights
 from vqar_reward.training.logistic import fit_logistic
 from vqar_reward.training.pretrain import contrastive_loss
 
@@ -103,8 +103,12 @@ def test_cider_equals_pycocoevalcap():
 def test_the_rating_loss_is_cross_entropy_plus_squared_error(sample):
     scores, shares, votes = sample
     scores = scores.clip(0.01, 0.99)
-    expected = sk.log_loss(votes.ravel(), scores.repeat(3)) + 2 * sk.mean_squared_error(shares, scores)
-    assert rating_loss(torch.tensor(scores).logit(), torch.tensor(shares), 2.0, 0.0).item() == pytest.approx(expected)
+    counts = np.resize([1.0, 3.0, 3.0, 9.0], len(scores))
+    capped = counts.clip(max=3)
+    expected = sk.log_loss(votes.ravel(), scores.repeat(3), sample_weight=capped.repeat(3))
+    expected += 2 * sk.mean_squared_error(shares, scores, sample_weight=capped)
+    loss = rating_loss(torch.tensor(scores).logit(), torch.tensor(shares), vote_weights(torch.tensor(counts)), 2.0, 0.0)
+    assert loss.item() == pytest.approx(expected)
 
 
 def test_the_contrastive_loss_is_info_nce():

@@ -118,9 +118,12 @@ def test_a_resumed_run_equals_an_uninterrupted_one(run, tmp_path, changes, stop)
     run(**changes, output_dir=killed, config=tmp_path / "resume.yaml")
 
     weights = [load_file(next(folder.glob("*.safetensors"))) for folder in (whole, killed)]
-    torch.testing.assert_close(*weights, atol=0, rtol=0)
-    first, second = ([(r["step"], r.get("reward")) for r in lines(f / "metrics.jsonl")] for f in (whole, killed))
-    assert first == second
+    # With empty caches the encoders meet other batches, which can change the last bit. A step moves weights by 1e-3.
+    torch.testing.assert_close(*weights, atol=2e-6, rtol=0)
+    first, second = (
+        [r.get(k, 0) for r in lines(f / "metrics.jsonl") for k in ("step", "reward")] for f in (whole, killed)
+    )
+    assert first == pytest.approx(second, abs=1e-4)
 
 
 def test_resuming_a_finished_run_takes_no_further_step(run):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 import trl
-from peft import get_peft_model
+from peft import PeftConfig, PeftModel, get_peft_model
 from tqdm.auto import tqdm
 from transformers import AutoConfig, AutoModelForImageTextToText
 
@@ -49,6 +49,16 @@ def load_captioner(name: str, args: ModelArguments, bf16: bool) -> tuple[Any, An
         if found["missing_keys"]:
             raise InputError(f"{name} lacks weights such as {min(found['missing_keys'])}. Use a captioning checkpoint.")
         return model, family.load_processor(name, revision=revision)
+
+
+def load_finished_captioner(name: str, device: torch.device) -> tuple[Any, Any]:
+    """For writing captions: a stock model, or a LoRA adapter merged into its base."""
+    if not (Path(name) / "adapter_config.json").exists():
+        model, processor = load_captioner(name, ModelArguments(), bf16=False)
+    else:
+        model, processor = load_finished_captioner(PeftConfig.from_pretrained(name).base_model_name_or_path, device)
+        model = PeftModel.from_pretrained(model, name).merge_and_unload()
+    return model.to(device).requires_grad_(False), processor
 
 
 def load_reward(args: RewardArguments, device: torch.device, feature_cache: str | None = None) -> VQARReward:

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from vqar_reward.data.ratings import load_ratings as load_ratings
     from vqar_reward.errors import InputError as InputError
     from vqar_reward.evaluation.evaluate import evaluate as evaluate
+    from vqar_reward.rating.aggregate import aggregate as aggregate
     from vqar_reward.reward import VQARReward as VQARReward
     from vqar_reward.training.calibration import calibrate as calibrate
     from vqar_reward.training.corpus import load_corpus as load_corpus
@@ -22,6 +23,7 @@ _MODULES = {
     "Settings": "training.settings",
     "VQARReward": "reward",
     "ablate": "training.search",
+    "aggregate": "rating.aggregate",
     "build": "training.stages",
     "calibrate": "training.calibration",
     "evaluate": "evaluation.evaluate",

@@ -3,10 +3,12 @@
 import typer
 
 from vqar_reward.cli.ablate import ablate
+from vqar_reward.cli.aggregate import aggregate
 from vqar_reward.cli.calibrate import calibrate
 from vqar_reward.cli.compare import compare
 from vqar_reward.cli.evaluate import evaluate
 from vqar_reward.cli.filter import filter
+from vqar_reward.cli.rate import rate
 from vqar_reward.cli.rerank import rerank
 from vqar_reward.cli.score import score
 from vqar_reward.cli.train import train
@@ -18,7 +20,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (score, rerank, filter, compare, train, calibrate, evaluate, ablate):
+for command in (score, rerank, filter, compare, rate, aggregate, train, calibrate, evaluate, ablate):
     app.command()(as_program()(command))
 
 

@@ -14,19 +14,23 @@ def compare(
     captions: Annotated[list[str], Argument(help=f"Each captioner's captions, the baseline first. {rows.SOURCES}")],
     *,
     output: Annotated[Path, Option(help="The folder for metrics.json and report.html.")],
+    ratings: Annotated[Path | None, Option(help="Ratings of these captions, to add the human win rate.")] = None,
     reading: rows.Reading,
 ) -> None:
     """Compare two or more captioners on the same photos, with paired intervals."""
     if len(captions) < 2 or len(set(captions)) < len(captions):
         raise InputError("Pass two or more different sets of captions, one for each captioner.")
 
-    from vqar_reward.jobs.comparison import COLUMNS, compare
+    from vqar_reward import load_ratings
+    from vqar_reward.jobs.comparison import compare
     from vqar_reward.report import show
 
+    rated = load_ratings(ratings, reading.images) if ratings else None
     journals = {name: rows.journal_of(output / str(place)) for place, name in enumerate(captions)}
     with rows.scored(journals, reading) as (jobs, reward):
-        results = compare(dict(zip(captions, jobs, strict=True)), reward, output)
+        results = compare(dict(zip(captions, jobs, strict=True)), reward, output, rated)
     print(f"{results['photos']:,} photos, with 95% intervals:")
-    figures = results["captioners"].items()
-    options.print_table({name: {key: show(row.get(key, "")) for key in COLUMNS} for name, row in figures})
+    figures = results["captioners"]
+    keys = figures[captions[-1]]
+    options.print_table({name: {key: show(row.get(key, "")) for key in keys} for name, row in figures.items()})
     print(f"The report is {output / 'report.html'}")

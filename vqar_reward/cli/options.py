@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from vqar_reward.reward import VQARReward
 
 Ratings = Annotated[
-    Path, Option(help="A Flickr8k folder, or a table with image, caption and vote, yes and no counts, or rating.")
+    Path, Option(help="The votes of `rate`, a Flickr8k folder, or a table with a vote, yes and no counts, or a rating.")
 ]
 Images = Annotated[Path | None, Option(help="The folder that a table's photo names are relative to. Default: its own.")]
 Model = Annotated[str | None, Option(help="A reward's folder or Hub id. Default: the packaged reward.")]

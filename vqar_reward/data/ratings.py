@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -14,6 +14,7 @@ from vqar_reward.data.splits import split_of
 from vqar_reward.data.tables import Row, find_column, read_rows, require_column
 from vqar_reward.data.text import normalise
 from vqar_reward.errors import InputError
+from vqar_reward.rating import store
 
 MAX_SKIPS = 2
 _VOTES = {
@@ -22,30 +23,46 @@ _VOTES = {
     "skip": (0.0, 0.0, 1),
 }
 
-_Tally = tuple[str, str, float, float, float]  # image, caption, yes, no, skips
+
+class _Tally(NamedTuple):
+    image: str
+    caption: str
+    yes: float
+    no: float
+    skips: float = 0
+    is_share: bool = False  # `yes` and `no` are then the two parts of one vote
+    rater: str = ""
 
 
 def load_ratings(source: str | Path, images: str | Path | None = None) -> pd.DataFrame:
-    """Read a Flickr8k folder, or a table with `image`, `caption` and one of `vote`, `yes` and `no`, or `rating`.
+    """Read a Flickr8k folder, the votes of `vqar-reward rate`, or a table of votes, counts or shares.
 
     Returns the columns `image` (a path), `caption`, `rating` (the share of yes), `votes` and `split`. Rows of one
     pair are pooled, a `rating` counts as one vote, and a pair with more than two skips is dropped.
     """
+    return pool(read_tallies(source, images), source)
+
+
+def read_tallies(source: str | Path, images: str | Path | None = None) -> pd.DataFrame:
+    """The rows as they were written, with the fields of `_Tally`."""
     path = Path(source)
     if Flickr8k.is_at(path):
         tallies = [
-            (str(photo), caption, _number(yes, "yes", f"{path}"), _number(no, "no", f"{path}"), 0.0)
+            _Tally(str(photo), caption, _number(yes, "yes", f"{path}"), _number(no, "no", f"{path}"))
             for photo, caption, yes, no in Flickr8k(path).crowd_votes()
         ]
     elif path.is_dir():
         raise InputError(f"{path} is a folder with no Flickr8k_text in it. Pass a Flickr8k folder or a ratings table.")
     else:
         tallies = list(_table(path, Path(images or path.parent)))
-    pairs = pd.DataFrame(tallies, columns=["image", "caption", "yes", "no", "skips"])
-    pairs = pairs.groupby(["image", "caption"], sort=False, as_index=False).sum()
+    return pd.DataFrame(tallies, columns=_Tally._fields)
+
+
+def pool(tallies: pd.DataFrame, name: str | Path) -> pd.DataFrame:
+    pairs = tallies.groupby(["image", "caption"], sort=False, as_index=False)[["yes", "no", "skips"]].sum()
     pairs = pairs[(pairs.skips <= MAX_SKIPS) & (pairs.yes + pairs.no > 0)]
     if pairs.empty:
-        raise InputError(f"{path} holds no usable ratings: no pair has a yes or a no, and two skips at most.")
+        raise InputError(f"{name} holds no usable ratings: no pair has a yes or a no, and two skips at most.")
     votes = pairs.yes + pairs.no
     rated = pairs[["image", "caption"]].assign(rating=pairs.yes / votes, votes=votes, split=pairs.image.map(split_of))
     return rated.reset_index(drop=True)
@@ -68,6 +85,15 @@ def photo_keys(ratings: pd.DataFrame) -> pd.Series:
     return ratings.image.map({path: Photo(path).key for path in ratings.image.unique()})
 
 
+def pair_keys(ratings: pd.DataFrame) -> list[pd.Series]:
+    """Group by these to match pairs across files, whatever their paths and their captions' case."""
+    return [photo_keys(ratings), ratings.caption.map(normalise)]
+
+
+def is_store(path: Path) -> bool:
+    return path.suffix.lower() == store.SUFFIX
+
+
 def require_both_classes(ratings: pd.DataFrame, name: str) -> None:
     accepted = int((ratings.rating > 0.5).sum())
     if accepted in (0, len(ratings)):
@@ -78,27 +104,30 @@ def require_both_classes(ratings: pd.DataFrame, name: str) -> None:
 
 
 def _table(path: Path, root: Path) -> Iterator[_Tally]:
-    for number, row in read_rows(path):
+    for number, row in enumerate(store.Store(path).votes(), 1) if is_store(path) else read_rows(path):
         where = f"{path}, row {number}"
         image, caption = (row[require_column(path, row, name)] for name in ("image", "caption"))
         if not (isinstance(image, str) and image.strip() and isinstance(caption, str)):
             raise InputError(f"{where}: `image` must be a path and `caption` must be text.")
-        yield str(root / image.strip()), caption, *_tally(row, where)
+        rater = row.get(find_column(row, "rater") or "rater")
+        yield _Tally(
+            str(root / image.strip()), caption, *_tally(row, where), "" if rater is None else str(rater).strip()
+        )
 
 
-def _tally(row: Row, where: str) -> tuple[float, float, float]:
+def _tally(row: Row, where: str) -> tuple[float, float, float, bool]:
     vote, yes, no, skip, rating = (find_column(row, name) for name in ("vote", "yes", "no", "skip", "rating"))
     if vote:
         answer = str(row[vote]).strip().lower()
         if answer not in _VOTES:
             raise InputError(f"{where}: the vote is {row[vote]!r}. Use yes/no/skip, 1/0 or true/false.")
-        return _VOTES[answer]
+        return *_VOTES[answer], False
     if yes and no:
         skips = _number(row[skip] or 0, "skip", where) if skip else 0
-        return _number(row[yes], "yes", where), _number(row[no], "no", where), skips
+        return _number(row[yes], "yes", where), _number(row[no], "no", where), skips, False
     if rating:
         share = _number(row[rating], "rating", where, most=1)
-        return share, 1 - share, 0
+        return share, 1 - share, 0, True
     raise InputError(f"{where} has no rating. Add a `vote` column, `yes` and `no` counts, or a `rating` from 0 to 1.")
 
 

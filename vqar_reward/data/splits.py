@@ -3,6 +3,7 @@
 import hashlib
 from pathlib import PurePath
 
+SPLITS = ("train", "dev", "test")
 TRAIN_SHARE, DEV_SHARE = 0.60, 0.15
 
 

@@ -8,6 +8,8 @@ from typing import Any
 import pandas as pd
 from scipy.special import expit
 
+from vqar_reward.data.ratings import pair_keys
+from vqar_reward.data.text import normalise
 from vqar_reward.errors import InputError
 from vqar_reward.evaluation.intervals import mean_interval
 from vqar_reward.evaluation.metrics import wins
@@ -18,11 +20,19 @@ from vqar_reward.reward import VQARReward
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
-COLUMNS = {"score": "Mean score", "difference": "Less the first's", "win_rate": "Photos won against the first"}
+_COLUMNS = {
+    "score": "Mean score",
+    "difference": "Less the first's",
+    "win_rate": "Photos won against the first",
+    "human_win_rate": "Won by people's ratings",
+    "rated_photos": "Photos rated for both",
+}
 _GALLERY_PHOTOS = 12
 
 
-def compare(jobs: Mapping[str, Job], reward: VQARReward, output: Path) -> dict[str, Any]:
+def compare(
+    jobs: Mapping[str, Job], reward: VQARReward, output: Path, ratings: pd.DataFrame | None = None
+) -> dict[str, Any]:
     """Write `metrics.json` and `report.html`. A photo counts once, with the mean score of its captions."""
     tables = {name: _scores(job) for name, job in jobs.items()}
     by_photo = pd.DataFrame({name: table.groupby("photo").score.mean() for name, table in tables.items()})
@@ -33,10 +43,12 @@ def compare(jobs: Mapping[str, Job], reward: VQARReward, output: Path) -> dict[s
         logger.warning("Left out %d photos that lack a scored caption in some file.", left_out)
 
     first, *others = jobs
-    figures = {name: {"score": mean_interval(shared[name].to_numpy())} for name in jobs}
+    figures: dict[str, dict[str, Any]] = {name: {"score": mean_interval(shared[name].to_numpy())} for name in jobs}
     for name in others:
         own, rival = shared[name].to_numpy(), shared[first].to_numpy()
         figures[name] |= {"difference": mean_interval(own - rival), "win_rate": mean_interval(wins(own, rival))}
+        if ratings is not None:
+            figures[name] |= _by_people(tables[name], tables[first], ratings)
     about = {"format_version": FORMAT_VERSION, "model": reward.description, "versions": versions()}
     results = about | {"photos": len(shared), "left_out_photos": left_out, "captioners": figures}
     (output / "metrics.json").write_text(to_json(results, indent=2))
@@ -46,8 +58,9 @@ def compare(jobs: Mapping[str, Job], reward: VQARReward, output: Path) -> dict[s
         f"{len(shared):,} photos. Reward: {reward.description}. Brackets hold 95% intervals from a bootstrap over "
         "photos, and a tie counts half. A captioner that was tuned or reranked with this reward is flattered by it."
     )
-    rows = [[name, *(row.get(column, "") for column in COLUMNS)] for name, row in figures.items()]
-    report.table(["Captions", *COLUMNS.values()], rows)
+    columns = figures[others[0]]
+    rows = [[name, *(row.get(column, "") for column in columns)] for name, row in figures.items()]
+    report.table(["Captions", *(_COLUMNS[column] for column in columns)], rows)
     report.heading("Photos on which they differ most")
     cards = []
     for photo in (shared.max(axis=1) - shared.min(axis=1)).nlargest(_GALLERY_PHOTOS).index:
@@ -57,6 +70,18 @@ def compare(jobs: Mapping[str, Job], reward: VQARReward, output: Path) -> dict[s
     report.gallery(cards)
     report.write(output / "report.html")
     return results
+
+
+def _by_people(own: pd.DataFrame, rival: pd.DataFrame, ratings: pd.DataFrame) -> dict[str, Any]:
+    """The win rate by mean share of yes, on the photos where both captioners have a rated caption."""
+    known = ratings.rating.groupby(pair_keys(ratings)).mean()
+
+    def by_photo(table: pd.DataFrame) -> pd.Series:
+        keys = [(row.photo, normalise(row.record.caption)) for row in table.itertuples()]
+        return known.reindex(keys).groupby(level=0).mean()
+
+    both = pd.concat([by_photo(own), by_photo(rival)], axis=1).dropna().to_numpy()
+    return {"human_win_rate": mean_interval(wins(*both.T)), "rated_photos": len(both)}
 
 
 def _scores(job: Job) -> pd.DataFrame:

@@ -23,6 +23,15 @@ def reliability_diagram(scorers: Mapping[str, Bins]) -> Figure:
     return figure
 
 
+def bars(heights: Mapping[str, float], xlabel: str, ylabel: str) -> Figure:
+    figure = Figure(figsize=(7, 3), layout="constrained")
+    axes = figure.subplots()
+    axes.bar_label(axes.bar(list(heights), list(heights.values())), fmt="{:,.0f}")
+    axes.set(xlabel=xlabel, ylabel=ylabel)
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
 def curves(series: Mapping[str, Sequence[tuple[int, float]]]) -> Figure:
     """A small panel for each named list of (step, value)."""
     rows = -(-len(series) // 3)

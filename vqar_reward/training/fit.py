@@ -26,6 +26,7 @@ class Rated(NamedTuple):
     evidence: Evidence
     ratings: Tensor
     photos: Tensor  # a number for each row's photo
+    weights: Tensor
 
 
 class Preferences(NamedTuple):
@@ -35,10 +36,19 @@ class Preferences(NamedTuple):
     worse: Evidence
 
 
-def rating_loss(logits: Tensor, ratings: Tensor, mse_weight: float, smoothing: float) -> Tensor:
+def vote_weights(votes: Tensor) -> Tensor:
+    """A pair weighs as much as its votes, up to the median.
+
+    Crowd platforms give contested pairs more raters, and counting those in full would pull scores toward a half.
+    """
+    capped = votes.clamp(max=votes.median())
+    return capped / capped.mean()
+
+
+def rating_loss(logits: Tensor, ratings: Tensor, weights: Tensor, mse_weight: float, smoothing: float) -> Tensor:
     """Cross-entropy against each single vote, plus the squared error against the share of yes."""
-    cross_entropy = F.binary_cross_entropy_with_logits(logits, ratings * (1 - smoothing) + smoothing / 2)
-    return cross_entropy + mse_weight * F.mse_loss(logits.sigmoid(), ratings)
+    cross_entropy = F.binary_cross_entropy_with_logits(logits, ratings * (1 - smoothing) + smoothing / 2, weights)
+    return cross_entropy + mse_weight * (weights * (logits.sigmoid() - ratings).square()).mean()
 
 
 def ordered_pairs(rated: Rated) -> Tensor:
@@ -87,7 +97,9 @@ def fit_head(
 
     def loss_of(rows: Tensor) -> Tensor:
         logits = head(train.evidence.rows(rows), word_vectors, settings.dropout)
-        loss = rating_loss(logits, train.ratings[rows], settings.mse_weight, settings.label_smoothing)
+        loss = rating_loss(
+            logits, train.ratings[rows], train.weights[rows], settings.mse_weight, settings.label_smoothing
+        )
         if len(ordered) and settings.ranking_weight:
             drawn = ordered[torch.randint(len(ordered), [_BATCH // 4])]
             loss = loss + settings.ranking_weight * ranking_loss(map(train.evidence.rows, drawn.T))

@@ -43,6 +43,7 @@ class Settings:
     epochs: int = _setting(4, "The most passes over the ratings.")
     patience: int = _setting(3, "Stop after this many passes without a better dev rho.", least=1)
     seed: int = _setting(0, "Seeds the weights, the order of the data and the negatives.")
+    eighths: bool = _setting(False, "Round the training ratings to eighths, as the paper does.")
     attention: bool = True
     bilinear: bool = True
     pretraining: bool = True

@@ -22,7 +22,7 @@ from vqar_reward.model.encoders import Encoders, choose_device, encoder_dtype
 from vqar_reward.reward import VQARReward
 from vqar_reward.training.calibration import calibrate
 from vqar_reward.training.corpus import Corpus
-from vqar_reward.training.fit import Preferences, Rated, fit_head, start_head
+from vqar_reward.training.fit import Preferences, Rated, fit_head, start_head, vote_weights
 from vqar_reward.training.form import fit_form
 from vqar_reward.training.negatives import exploit_negatives, false_negatives
 from vqar_reward.training.pretrain import describe, fit_word_support, pretrain
@@ -92,7 +92,7 @@ def fit(base: VQARReward, corpus: Corpus, settings: Settings, new_heads: bool = 
             vectors = _encode(reward.encoders, corpus.captioned or corpus.accepted)
             pretrain(reward.alignment, *vectors, settings.contrastive_temperature)
 
-        train, dev = _rated(reward, corpus.train), _rated(reward, corpus.dev)
+        train, dev = _rated(reward, corpus.train, settings.eighths), _rated(reward, corpus.dev)
         negatives = _negatives(reward, corpus, settings.negatives)
         for head in tqdm(reward.heads, desc="Training heads", delay=2, leave=False):
             if new_heads:
@@ -133,11 +133,11 @@ def _evidence(reward: VQARReward, photos: Sequence[Photo], texts: Sequence[str])
     return Evidence(*map(torch.cat, zip(*chunks, strict=True)))
 
 
-def _rated(reward: VQARReward, ratings: pd.DataFrame) -> Rated:
+def _rated(reward: VQARReward, ratings: pd.DataFrame, eighths: bool = False) -> Rated:
     evidence = _evidence(reward, *as_pairs(ratings.image, ratings.caption))
-    return Rated(
-        evidence, evidence.terms.new_tensor(ratings.rating.to_list()), torch.tensor(ratings.image.factorize()[0])
-    )
+    shares, votes = (evidence.terms.new_tensor(column.to_list()) for column in (ratings.rating, ratings.votes))
+    shares = (shares * 8).round() / 8 if eighths else shares
+    return Rated(evidence, shares, torch.tensor(ratings.image.factorize()[0]), vote_weights(votes))
 
 
 def _negatives(reward: VQARReward, corpus: Corpus, count: int) -> Preferences | None:

@@ -1,0 +1,48 @@
+"""`vqar-reward rate`"""
+
+from pathlib import Path
+from typing import Annotated
+from urllib.parse import urlencode
+
+from typer import Argument, Option
+
+from vqar_reward.cli import options
+from vqar_reward.errors import InputError
+
+
+def rate(
+    pairs: Annotated[list[Path], Argument(help="Tables, COCO files or folders of photos with captions.")],
+    output: Annotated[Path, Option(help="The .sqlite file for the votes. One that exists is continued.")],
+    images: options.Images = None,
+    votes_per_pair: Annotated[int, Option(min=1, help="How many raters answer for each pair.")] = 3,
+    uncertain_first: Annotated[
+        bool, Option("--uncertain-first", help="In the train split, start where the reward is least sure.")
+    ] = False,
+    host: Annotated[str, Option(help="Anything but loopback needs --token.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
+    token: Annotated[str | None, Option(envvar="VQAR_REWARD_TOKEN", help="A secret that raters' links hold.")] = None,
+    model: options.Model = None,
+    device: options.Device = None,
+    dtype: options.Dtype = None,
+    feature_cache: options.FeatureCache = None,
+) -> None:
+    """Serve a page on which people say whether each caption is good."""
+    from vqar_reward.data.sources import Source
+    from vqar_reward.rating import queue, server, store
+
+    server.check_access(host, token)
+    if output.suffix != store.SUFFIX:
+        raise InputError(f"Votes are kept in SQLite. Name an --output that ends in {store.SUFFIX}.")
+    waiting = queue.read_pairs(Source(path, images) for path in pairs)
+    if uncertain_first:
+        waiting = queue.uncertain_first(waiting, options.load_reward(model, device, dtype, feature_cache))
+    votes = store.Store(output, create=True)
+    votes.add(waiting)
+
+    listener = server.make_server(server.make_app(votes, votes_per_pair, token, host), host, port)
+    address = f"[{host}]" if ":" in host else host
+    query = f"?{urlencode({'token': token})}" if token else ""
+    link = f"http://{address}:{getattr(listener, 'effective_port', port)}/{query}"
+    print(f"Rate {len(waiting):,} pairs at {link}", flush=True)
+    print(f"Each answer is saved to {output} at once. Ctrl+C stops the server.", flush=True)
+    listener.run()

@@ -1,0 +1,1 @@
+"""Collecting people's votes on captions, and checking how far they can be trusted."""

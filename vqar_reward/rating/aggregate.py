@@ -1,0 +1,134 @@
+"""From votes to a table for each split, and a report on how reliable they are."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from vqar_reward.data.ratings import MAX_SKIPS, is_store, pair_keys, pool, read_tallies
+from vqar_reward.data.splits import SPLITS
+from vqar_reward.data.writing import write_rows
+from vqar_reward.errors import InputError
+from vqar_reward.rating import reliability
+from vqar_reward.rating.store import Store
+from vqar_reward.report import Report, plots, to_json
+
+FORMAT_VERSION = 1
+
+
+def aggregate(
+    ratings: str | Path,
+    output: str | Path,
+    *,
+    images: str | Path | None = None,
+    retest: str | Path | None = None,
+    drop_raters: Collection[str] = (),
+) -> dict[str, Any]:
+    """Write `train.jsonl`, `dev.jsonl`, `test.jsonl`, `metrics.json`, `report.html` and a store's `votes.csv`.
+
+    Args:
+        retest: A second, independent round of ratings of some of the same pairs.
+        drop_raters: Raters whose votes are left out.
+    """
+    source, output = Path(ratings), Path(output)
+    if output.resolve() in {Path(path).resolve().parent for path in (ratings, retest) if path and _is_written(path)}:
+        raise InputError(f"{output} holds the ratings under a name that would be replaced. Choose another --output.")
+    tallies = read_tallies(source, images)
+    if unknown := set(drop_raters).difference(tallies.rater):
+        raise InputError(f"{source} has no rater named '{min(unknown)}'. The report lists the names.")
+    tallies = tallies[~tallies.rater.isin(drop_raters)]
+    pairs = pool(tallies, source)
+    counted = not tallies.is_share.any()
+    yes = (pairs.rating * pairs.votes).round()
+    eighths = np.bincount((pairs.rating * 8).round().astype(int), minlength=9)
+    results = {
+        "format_version": FORMAT_VERSION,
+        "pairs": len(pairs),
+        "dropped_pairs": len(tallies.drop_duplicates(["image", "caption"])) - len(pairs),
+        "alpha": reliability.krippendorff_alpha(yes.to_numpy(), (pairs.votes - yes).to_numpy()) if counted else np.nan,
+        "retest": _retest(pairs, pool(read_tallies(retest, images), retest) if retest else pairs[:0]),
+        "histogram": {f"{n}/8": int(count) for n, count in enumerate(eighths)},
+        "splits": {name: _statistics(pairs[pairs.split == name], counted) for name in SPLITS},
+        "raters": reliability.rater_agreement(tallies).to_dict("index"),
+    }
+
+    columns = {"yes": yes.astype(int), "no": (pairs.votes - yes).astype(int)} if counted else {"rating": pairs.rating}
+    table = pd.DataFrame({"image": [str(Path(p).absolute()) for p in pairs.image], "caption": pairs.caption, **columns})
+    for name in SPLITS:
+        write_rows(output / f"{name}.jsonl", table[pairs.split == name].to_dict("records").copy, {})
+    if is_store(source):
+        write_rows(output / "votes.csv", Store(source).votes().copy, {})
+    (output / "metrics.json").write_text(to_json(results, indent=2))
+    _report(results).write(output / "report.html")
+    return results
+
+
+def _is_written(path: str | Path) -> bool:
+    return Path(path).name in ("votes.csv", *(f"{name}.jsonl" for name in SPLITS))
+
+
+def _retest(first: pd.DataFrame, second: pd.DataFrame) -> dict[str, float]:
+    if second.empty:
+        return reliability.retest_differences(np.empty(0), np.empty(0))
+    rounds = [table.rating.groupby(pair_keys(table)).mean() for table in (first, second)]
+    both = pd.concat(rounds, axis=1, join="inner").to_numpy()
+    if not len(both):
+        raise InputError("The second round shares no pair with the first. Rate the same photos and captions again.")
+    return reliability.retest_differences(*both.T)
+
+
+def _statistics(pairs: pd.DataFrame, counted: bool) -> dict[str, float]:
+    return {
+        "photos": pairs.image.nunique(),
+        "captions": pairs.caption.nunique(),
+        "pairs": len(pairs),
+        "votes": int(pairs.votes.sum()) if counted else np.nan,
+        "mean_rating": float(pairs.rating.mean()),
+        "accepted": float((pairs.rating > 0.5).mean()),
+    }
+
+
+def _report(results: dict[str, Any]) -> Report:
+    report = Report("Ratings")
+    report.paragraph(
+        f"{results['pairs']:,} pairs are kept. Dropped for more than {MAX_SKIPS} skips, or for nothing but skips: "
+        f"{results['dropped_pairs']:,}. A pair's rating is its share of yes, and it is accepted above one half."
+    )
+    header = ["Split", "Photos", "Captions", "Pairs", "Votes", "Mean rating", "Share accepted"]
+    report.table(header, [[name, *row.values()] for name, row in results["splits"].items()])
+    report.figure(plots.bars(results["histogram"], "Share of yes", "Pairs"), "How many pairs have each rating")
+
+    report.heading("Reliability")
+    report.paragraph(
+        "Alpha is 1 when raters always agree and 0 when they agree by chance; it needs pairs with two votes or more. "
+        "The retest figures need a second round of ratings, given as --retest."
+    )
+    retest = results["retest"]
+    figures = {
+        "Krippendorff's alpha": results["alpha"],
+        "Pairs rated in both rounds": retest["pairs"],
+        "First round less second: mean": retest["mean"],
+        "Standard deviation": retest["std"],
+        "Share within 0.25": retest["within_0.25"],
+    }
+    report.table(["Figure", "Value"], figures.items())
+
+    report.heading("Raters")
+    raters = results["raters"]
+    if not raters:
+        report.paragraph("Not available: the ratings have no `rater` column.")
+        return report
+    report.paragraph(
+        "Agreement is the mean of two shares: yes where most others said yes, and no where most said no. Guessing "
+        f"scores 0.5. It needs {reliability.MIN_VOTES_OF_A_KIND} pairs of each kind."
+    )
+    if outliers := [name for name, row in raters.items() if row["disagrees"]]:
+        report.notice(
+            f"Agreement is below {reliability.LOW_AGREEMENT} for: {', '.join(outliers)}. "
+            "Talk the task over with them, or leave their votes out with --drop-rater."
+        )
+    rows = [[name, row["answers"], row["share_yes"], row["agreement"]] for name, row in raters.items()]
+    report.table(["Rater", "Answers", "Share of yes", "Agreement"], rows)
+    return report

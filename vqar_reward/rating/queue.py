@@ -1,0 +1,72 @@
+"""Which pairs are rated, and in what order."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from scipy.stats import rankdata
+from tqdm.auto import tqdm
+
+from vqar_reward.data.images import Photo
+from vqar_reward.data.sources import Source
+from vqar_reward.data.splits import position, split_of
+from vqar_reward.data.tables import Row, find_column
+from vqar_reward.data.text import normalise
+from vqar_reward.errors import InputError
+from vqar_reward.rating.store import Pair
+
+if TYPE_CHECKING:
+    from vqar_reward.reward import VQARReward
+
+logger = logging.getLogger(__name__)
+
+MAX_PAIRS = 100_000
+
+
+def read_pairs(sources: Iterable[Source]) -> list[Pair]:
+    """The distinct pairs, at random places. Captions are normalised, since their case would betray the captioner."""
+    origins: dict[tuple[Path, str], list[str]] = defaultdict(list)
+    empty = 0
+    for source in sources:
+        for record in source:
+            if not isinstance(record.image, Path):
+                raise InputError(f"{record.where}: the image cell must hold a path. Save the photos as files.")
+            try:
+                caption = "" if record.caption is None else normalise(record.caption)
+            except InputError as error:
+                raise InputError(f"{record.where}: {error}") from None
+            if caption:
+                origins[record.image.resolve(), caption].append(_origin(source, record.cells))
+            empty += not caption
+            if len(origins) > MAX_PAIRS:
+                raise InputError(f"There are over {MAX_PAIRS:,} pairs, which is the limit. Rate a sample.")
+    if not origins:
+        raise InputError("There is nothing to rate. Each row needs an `image` and a `caption`.")
+    if empty:
+        logger.warning("Left out %d rows with no caption.", empty)
+    for image in tqdm(dict.fromkeys(image for image, _ in origins), desc="Checking photos", delay=2):
+        Photo(image).open()
+    return [
+        Pair(image, caption, "; ".join(dict.fromkeys(names)), position(f"{image.name} {caption}"))
+        for (image, caption), names in origins.items()
+    ]
+
+
+def uncertain_first(pairs: list[Pair], reward: "VQARReward") -> list[Pair]:
+    """Order the train split's pairs by how much the reward's heads disagree on their probability.
+
+    The dev and test splits keep their random places among them, so whenever rating stops they are a fair sample.
+    """
+    train = [pair for pair in pairs if split_of(pair.image.name) == "train"]
+    members = reward([pair.image for pair in train], [pair.caption for pair in train], progress=True).members
+    ranks = rankdata(-members.sigmoid().numpy().std(1), method="ordinal")
+    places = {pair: float(rank) / len(train) for pair, rank in zip(train, ranks, strict=True)}
+    return [pair._replace(place=places.get(pair, pair.place)) for pair in pairs]
+
+
+def _origin(source: Source, cells: Row) -> str:
+    if column := find_column(cells, "source"):
+        return str(cells[column])
+    return f"{source.name}, step {cells['step']}" if "step" in cells else str(source.name)
