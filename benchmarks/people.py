@@ -10,7 +10,7 @@ from scipy.stats import binomtest
 from tqdm.auto import tqdm
 
 from vqar_reward.data.images import Photo
-from vqar_reward.evaluation.chair import load_objects
+from vqar_reward.data.objects import load_objects
 from vqar_reward.model.encoders import choose_device
 from vqar_trainers.people import PersonDetector
 

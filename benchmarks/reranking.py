@@ -87,7 +87,7 @@ def main() -> None:
             values = {name: measure(texts) for name, texts in chosen.items()}
             print_table(
                 {
-                    name: {title: show(own.mean())}
+                    name: {title: show(float(own.mean()))}
                     | {f"less {rival}": show(mean_interval(own - values[rival])) for rival in ("top beam", "cosine")}
                     for name, own in values.items()
                 }

@@ -1,5 +1,7 @@
 import os
+from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -14,6 +16,7 @@ from vqar_reward import Settings, VQARReward, build, load_corpus, train
 from vqar_reward.cli import app
 from vqar_reward.data.images import Photo
 from vqar_reward.evaluation import intervals
+from vqar_reward.model.config import VQARConfig
 from vqar_reward.model.encoders import Encoders
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -27,6 +30,12 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # Each worker has one core, and so have
 @pytest.fixture(autouse=True)
 def few_resamples(monkeypatch):
     monkeypatch.setattr(intervals, "RESAMPLES", 20)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def small_form_critic():
+    with mock.patch("vqar_reward.training.stages.VQARConfig", partial(VQARConfig, form_size=48)):
+        yield
 
 
 @pytest.fixture(scope="session")

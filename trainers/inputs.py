@@ -85,6 +85,8 @@ def make_monitor(args: RewardArguments, reward: VQARReward, unseen: list[Example
         judge=args.judge_name_or_path,
         keep_best=args.keep_best,
         stop_on_alarm=args.stop_on_alarm,
+        sentiment_model=args.sentiment_model,
+        embedding_model=args.embedding_model,
         **options,
     )
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from vqar_reward.audit.run import audit_captions as audit_captions
     from vqar_reward.data.ratings import load_ratings as load_ratings
     from vqar_reward.errors import InputError as InputError
     from vqar_reward.evaluation.evaluate import evaluate as evaluate
@@ -24,6 +25,7 @@ _MODULES = {
     "VQARReward": "reward",
     "ablate": "training.search",
     "aggregate": "rating.aggregate",
+    "audit_captions": "audit.run",
     "build": "training.stages",
     "calibrate": "training.calibration",
     "evaluate": "evaluation.evaluate",

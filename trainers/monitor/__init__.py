@@ -6,6 +6,7 @@ import logging
 import math
 import shutil
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,12 @@ from tqdm.auto import tqdm
 from transformers import Trainer, TrainerCallback
 
 from vqar_reward.data.images import ImageLike, Photo
+from vqar_reward.data.objects import load_objects
 from vqar_reward.data.photo_sets import Example
 from vqar_reward.data.ratings import load_split
 from vqar_reward.errors import InputError
 from vqar_reward.evaluation import metrics
-from vqar_reward.evaluation.chair import chair, load_objects
+from vqar_reward.evaluation.chair import chair
 from vqar_reward.evaluation.cider import cider
 from vqar_reward.evaluation.heldout import without_photos
 from vqar_reward.reward import VQARReward
@@ -29,6 +31,7 @@ from vqar_trainers.monitor.figures import Pair
 from vqar_trainers.monitor.judge import DEFAULT_JUDGE, Judge
 from vqar_trainers.monitor.run_log import RunLog
 from vqar_trainers.monitor.run_report import write_run_report
+from vqar_trainers.monitor.tone import Tone
 from vqar_trainers.trainer import greedy_captions
 
 logger = logging.getLogger(__name__)
@@ -56,6 +59,8 @@ class RewardMonitor(TrainerCallback):
         judge: The SigLIP model that picks the best checkpoint where there are no reference captions.
         keep_best: Whether to write `best/`. Without it no judge is loaded.
         stop_on_alarm: End the run at the first alarm.
+        sentiment_model: Adds the share of strong sentiment among sampled captions of the probe photos.
+        embedding_model: A BERT, which adds their variability.
         notices: Sentences to show at the start of the run and at the top of the report.
     """
 
@@ -72,6 +77,8 @@ class RewardMonitor(TrainerCallback):
         judge: str = DEFAULT_JUDGE,
         keep_best: bool = True,
         stop_on_alarm: bool = False,
+        sentiment_model: str | None = None,
+        embedding_model: str | None = None,
         notices: Sequence[str] = (),
     ) -> None:
         self._reward, self._every, self._prompt, self._notices = reward, every, prompt, list(notices)
@@ -82,6 +89,11 @@ class RewardMonitor(TrainerCallback):
         references = [example.captions for example in probes]
         self._references = references if len(probes) > 1 and all(references) else None
         self._objects = None if instances is None else _objects_of(self._photos, instances)
+        if (sentiment_model or embedding_model) and not probes:
+            raise InputError("Sentiment and variability are measured on unseen photos, and there are none. Add some.")
+        self._tone = (
+            Tone(sentiment_model, embedding_model, reward.device) if sentiment_model or embedding_model else None
+        )
 
         self._watching, self._stop_on_alarm = len(probes) >= alarm.MIN_PHOTOS, stop_on_alarm
         if not self._watching:
@@ -190,6 +202,9 @@ class RewardMonitor(TrainerCallback):
         if self._judge:
             opinions = self._shared_out(self._ask_judge, list(zip(self._photos, captions, strict=True)))
             found["eval_judge"] = sum(opinions) / len(opinions)
+        if self._tone and self._captioner:
+            rows = self._shared_out(partial(self._tone, self._trainer, self._captioner), self._photos)
+            found |= {name: sum(row[name] for row in rows) / len(rows) for name in rows[0]}
         return found
 
     def _caption(self, photos: list[Photo]) -> list[Pair]:
@@ -218,12 +233,12 @@ class RewardMonitor(TrainerCallback):
             logger.warning("Alarm at step %d. %s %s", step, " ".join(alarms), alarm.ADVICE)
 
     def _save_best(self) -> None:
-        partial = self._best_folder.with_suffix(".partial")
-        self._trainer.save_model(str(partial), _internal_call=True)  # Otherwise it may push to the Hub.
+        writing = self._best_folder.with_suffix(".partial")
+        self._trainer.save_model(str(writing), _internal_call=True)  # Otherwise it may push to the Hub.
         if self._log:
-            (partial / _RECORD).write_text(json.dumps(self._best))
+            (writing / _RECORD).write_text(json.dumps(self._best))
             shutil.rmtree(self._best_folder, ignore_errors=True)
-            partial.rename(self._best_folder)
+            writing.rename(self._best_folder)
 
 
 def _objects_of(photos: list[Photo], instances: str | Path) -> tuple[list[set[str]], list[str]]:
@@ -231,4 +246,4 @@ def _objects_of(photos: list[Photo], instances: str | Path) -> tuple[list[set[st
     names = [Path(photo.name).name for photo in photos]
     if missing := set(names).difference(by_name):
         raise InputError(f"{instances} does not list the photo {min(missing)}. Pass the instances of these photos.")
-    return [by_name[name] for name in names], categories
+    return [by_name[name] for name in names], list(categories)

@@ -4,6 +4,7 @@ import typer
 
 from vqar_reward.cli.ablate import ablate
 from vqar_reward.cli.aggregate import aggregate
+from vqar_reward.cli.audit import audit
 from vqar_reward.cli.calibrate import calibrate
 from vqar_reward.cli.compare import compare
 from vqar_reward.cli.evaluate import evaluate
@@ -20,7 +21,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (score, rerank, filter, compare, rate, aggregate, train, calibrate, evaluate, ablate):
+for command in (score, rerank, filter, compare, audit, rate, aggregate, train, calibrate, evaluate, ablate):
     app.command()(as_program()(command))
 
 

@@ -1,4 +1,4 @@
-"""What `score`, `rerank`, `filter` and `compare` share: their options, and running a job."""
+"""What the commands that read captions share: their options, and running a job."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -12,6 +12,7 @@ from vqar_reward.cli import options
 from vqar_reward.errors import InputError
 
 if TYPE_CHECKING:
+    from vqar_reward.data.sources import Source
     from vqar_reward.jobs.scoring import Job
     from vqar_reward.reward import VQARReward
 
@@ -22,12 +23,21 @@ Gallery = Annotated[Path | None, Option(help="Also write an HTML gallery of the 
 
 
 @dataclass
-class Reading:
+class Layout:
     images: options.Images = None
     image_column: Annotated[str | None, Option(help="Default: image or file_name.")] = None
     caption_column: Annotated[str | None, Option(help="Default: caption, captions or text.")] = None
     split: Annotated[str, Option(help="Of a Hub dataset or a Flickr8k folder.")] = "train"
     dataset_config: Annotated[str | None, Option(help="Of a Hub dataset.")] = None
+
+    def source(self, name: str) -> "Source":
+        from vqar_reward.data.sources import Source
+
+        return Source(name, self.images, self.split, self.dataset_config, self.image_column, self.caption_column)
+
+
+@dataclass
+class Reading(Layout):
     strict: Annotated[bool, Option("--strict", help="Stop at the first bad row.")] = False
     fetch_urls: Annotated[bool, Option("--fetch-urls", help="Download photos that are given as URLs.")] = False
     model: options.Model = None
@@ -42,8 +52,12 @@ class Reading:
         return VQARReward.from_pretrained(self.model, device=device, dtype=self.dtype, feature_cache=self.feature_cache)
 
 
+def with_source(command: Callable[..., None]) -> Callable[..., None]:
+    return options.spread(command, "layout", Layout, Layout.__annotations__)
+
+
 def with_reading(command: Callable[..., None]) -> Callable[..., None]:
-    return options.spread(command, "reading", Reading, Reading.__annotations__)
+    return options.spread(command, "reading", Reading, Layout.__annotations__ | Reading.__annotations__)
 
 
 def check_outputs(pairs: str, *tables: Path | None, gallery: Path | None = None) -> None:
@@ -87,11 +101,9 @@ def journal_of(output: Path) -> Path:
 
 def _checked_job(name: str, journal: Path, reading: Reading) -> "Job":
     """Most faults of a whole file show in its first row, before any model is loaded."""
-    from vqar_reward.data.sources import Source
     from vqar_reward.jobs.scoring import Job
 
-    columns = reading.image_column, reading.caption_column
-    source = Source(name, reading.images, reading.split, reading.dataset_config, *columns)
+    source = reading.source(name)
     if next(iter(source), None) is None:
         raise InputError(f"{name} has no rows. It needs an image and a caption in each.")
     if all(record.caption is None for record in source):

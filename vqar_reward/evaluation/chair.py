@@ -1,12 +1,9 @@
 """CHAIR (Rohrbach et al., 2018): how many of the objects that captions name are not in their photos."""
 
-import json
 import math
 from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
 
 from vqar_reward.data.text import words
-from vqar_reward.errors import InputError
 
 # Other words for COCO's categories. The list is this project's own, so figures differ a little from published CHAIR.
 _SYNONYMS = {
@@ -37,23 +34,6 @@ _SYNONYMS = {
     "oven": "stove",
     "refrigerator": "fridge",
 }
-
-
-def load_objects(path: str | Path) -> tuple[dict[str, set[str]], list[str]]:
-    """From a COCO instances file: the categories in each photo, by its file name, and all categories."""
-    try:
-        document = json.loads(Path(path).read_bytes())
-        categories = {category["id"]: category["name"].lower() for category in document["categories"]}
-        names = {image["id"]: Path(image["file_name"]).name for image in document["images"]}
-        objects: dict[str, set[str]] = {name: set() for name in names.values()}
-        for note in document["annotations"]:
-            objects[names[note["image_id"]]].add(categories[note["category_id"]])
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise InputError(
-            f"{path} is not a COCO instances file ({type(error).__name__}: {error}). "
-            "It needs `images`, `categories` and `annotations` with `category_id`."
-        ) from None
-    return objects, list(categories.values())
 
 
 def chair(captions: Sequence[str], objects: Sequence[Collection[str]], categories: Collection[str]) -> float:

@@ -59,7 +59,8 @@ def aggregate(
     for name in SPLITS:
         write_rows(output / f"{name}.jsonl", table[pairs.split == name].to_dict("records").copy, {})
     if is_store(source):
-        write_rows(output / "votes.csv", Store(source).votes().copy, {})
+        votes = [row for row in Store(source).votes() if row["rater"] not in drop_raters]
+        write_rows(output / "votes.csv", lambda: votes, {})
     (output / "metrics.json").write_text(to_json(results, indent=2))
     _report(results).write(output / "report.html")
     return results

@@ -1,0 +1,46 @@
+"""Is the policy growing gushing or monotonous? The audit's two measures, on its samples."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from transformers import Trainer
+
+from vqar_reward.audit import STRONG, variability
+from vqar_reward.audit.models import Embedder, Sentiment
+from vqar_reward.data.images import Photo
+from vqar_reward.data.writing import batched
+from vqar_trainers.captioners import Captioner
+from vqar_trainers.trainer import through_forward
+
+SAMPLES = 5  # for each photo, as many as COCO has
+
+
+class Tone:
+    def __init__(self, sentiment_model: str | None, embedding_model: str | None, device: torch.device) -> None:
+        self._sentiment = Sentiment(sentiment_model, device) if sentiment_model else None
+        self._embed = Embedder(embedding_model, device) if embedding_model else None
+
+    def __call__(self, trainer: Trainer, captioner: Captioner, photos: Sequence[Photo]) -> list[dict[str, float]]:
+        """Figures for each photo. Every process must call this, even with no photos."""
+        groups = list(batched(_sample(trainer, captioner, photos), SAMPLES))
+        columns = {}
+        if self._sentiment:
+            scores = self._sentiment([caption for group in groups for caption in group]).reshape(-1, SAMPLES)
+            columns["eval_strong_sentiment"] = (np.abs(scores) > STRONG).mean(1)
+        if self._embed:
+            columns["eval_variability"] = variability.of_photos(groups, self._embed)[:, 0]
+        return [{name: float(values[at]) for name, values in columns.items()} for at in range(len(photos))]
+
+
+@torch.no_grad()
+def _sample(trainer: Trainer, captioner: Captioner, photos: Sequence[Photo]) -> list[str]:
+    length = getattr(trainer.args, "max_completion_length", None) or 32
+    temperature = getattr(trainer.args, "temperature", 1.0)
+    generator = torch.Generator(captioner.device).manual_seed(0)  # Its own, so that watching does not change the run.
+
+    def sample() -> list[str]:
+        batches = (captioner.sample(batch, SAMPLES, length, temperature, generator) for batch in batched(photos, 8))
+        return [text for samples in batches for text in samples.texts]
+
+    return through_forward(trainer, sample)

@@ -1,0 +1,90 @@
+"""Caption sources as tables for an audit, with a row for each caption. No photo is opened."""
+
+import logging
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from vqar_reward.data.images import Photo
+from vqar_reward.data.sources import Record, Source
+from vqar_reward.data.splits import photo_position
+from vqar_reward.data.tables import find_column, require_column
+from vqar_reward.data.text import normalise
+from vqar_reward.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+
+def read_captions(source: Source, category_column: str | None = None) -> pd.DataFrame:
+    """The columns `image`, `file_name`, `image_id`, `caption`, `score` and `categories`."""
+    rows, empty = [], 0
+    for record in source:
+        try:
+            if record.caption is None or not normalise(record.caption):
+                empty += 1
+                continue
+            cells = record.cells
+            listed = category_column and cells.get(require_column("the row", cells, category_column))
+            score = cells.get(find_column(cells, "score") or "score")
+            known = str(cells["image_id"]) if "image_id" in cells else None
+            rows.append((image_name(record), record.caption.strip(), known, _number(score), _categories(listed)))
+        except InputError as error:
+            raise InputError(f"{record.where}: {error}") from None
+    if not rows:
+        raise InputError(f"{source.name} has no captions. Name their column with --caption-column.")
+    if empty:
+        logger.warning("Left out %d rows of %s that have no caption.", empty, source.name)
+    table = pd.DataFrame(rows, columns=["image", "caption", "image_id", "score", "categories"])
+    return table.assign(file_name=[Path(image).name for image in table.image])
+
+
+def image_name(record: Record) -> str:
+    if record.image is None:
+        raise InputError("The image cell is empty. Name the photo, so that its captions can be grouped.")
+    if isinstance(record.image, Path):
+        return str(record.image.absolute())
+    return str(record.image) if isinstance(record.image, str | int) else Photo(record.image).key
+
+
+def photos_of(source: Source, names: pd.Series) -> Iterator[tuple[str, Photo]]:
+    """Each named photo once. The source is read again, so that embedded photos are never all in memory."""
+    wanted = set(names)
+    for record in source:
+        if record.image is not None and (name := image_name(record)) in wanted:
+            wanted.remove(name)
+            yield name, Photo(record.image)
+
+
+def matched(other: pd.DataFrame, captions: pd.DataFrame, name: str) -> pd.DataFrame:
+    """`other`'s rows for the photos of `captions`, found by path, or else by a unique `image_id` or file name."""
+    found = other.image.where(other.image.isin(captions.image))
+    for key in ("image_id", "file_name"):
+        known = captions[[key, "image"]].dropna().drop_duplicates().drop_duplicates(key, keep=False)
+        found = found.fillna(other[key].map(dict(zip(known[key], known.image, strict=True))))
+    if found.isna().all():
+        raise InputError(f"{name} shares no photo with the captions. Pass a model's captions of the same photos.")
+    return other.assign(image=found).dropna(subset="image")
+
+
+def sample_photos(captions: pd.DataFrame, others: list[pd.DataFrame], count: int) -> list[str]:
+    """A fixed pseudo-random choice, which starts with the photos that the most of `others` cover."""
+    covered = Counter(image for table in others for image in table.image.unique())
+    return sorted(captions.image.unique(), key=lambda image: (-covered[image], photo_position(image)))[:count]
+
+
+def _categories(cell: Any) -> frozenset[str]:
+    """A list, or text divided by commas, semicolons or bars."""
+    parts = cell if isinstance(cell, list) else re.split(r"[,;|]", "" if cell is None else str(cell))
+    return frozenset(name for part in parts if (name := str(part).strip(" []\"'").lower()))
+
+
+def _number(cell: Any) -> float:
+    try:
+        return float(cell)
+    except (TypeError, ValueError):
+        return math.nan

@@ -1,0 +1,129 @@
+"""The audit's report, and its findings in plain words."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import pandas as pd
+
+from vqar_reward.audit import STRONG, figures
+from vqar_reward.audit.summary import Categories
+from vqar_reward.report import Report, show
+
+_TARGETS = {"strong_sentiment": "Sentiment of strong captions", "sentiment": "Sentiment", "variability": "Variability"}
+_SHOWN_CATEGORIES = 10
+
+
+def findings(results: Mapping[str, Any]) -> Iterator[str]:
+    if sentiment := results.get("sentiment"):
+        yield (
+            f"{sentiment['strong_share']:.1%} of {results['captions']:,} captions carry strong sentiment: "
+            f"{sentiment['positive_share']:.1%} positive and {sentiment['negative_share']:.1%} negative."
+        )
+    spread = results["variability"]
+    if spread["photos"]:
+        yield (
+            f"Mean variability is {spread['mean']:.3f} over {spread['photos']:,} photos. It rises as captions grow "
+            "alike: with BERT, people's captions of COCO give about 0.6, and identical ones 0.707."
+        )
+    if single := spread["single_caption_photos"]:
+        yield f"{single:,} photos have one caption, and so no variability."
+    for name, fit in results.get("regressions", {}).items():
+        if surest := _surest(fit):
+            yield f"{_TARGETS[name]} goes with what the photo holds: {surest}."
+    if (slope := results.get("score_slope")) and math.isfinite(slope.low):
+        leaning = "higher" if slope.low > 0 else "lower" if slope.high < 0 else "neither clearly higher nor lower"
+        yield f"Among captions of one photo, more positive ones score {leaning}: {show(slope)} for a unit of sentiment."
+    for name, model in results["models"].items():
+        if gap := model.get("strong_share_difference"):
+            how = "more often than" if gap.low > 0 else "less often than" if gap.high < 0 else "about as often as"
+            yield f"{name} is strong {how} the main captions of the same photos ({gap.value * 100:+.1f} points)."
+
+
+def audit_report(
+    results: Mapping[str, Any], captions: pd.DataFrame, models: Mapping[str, pd.DataFrame], groups: Categories | None
+) -> Report:
+    report = Report(f"Audit of {results['source']}")
+    for sentence in findings(results):
+        report.paragraph(sentence)
+    if results["zero_shot"]:
+        report.notice("Sentiment is zero-shot, from an NLI model. Compare these shares only with the same model's.")
+
+    report.heading("Distributions")
+    report.paragraph(
+        f"Sentiment is P(positive) - P(negative) by {results['sentiment_model'] or 'no model in this audit'}, and "
+        f"strong beyond {STRONG} either way. Variability and mean distance compare each photo's captions by "
+        f"{results['embedding_model']}; mean distance rises with variety."
+    )
+    columns = {"mean": "Mean", "std": "Standard deviation", "p5": "5th percentile", "p50": "Median", "p95": "95th"}
+    measures = [name for name in ("sentiment", "variability", "mean_distance") if name in results]
+    rows = [[name.replace("_", " ").capitalize(), *(results[name][key] for key in columns)] for name in measures]
+    report.table(["", *columns.values()], rows)
+    if "sentiment" in results or results["variability"]["photos"]:
+        report.figure(figures.distributions(captions), "Histograms of sentiment and variability")
+    if "sentiment" in results:
+        _strong(report, results, captions, groups)
+    if "regressions" in results:
+        report.heading("What the photos hold")
+        report.paragraph(
+            "Least squares on whether each category is present. An asterisk marks p < 0.01, and q is p corrected for "
+            "false discoveries (Benjamini-Hochberg). Captions of one photo are counted as independent, so p is low."
+        )
+        for name, fit in results["regressions"].items():
+            _regression(report, _TARGETS[name], fit)
+    if models:
+        _models(report, results, models)
+    return report
+
+
+def _strong(report: Report, results: Mapping[str, Any], captions: pd.DataFrame, groups: Categories | None) -> None:
+    sentiment = results["sentiment"]
+    report.heading("Strong captions")
+    counts = sentiment["photos_by_strong_captions"]
+    report.table(["Strong captions of a photo", *map(str, counts)], [["Photos", *counts.values()]])
+    if sentiment["strong_share"]:
+        report.figure(figures.strong_captions(captions.sentiment), "Histogram of the strong captions' sentiment")
+        strongest = sentiment["most_positive"] + sentiment["most_negative"]
+        report.table(["The strongest", "Sentiment"], [list(row.values()) for row in strongest])
+    if results["variability"]["photos"]:
+        report.figure(
+            figures.mean_against_spread(captions, groups or {}), "Each photo's sentiment, mean against spread"
+        )
+
+
+def _regression(report: Report, title: str, fit: Mapping[str, Any]) -> None:
+    if "not_fitted" in fit:
+        report.notice(f"{title}: no fit. {fit['not_fitted']}")
+        return
+    left_out = f" Left out as too rare or too common: {len(fit['left_out'])}." if fit["left_out"] else ""
+    report.paragraph(
+        f"{title}: R squared {fit['r_squared']:.3f}, adjusted {fit['adjusted_r_squared']:.3f}, from {fit['rows']:,} "
+        f"rows and {len(fit['coefficients'])} categories.{left_out}"
+    )
+    report.figure(figures.slopes(fit["coefficients"], "Slope"), f"{title}: each category's slope")
+    surest = sorted(fit["coefficients"].items(), key=lambda item: item[1]["p"])[:_SHOWN_CATEGORIES]
+    if rows := [
+        [name, *(row[key] for key in ("rows", "slope", "p", "q"))] for name, row in surest if row["significant"]
+    ]:
+        report.table(["Category", "Rows", "Slope", "p", "q"], rows)
+
+
+def _models(report: Report, results: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) -> None:
+    report.heading("Models' captions of the same photos")
+    header = ["Model", "Photos", "Variability", "Strong share", "Less the main captions'", "Correlation by photo"]
+    rows = [
+        [name, model["photos"], model["variability"]["mean"], model.get("sentiment", {}).get("strong_share", math.nan)]
+        + [model.get(key, math.nan) for key in ("strong_share_difference", "correlation")]
+        for name, model in results["models"].items()
+    ]
+    report.table(header, rows)
+    for name, model in results["models"].items() if "sentiment" in results else ():
+        report.heading(name)
+        report.figure(figures.strong_captions(tables[name].sentiment, with_all=True), f"The sentiment of {name}")
+        for target, fit in model.get("regressions", {}).items():
+            _regression(report, _TARGETS[target], fit)
+
+
+def _surest(fit: Mapping[str, Any]) -> str:
+    rows = sorted(fit.get("coefficients", {}).items(), key=lambda item: item[1]["p"])[:5]
+    return ", ".join(f"{name} ({row['slope']:+.3f})" for name, row in rows if row["q"] < 0.01)

@@ -1,0 +1,47 @@
+"""Least squares on which categories each photo holds."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+from scipy.linalg import null_space
+from scipy.stats import false_discovery_control
+
+from vqar_reward.errors import InputError
+
+try:
+    from statsmodels.regression.linear_model import OLS
+except ImportError as error:
+    raise InputError("Regressing on categories needs an extra. Run: pip install 'vqar-reward[audit]'") from error
+
+MIN_ROWS = 5  # for each coefficient, and with and without each category
+MAX_CATEGORIES = 200
+SIGNIFICANT = 0.01
+
+
+def regress(values: np.ndarray, categories: Sequence[Collection[str]]) -> dict[str, Any]:
+    """R squared and each category's slope, or else under `not_fitted` the reason why there is no meaningful fit."""
+    rows = len(values)
+    counts = Counter(name for row in categories for name in sorted(row))
+    usable = [name for name, count in counts.most_common() if MIN_ROWS <= count <= rows - MIN_ROWS]
+    names = sorted(usable[:MAX_CATEGORIES])
+    about = {"rows": rows, "left_out": sorted(set(counts).difference(names))}
+    if not names:
+        return about | {"not_fitted": f"No category is in {MIN_ROWS} of the {rows} rows and absent from as many."}
+    if rows < (needed := MIN_ROWS * (len(names) + 1)):
+        return about | {"not_fitted": f"{rows} rows are too few for {len(names)} categories, which need {needed}."}
+    if np.ptp(values) == 0:
+        return about | {"not_fitted": "Every row has the same value."}
+    design = np.array([[True, *(name in row for name in names)] for row in categories], dtype=float)
+    if (tangled := np.abs(null_space(design.T @ design, 1e-10)[1:]).sum(1) > 1e-6).any():
+        listed = ", ".join(np.array(names)[tangled])
+        return about | {"not_fitted": f"These categories determine each other, so have no separate effects: {listed}."}
+
+    fit = OLS(values, design).fit()
+    p_values = fit.pvalues[1:]
+    coefficients = {
+        name: {"slope": slope, "p": p, "q": q, "significant": bool(p < SIGNIFICANT), "rows": counts[name]}
+        for name, slope, p, q in zip(names, fit.params[1:], p_values, false_discovery_control(p_values), strict=True)
+    }
+    return about | {"r_squared": fit.rsquared, "adjusted_r_squared": fit.rsquared_adj, "coefficients": coefficients}
