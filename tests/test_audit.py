@@ -17,7 +17,9 @@ from test_ppo import logged, trainer_for
 
 from vqar_reward import InputError, audit_captions
 from vqar_reward.audit import models, summary, variability
+from vqar_reward.audit.captions import matched, read_captions
 from vqar_reward.audit.regression import regress
+from vqar_reward.data.sources import Source
 from vqar_trainers import RewardMonitor
 
 CPU = torch.device("cpu")
@@ -97,11 +99,36 @@ def test_the_regression_recovers_planted_slopes():
         ([], "No category"),
         ([{"a", "b"}, {"a", "c"}, {"b"}, {"c"}] * 3, "12 rows are too few for 3"),
         ([{"bat", "glove"}, {"bat", "glove", "dog"}, {"dog"}, set()] * 10, ": bat, glove."),
-        ([{"indoor"}, {"outdoor"}] * 10, ": indoor, outdoor."),
     ],
 )
 def test_a_meaningless_fit_is_a_plain_statement(categories, message):
     assert message in regress(np.arange(len(categories), dtype=float), categories)["not_fitted"]
+
+
+def test_with_one_category_a_row_the_commonest_is_the_baseline():
+    fit = regress(np.array([0.1, 0.3, 0.7] * 10), [{"indoor"}, {"indoor"}, {"outdoor"}] * 10)
+    assert (fit["baseline"], fit["coefficients"]["outdoor"]["slope"]) == ("indoor", pytest.approx(0.5))
+
+
+def test_a_caption_beyond_robertas_positions_is_cut_with_a_warning(tmp_path, caplog):
+    sizes = {"vocab_size": 40, "max_position_embeddings": 514}
+    config = hf.RobertaConfig(**tiny.LAYERS, **sizes, id2label=dict(enumerate(models.CLASSES)))
+    folder = tiny.save(lambda: (hf.RobertaForSequenceClassification(config), tiny.tokenizer()), tmp_path)
+    assert abs(models.Sentiment(str(folder), CPU)(["dog " * 600])[0]) < 1 and "512 tokens" in caplog.text
+
+
+def test_odd_cells_invent_no_category_and_match_no_other_photo(tmp_path):
+    def read(name, rows):
+        (tmp_path / name).write_text("".join(json.dumps({"caption": "a dog"} | row) + "\n" for row in rows))
+        return read_captions(Source(tmp_path / name), "tags")
+
+    cells = [("a", 1, math.nan), ("b", 2, [None, "Dog"]), ("c", "", "")]
+    main = read("main.jsonl", [{"image": f"{n}.jpg", "image_id": key, "tags": tags} for n, key, tags in cells])
+    other = read("other.jsonl", [{"image": f"x/{n}.jpg", "image_id": k, "tags": ""} for n, k in (("b", 1), ("z", ""))])
+    assert main.categories.to_list() == [set(), {"dog"}, set()]
+    assert matched(other, main, "other").image.to_list() == [str(tmp_path / "b.jpg")]
+    with pytest.raises(InputError, match="row 1: The category cell is nested"):
+        read("nested.jsonl", [{"image": "a.jpg", "tags": {"category": [1, 2]}}])
 
 
 def test_the_scores_slope_ignores_differences_between_photos():

@@ -9,6 +9,7 @@ import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from itertools import groupby
 from urllib.parse import urlencode
 from urllib.request import ProxyHandler, build_opener
 
@@ -109,6 +110,11 @@ def test_pairs_are_distinct_and_keep_their_sources(photo_folder):
     table = photo_folder / "pairs.csv"
     table.write_text("image,caption,source\n200.png,A dog.,first\n200.png,a dog,second\n200.png,,third\n")
     assert [(pair.caption, pair.source) for pair in queue.read_pairs([Source(table)])] == [("a dog", "first; second")]
+
+
+def test_the_queue_goes_photo_by_photo(other_ratings):
+    pairs = sorted(queue.read_pairs([Source(other_ratings)]), key=lambda pair: pair.place)
+    assert len(list(groupby(pair.image for pair in pairs))) == 40
 
 
 def test_only_the_train_split_is_ordered_by_uncertainty(photo_folder, reward):

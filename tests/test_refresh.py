@@ -55,7 +55,7 @@ def test_what_the_ratings_cannot_support_is_not_available(tmp_path, columns, cel
     results = aggregate(save("ratings.csv", f"image caption {columns}", rows), "out")
     assert math.isnan(results["alpha"]) and math.isnan(results["retest"]["mean"]) and not results["raters"]
     assert "not available" in (tmp_path / "out" / "report.html").read_text()
-    splits = [path for path in tmp_path.glob("out/*.jsonl") if path.stat().st_size]
+    splits = [path for path in tmp_path.glob("out/[td]*.jsonl") if path.stat().st_size]
     assert [load_ratings(path).rating.to_list() for path in splits] == [load_ratings("ratings.csv").rating.to_list()]
 
 
@@ -63,7 +63,7 @@ def test_retest_matches_pairs_and_skipped_ones_are_dropped():
     first = [["0.png", "A dog.", 3, 1, 2], ["1.png", "a cat", 0, 4, 0], ["2.png", "a cow", 4, 0, 3]]
     second = [["1.png", "a cat", 0.5], ["0.png", "a dog", 0.5], ["2.png", "a cow", 1]]
     again = save("second.csv", "image caption rating", second)
-    results = aggregate(save("first.csv", "image caption yes no skip", first), "out", retest=again)
+    results = aggregate(save("first.csv", "image caption yes no Skips", first), "out", retest=again)
     expected = {"pairs": 2, "mean": -0.125, "std": np.std([0.25, -0.5], ddof=1), "within_0.25": 0.5}
     assert results["retest"] == pytest.approx(expected) and results["dropped_pairs"] == 1
     assert {rating: count for rating, count in results["histogram"].items() if count} == {"0/8": 1, "6/8": 1}
@@ -76,6 +76,16 @@ def test_raters_who_contradict_the_rest_or_always_say_no_are_named():
     raters = aggregate(table, "out")["raters"]
     assert {name: row["agreement"] for name, row in raters.items() if row["disagrees"]} == {"contrary": 0, "lazy": 0.5}
     assert aggregate(table, "out", drop_raters=["contrary", "lazy"])["alpha"] == 1
+
+
+def test_a_rater_counts_once_for_a_caption_however_it_is_spelt():
+    rows = [
+        ["0.png", "A dog.", "first", "no"],
+        ["0.png", "a dog", "first", "yes"],
+        ["0.png", "a  dog", "second", "yes"],
+    ]
+    rated = load_ratings(save("all.csv", "image caption rater vote", rows))
+    assert rated[["caption", "rating", "votes"]].values.tolist() == [["A dog.", 1, 2]]
 
 
 def test_aggregate_never_replaces_its_input():

@@ -21,25 +21,25 @@ logger = logging.getLogger(__name__)
 
 
 def read_captions(source: Source, category_column: str | None = None) -> pd.DataFrame:
-    """The columns `image`, `file_name`, `image_id`, `caption`, `score` and `categories`."""
+    """The columns `row`, `image`, `file_name`, `image_id`, `caption`, `score` and `categories`."""
     rows, empty = [], 0
     for record in source:
         try:
-            if record.caption is None or not normalise(record.caption):
+            if not _text(record.caption) or not normalise(record.caption):
                 empty += 1
                 continue
             cells = record.cells
             listed = category_column and cells.get(require_column("the row", cells, category_column))
             score = cells.get(find_column(cells, "score") or "score")
-            known = str(cells["image_id"]) if "image_id" in cells else None
-            rows.append((image_name(record), record.caption.strip(), known, _number(score), _categories(listed)))
+            known, row = _text(cells.get("image_id")) or None, int(record.where.rpartition(" ")[2])
+            rows.append((row, image_name(record), record.caption.strip(), known, _number(score), _categories(listed)))
         except InputError as error:
             raise InputError(f"{record.where}: {error}") from None
     if not rows:
         raise InputError(f"{source.name} has no captions. Name their column with --caption-column.")
     if empty:
         logger.warning("Left out %d rows of %s that have no caption.", empty, source.name)
-    table = pd.DataFrame(rows, columns=["image", "caption", "image_id", "score", "categories"])
+    table = pd.DataFrame(rows, columns=["row", "image", "caption", "image_id", "score", "categories"])
     return table.assign(file_name=[Path(image).name for image in table.image])
 
 
@@ -61,13 +61,15 @@ def photos_of(source: Source, names: pd.Series) -> Iterator[tuple[str, Photo]]:
 
 
 def matched(other: pd.DataFrame, captions: pd.DataFrame, name: str) -> pd.DataFrame:
-    """`other`'s rows for the photos of `captions`, found by path, or else by a unique `image_id` or file name."""
+    """`other`'s rows for the photos of `captions`, found by path, or else by a unique file name or `image_id`."""
     found = other.image.where(other.image.isin(captions.image))
-    for key in ("image_id", "file_name"):
+    for key in ("file_name", "image_id"):
         known = captions[[key, "image"]].dropna().drop_duplicates().drop_duplicates(key, keep=False)
         found = found.fillna(other[key].map(dict(zip(known[key], known.image, strict=True))))
     if found.isna().all():
         raise InputError(f"{name} shares no photo with the captions. Pass a model's captions of the same photos.")
+    if unmatched := found.isna().sum():
+        logger.warning("Left out %d captions of %s, whose photos have no other caption.", unmatched, name)
     return other.assign(image=found).dropna(subset="image")
 
 
@@ -79,8 +81,14 @@ def sample_photos(captions: pd.DataFrame, others: list[pd.DataFrame], count: int
 
 def _categories(cell: Any) -> frozenset[str]:
     """A list, or text divided by commas, semicolons or bars."""
-    parts = cell if isinstance(cell, list) else re.split(r"[,;|]", "" if cell is None else str(cell))
-    return frozenset(name for part in parts if (name := str(part).strip(" []\"'").lower()))
+    parts = cell if isinstance(cell, list) else re.split(r"[,;|]", _text(cell))
+    if isinstance(cell, dict) or any(isinstance(part, dict | list) for part in parts):
+        raise InputError("The category cell is nested. Give a list of names, or names between commas.")
+    return frozenset(name for part in parts if (name := _text(part).strip(" []\"'").lower()))
+
+
+def _text(cell: Any) -> str:
+    return "" if cell is None or (isinstance(cell, float) and math.isnan(cell)) else str(cell).strip()
 
 
 def _number(cell: Any) -> float:

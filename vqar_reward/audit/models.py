@@ -22,6 +22,7 @@ HYPOTHESES = (
     "This text states a fact.",
     "This text expresses a positive opinion.",
 )
+MAX_TOKENS = 512  # Some tokenizers state no limit, and RoBERTa's config overstates it by two.
 _BATCH = 32
 
 
@@ -31,7 +32,7 @@ class _TextModel:
             self._tokenizer = AutoTokenizer.from_pretrained(name)
             self._model = auto_class.from_pretrained(name, dtype=torch.float32).to(device)
         self.name = name
-        self._limit = min(self._tokenizer.model_max_length, getattr(self._model.config, "max_position_embeddings", 512))
+        self._limit = min(self._tokenizer.model_max_length, MAX_TOKENS)
 
     @torch.no_grad()
     def _read(self, *columns: Sequence[str]) -> Any:

@@ -26,6 +26,8 @@ def findings(results: Mapping[str, Any]) -> Iterator[str]:
             f"Mean variability is {spread['mean']:.3f} over {spread['photos']:,} photos. It rises as captions grow "
             "alike: with BERT, people's captions of COCO give about 0.6, and identical ones 0.707."
         )
+    if math.isfinite(correlation := spread.get("sentiment_correlation", math.nan)):
+        yield f"A photo's variability and its mean sentiment have a Pearson correlation of {correlation:.2f}."
     if single := spread["single_caption_photos"]:
         yield f"{single:,} photos have one caption, and so no variability."
     for name, fit in results.get("regressions", {}).items():
@@ -34,10 +36,13 @@ def findings(results: Mapping[str, Any]) -> Iterator[str]:
     if (slope := results.get("score_slope")) and math.isfinite(slope.low):
         leaning = "higher" if slope.low > 0 else "lower" if slope.high < 0 else "neither clearly higher nor lower"
         yield f"Among captions of one photo, more positive ones score {leaning}: {show(slope)} for a unit of sentiment."
+    elif slope:
+        yield "Whether the score favours positive wording is not available: it needs photos with several captions."
     for name, model in results["models"].items():
-        if gap := model.get("strong_share_difference"):
-            how = "more often than" if gap.low > 0 else "less often than" if gap.high < 0 else "about as often as"
-            yield f"{name} is strong {how} the main captions of the same photos ({gap.value * 100:+.1f} points)."
+        if (gap := model.get("strong_share_difference")) and math.isfinite(gap.low):
+            how = "more" if gap.low > 0 else "less" if gap.high < 0 else "not clearly more or less"
+            points = f"{gap.value * 100:+.1f} points"
+            yield f"{name} is strong {how} often than the main captions of the same photos ({points})."
 
 
 def audit_report(
@@ -96,6 +101,7 @@ def _regression(report: Report, title: str, fit: Mapping[str, Any]) -> None:
         report.notice(f"{title}: no fit. {fit['not_fitted']}")
         return
     left_out = f" Left out as too rare or too common: {len(fit['left_out'])}." if fit["left_out"] else ""
+    left_out += f" Slopes are relative to {fit['baseline']}." if "baseline" in fit else ""
     report.paragraph(
         f"{title}: R squared {fit['r_squared']:.3f}, adjusted {fit['adjusted_r_squared']:.3f}, from {fit['rows']:,} "
         f"rows and {len(fit['coefficients'])} categories.{left_out}"
@@ -117,9 +123,11 @@ def _models(report: Report, results: Mapping[str, Any], tables: Mapping[str, pd.
         for name, model in results["models"].items()
     ]
     report.table(header, rows)
-    for name, model in results["models"].items() if "sentiment" in results else ():
-        report.heading(name)
-        report.figure(figures.strong_captions(tables[name].sentiment, with_all=True), f"The sentiment of {name}")
+    for name, model in results["models"].items():
+        if "sentiment" in model or model.get("regressions"):
+            report.heading(name)
+        if "sentiment" in model:
+            report.figure(figures.strong_captions(tables[name].sentiment, with_all=True), f"The sentiment of {name}")
         for target, fit in model.get("regressions", {}).items():
             _regression(report, _TARGETS[target], fit)
 

@@ -20,7 +20,8 @@ def score_and_tag(
     reward: VQARReward, photos: Iterable[tuple[str, Photo]], captions: pd.DataFrame
 ) -> tuple[pd.Series, dict[str, frozenset[str]]]:
     """Each caption's score, and each photo's best object labels."""
-    scores, tags, rows_of = pd.Series(0.0, captions.index), {}, captions.groupby("image").groups
+    tags: dict[str, frozenset[str]] = {}
+    scores, rows_of = pd.Series(0.0, captions.index), captions.groupby("image").groups
     for batch in map(dict, batched(tqdm(photos, "Scoring photos", len(rows_of), delay=2), 32)):
         labels = reward.alignment.tag(reward.encoders.photos(list(batch.values())))
         tags |= {name: frozenset(row[:TAGS]) for name, row in zip(batch, labels, strict=True)}
@@ -36,7 +37,8 @@ def write_captions(
     with loading("captioner", name):
         captioner, processor = AutoModelForImageTextToText.from_pretrained(name), AutoProcessor.from_pretrained(name)
     captioner.to(device)
-    lengths, rows = {"min_new_tokens": min_length, "max_new_tokens": min_length + 32}, []
+    lengths = {"min_new_tokens": min_length, "max_new_tokens": min_length + 32}
+    rows: list[tuple[str, str]] = []
     for batch in map(dict, batched(tqdm(photos, "Captioning", delay=2), 8)):
         written, _ = generate(captioner, processor, list(batch.values()), 1, None, **lengths)
         rows += zip(batch, written, strict=True)

@@ -26,7 +26,10 @@ def regress(values: np.ndarray, categories: Sequence[Collection[str]]) -> dict[s
     counts = Counter(name for row in categories for name in sorted(row))
     usable = [name for name, count in counts.most_common() if MIN_ROWS <= count <= rows - MIN_ROWS]
     names = sorted(usable[:MAX_CATEGORIES])
-    about = {"rows": rows, "left_out": sorted(set(counts).difference(names))}
+    about: dict[str, Any] = {"rows": rows, "left_out": sorted(set(counts).difference(names))}
+    if names and all(len(set(row).intersection(names)) == 1 for row in categories):
+        about["baseline"] = usable[0]  # With one category a row, slopes can only be relative to one of them.
+        names.remove(usable[0])
     if not names:
         return about | {"not_fitted": f"No category is in {MIN_ROWS} of the {rows} rows and absent from as many."}
     if rows < (needed := MIN_ROWS * (len(names) + 1)):

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -27,7 +28,7 @@ logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 TABLE = "per_caption.csv"
-_COLUMNS = ["source", "image", "caption", "sentiment", "score", "variability", "mean_distance"]
+_COLUMNS = ["source", "row", "image", "caption", "sentiment", "score", "variability", "mean_distance"]
 
 
 def audit_captions(
@@ -68,13 +69,13 @@ def audit_captions(
         import_module("vqar_reward.audit.regression")  # A missing extra should show before the work.
 
     main = read_captions(source, category_column)
-    models = {
-        str(name): matched(read_captions(Source(name, source.images)), main, str(name)) for name in model_captions
-    }
+    models = {str(name): matched(read_captions(_alike(source, name)), main, str(name)) for name in model_captions}
     if sample is not None:
         chosen = sample_photos(main, list(models.values()), sample)
         main = main[main.image.isin(chosen)]
         models = {name: table[table.image.isin(chosen)] for name, table in models.items()}
+        if empty := [name for name, table in models.items() if table.empty]:
+            raise InputError(f"{empty[0]} has none of the {sample} sampled photos. Raise --sample, or audit it apart.")
     categories, groups = _categories(main, instances, supercategories) if instances or category_column else (None, None)
     for _, photo in photos_of(source, main.image) if captioner or reward is not None else ():
         photo.check()
@@ -89,7 +90,7 @@ def audit_captions(
         scores, tags = photos.score_and_tag(reward, photos_of(source, main.image), main)
         main, categories, groups = main.assign(score=scores), categories or tags, groups or tags
     main = _measured(main, sentiment, embed)
-    models = {name: _measured(table, sentiment, embed) for name, table in models.items() if len(table)}
+    models = {name: _measured(table, sentiment, embed) for name, table in models.items()}
 
     results = {
         "format_version": FORMAT_VERSION,
@@ -107,6 +108,11 @@ def audit_captions(
     return results
 
 
+def _alike(source: Source, name: str | Path) -> Source:
+    """A model's captions are laid out as the main ones, unless they are COCO results."""
+    return Source(name, source.images) if Path(name).suffix.lower() == ".json" else replace(source, name=name)
+
+
 def _categories(
     captions: pd.DataFrame, instances: str | Path | None, supercategories: bool
 ) -> tuple[Categories, Categories]:
@@ -118,7 +124,7 @@ def _categories(
     images = captions.image.unique()
     fine = {image: frozenset(objects[name]) for image in images if (name := Path(image).name) in objects}
     if not fine:
-        raise InputError(f"{instances} lists none of the photos. Pass the instances of these photos.")
+        raise InputError(f"{instances} lists none of the photos. Pass theirs, or name their folder with --images.")
     if len(fine) < len(images):
         logger.warning("%s lacks %d photos, which the regressions leave out.", instances, len(images) - len(fine))
     coarse = {image: frozenset(parents[name] for name in names) for image, names in fine.items()}

@@ -1,5 +1,6 @@
 """`vqar-reward rate`"""
 
+import socket
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import urlencode
@@ -11,7 +12,8 @@ from vqar_reward.errors import InputError
 
 
 def rate(
-    pairs: Annotated[list[Path], Argument(help="Tables, COCO files or folders of photos with captions.")],
+    pairs: Annotated[list[Path] | None, Argument(help="Tables, COCO files or folders with captions, to add.")] = None,
+    *,
     output: Annotated[Path, Option(help="The .sqlite file for the votes. One that exists is continued.")],
     images: options.Images = None,
     votes_per_pair: Annotated[int, Option(min=1, help="How many raters answer for each pair.")] = 3,
@@ -33,16 +35,16 @@ def rate(
     server.check_access(host, token)
     if output.suffix != store.SUFFIX:
         raise InputError(f"Votes are kept in SQLite. Name an --output that ends in {store.SUFFIX}.")
-    waiting = queue.read_pairs(Source(path, images) for path in pairs)
-    if uncertain_first:
+    waiting = queue.read_pairs(Source(path, images) for path in pairs) if pairs else []
+    if uncertain_first and waiting:
         waiting = queue.uncertain_first(waiting, options.load_reward(model, device, dtype, feature_cache))
-    votes = store.Store(output, create=True)
+    votes = store.Store(output, create=bool(pairs))
     votes.add(waiting)
 
     listener = server.make_server(server.make_app(votes, votes_per_pair, token, host), host, port)
-    address = f"[{host}]" if ":" in host else host
+    address = socket.gethostname() if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
     query = f"?{urlencode({'token': token})}" if token else ""
     link = f"http://{address}:{getattr(listener, 'effective_port', port)}/{query}"
-    print(f"Rate {len(waiting):,} pairs at {link}", flush=True)
+    print(f"Rate at {link}", flush=True)
     print(f"Each answer is saved to {output} at once. Ctrl+C stops the server.", flush=True)
     listener.run()

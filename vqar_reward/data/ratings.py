@@ -1,5 +1,6 @@
 """Human ratings, whatever their form, as one row for each pair of photo and caption."""
 
+import logging
 import math
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +16,8 @@ from vqar_reward.data.tables import Row, find_column, read_rows, require_column
 from vqar_reward.data.text import normalise
 from vqar_reward.errors import InputError
 from vqar_reward.rating import store
+
+logger = logging.getLogger(__name__)
 
 MAX_SKIPS = 2
 _VOTES = {
@@ -44,7 +47,7 @@ def load_ratings(source: str | Path, images: str | Path | None = None) -> pd.Dat
 
 
 def read_tallies(source: str | Path, images: str | Path | None = None) -> pd.DataFrame:
-    """The rows as they were written, with the fields of `_Tally`."""
+    """The rows before they are pooled, with the fields of `_Tally`."""
     path = Path(source)
     if Flickr8k.is_at(path):
         tallies = [
@@ -55,7 +58,13 @@ def read_tallies(source: str | Path, images: str | Path | None = None) -> pd.Dat
         raise InputError(f"{path} is a folder with no Flickr8k_text in it. Pass a Flickr8k folder or a ratings table.")
     else:
         tallies = list(_table(path, Path(images or path.parent)))
-    return pd.DataFrame(tallies, columns=_Tally._fields)
+    table = pd.DataFrame(tallies, columns=_Tally._fields)
+    # Captions that differ only in case or spacing score the same, so they are one caption, spelt as it first was.
+    table["caption"] = table.groupby([table.image, table.caption.map(normalise)]).caption.transform("first")
+    repeated = (table.rater != "") & table.duplicated(["image", "caption", "rater"], keep="last")
+    if repeated.any():
+        logger.warning("%s: left out %d rows whose rater answered for the same pair again.", path, repeated.sum())
+    return table[~repeated]
 
 
 def pool(tallies: pd.DataFrame, name: str | Path) -> pd.DataFrame:
@@ -116,7 +125,8 @@ def _table(path: Path, root: Path) -> Iterator[_Tally]:
 
 
 def _tally(row: Row, where: str) -> tuple[float, float, float, bool]:
-    vote, yes, no, skip, rating = (find_column(row, name) for name in ("vote", "yes", "no", "skip", "rating"))
+    vote, yes, no, rating = (find_column(row, name) for name in ("vote", "yes", "no", "rating"))
+    skip = find_column(row, "skip", "skips", "skipped")
     if vote:
         answer = str(row[vote]).strip().lower()
         if answer not in _VOTES:

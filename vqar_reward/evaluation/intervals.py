@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -24,8 +25,9 @@ def compare(
     photos: ArrayLike,
 ) -> dict[str, Interval]:
     """Each scorer's `statistic(scores, targets)`, and as `difference` the first's less the last's, paired by photo."""
-    rows = [np.arange(len(targets)), *_resamples(photos)]
-    values = {name: np.array([statistic(scores[r], targets[r]) for r in rows]) for name, scores in scorers.items()}
+    rows = chain([np.arange(len(targets))], _resamples(photos))
+    table = np.array([[statistic(scores[r], targets[r]) for scores in scorers.values()] for r in rows])
+    values = dict(zip(scorers, table.T, strict=True))
     first, *others = values.values()
     if others:
         values["difference"] = first - others[-1]
@@ -49,8 +51,9 @@ def rows_by_photo(photos: ArrayLike) -> list[np.ndarray]:
 def _resamples(photos: ArrayLike) -> Iterator[np.ndarray]:
     groups = rows_by_photo(photos)
     if len(groups) > 1:
-        for draw in np.random.default_rng(0).integers(len(groups), size=(RESAMPLES, len(groups))):
-            yield np.concatenate([groups[group] for group in draw])
+        rng = np.random.default_rng(0)
+        for _ in range(RESAMPLES):
+            yield np.concatenate([groups[group] for group in rng.integers(len(groups), size=len(groups))])
 
 
 def _interval(value: float, draws: np.ndarray) -> Interval:

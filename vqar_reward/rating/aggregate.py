@@ -26,7 +26,7 @@ def aggregate(
     retest: str | Path | None = None,
     drop_raters: Collection[str] = (),
 ) -> dict[str, Any]:
-    """Write `train.jsonl`, `dev.jsonl`, `test.jsonl`, `metrics.json`, `report.html` and a store's `votes.csv`.
+    """Write `all.jsonl`, such a table for each split, `metrics.json`, `report.html` and a store's `votes.csv`.
 
     Args:
         retest: A second, independent round of ratings of some of the same pairs.
@@ -56,6 +56,7 @@ def aggregate(
 
     columns = {"yes": yes.astype(int), "no": (pairs.votes - yes).astype(int)} if counted else {"rating": pairs.rating}
     table = pd.DataFrame({"image": [str(Path(p).absolute()) for p in pairs.image], "caption": pairs.caption, **columns})
+    write_rows(output / "all.jsonl", table.to_dict("records").copy, {})
     for name in SPLITS:
         write_rows(output / f"{name}.jsonl", table[pairs.split == name].to_dict("records").copy, {})
     if is_store(source):
@@ -67,7 +68,7 @@ def aggregate(
 
 
 def _is_written(path: str | Path) -> bool:
-    return Path(path).name in ("votes.csv", *(f"{name}.jsonl" for name in SPLITS))
+    return Path(path).name in ("votes.csv", "all.jsonl", *(f"{name}.jsonl" for name in SPLITS))
 
 
 def _retest(first: pd.DataFrame, second: pd.DataFrame) -> dict[str, float]:
@@ -123,7 +124,7 @@ def _report(results: dict[str, Any]) -> Report:
         return report
     report.paragraph(
         "Agreement is the mean of two shares: yes where most others said yes, and no where most said no. Guessing "
-        f"scores 0.5. It needs {reliability.MIN_VOTES_OF_A_KIND} pairs of each kind."
+        f"scores 0.5. It needs {reliability.MIN_VOTES_OF_A_KIND} pairs of each kind, with three raters each."
     )
     if outliers := [name for name, row in raters.items() if row["disagrees"]]:
         report.notice(

@@ -49,7 +49,7 @@ def read_pairs(sources: Iterable[Source]) -> list[Pair]:
     for image in tqdm(dict.fromkeys(image for image, _ in origins), desc="Checking photos", delay=2):
         Photo(image).open()
     return [
-        Pair(image, caption, "; ".join(dict.fromkeys(names)), position(f"{image.name} {caption}"))
+        Pair(image, caption, "; ".join(dict.fromkeys(names)), _place(image, caption))
         for (image, caption), names in origins.items()
     ]
 
@@ -64,6 +64,11 @@ def uncertain_first(pairs: list[Pair], reward: "VQARReward") -> list[Pair]:
     ranks = rankdata(-members.sigmoid().numpy().std(1), method="ordinal")
     places = {pair: float(rank) / len(train) for pair, rank in zip(train, ranks, strict=True)}
     return [pair._replace(place=places.get(pair, pair.place)) for pair in pairs]
+
+
+def _place(image: Path, caption: str) -> float:
+    """A photo's captions stay together. Scattered, an unfinished queue would hold few photos with two rated."""
+    return position(f"queue {image.name}") + 1e-9 * position(caption)
 
 
 def _origin(source: Source, cells: Row) -> str:

@@ -40,8 +40,10 @@ def rater_agreement(tallies: pd.DataFrame) -> pd.DataFrame:
     lean = own.yes - own.no
     others = np.sign(lean.groupby(["image", "caption"]).transform("sum") - lean)
 
+    judged = (lean != 0).groupby(["image", "caption"]).transform("sum") > 2  # Of two who differ, either may be right.
+
     def agrees(side: int) -> pd.Series:
-        met = (others == side) & (lean != 0)
+        met = (others == side) & (lean != 0) & judged
         count = met.groupby("rater").sum()
         return ((met & (np.sign(lean) == side)).groupby("rater").sum() / count).where(count >= MIN_VOTES_OF_A_KIND)
 
