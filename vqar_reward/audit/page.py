@@ -72,7 +72,7 @@ def audit_report(
         report.heading("What the photos hold")
         report.paragraph(
             "Least squares on whether each category is present. An asterisk marks p < 0.01, and q is p corrected for "
-            "false discoveries (Benjamini-Hochberg). Captions of one photo are counted as independent, so p is low."
+            "false discoveries (Benjamini-Hochberg). Captions of one photo count as independent, so p is too small."
         )
         for name, fit in results["regressions"].items():
             _regression(report, _TARGETS[name], fit)

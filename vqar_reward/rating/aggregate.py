@@ -120,7 +120,7 @@ def _report(results: dict[str, Any]) -> Report:
     report.heading("Raters")
     raters = results["raters"]
     if not raters:
-        report.paragraph("Not available: the ratings have no `rater` column.")
+        report.paragraph("Not available: the ratings have no rater column.")
         return report
     report.paragraph(
         "Agreement is the mean of two shares: yes where most others said yes, and no where most said no. Guessing "
