@@ -57,7 +57,6 @@ def main() -> None:
     parser.add_argument("flickr8k")
     parser.add_argument("blip")
     parser.add_argument("--beams", type=int, nargs="*", default=[1, 2, 4, 8, 16])
-    parser.add_argument("--photos", type=int, help="Use only the first photos of each split.")
     parser.add_argument("--model", help="The reward. By default the packaged one.")
     parser.add_argument("--feature-cache", default="runs/features")
     args = parser.parse_args()
@@ -65,7 +64,7 @@ def main() -> None:
     reward = VQARReward.from_pretrained(args.model, feature_cache=args.feature_cache)
     model = BlipForConditionalGeneration.from_pretrained(args.blip).to(reward.device).requires_grad_(False)
     captioner = adapt(model, AutoProcessor.from_pretrained(args.blip), feature_cache=args.feature_cache)
-    tune, dev = (list(load_photo_set(args.flickr8k, split))[: args.photos] for split in ("tune", "dev"))
+    tune, dev = (list(load_photo_set(args.flickr8k, split)) for split in ("tune", "dev"))
 
     beams, references = Beams(captioner, reward, tune, 8), [example.captions for example in tune]
     trials = {w: cider(beams.best(beams.logits + w * beams.log_probs), references).mean() for w in WEIGHTS}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from vqar_reward.data.ratings import MAX_SKIPS, is_store, pair_keys, pool, read_tallies
+from vqar_reward.data.ratings import MAX_SKIPS, is_store, load_ratings, pair_keys, pool, read_tallies
 from vqar_reward.data.splits import SPLITS
 from vqar_reward.data.writing import write_rows
 from vqar_reward.errors import InputError
@@ -48,7 +48,7 @@ def aggregate(
         "pairs": len(pairs),
         "dropped_pairs": len(tallies.drop_duplicates(["image", "caption"])) - len(pairs),
         "alpha": reliability.krippendorff_alpha(yes.to_numpy(), (pairs.votes - yes).to_numpy()) if counted else np.nan,
-        "retest": _retest(pairs, pool(read_tallies(retest, images), retest) if retest else pairs[:0]),
+        "retest": _retest(pairs, load_ratings(retest, images) if retest else None),
         "histogram": {f"{n}/8": int(count) for n, count in enumerate(eighths)},
         "splits": {name: _statistics(pairs[pairs.split == name], counted) for name in SPLITS},
         "raters": reliability.rater_agreement(tallies).to_dict("index"),
@@ -71,8 +71,8 @@ def _is_written(path: str | Path) -> bool:
     return Path(path).name in ("votes.csv", "all.jsonl", *(f"{name}.jsonl" for name in SPLITS))
 
 
-def _retest(first: pd.DataFrame, second: pd.DataFrame) -> dict[str, float]:
-    if second.empty:
+def _retest(first: pd.DataFrame, second: pd.DataFrame | None) -> dict[str, float]:
+    if second is None:
         return reliability.retest_differences(np.empty(0), np.empty(0))
     rounds = [table.rating.groupby(pair_keys(table)).mean() for table in (first, second)]
     both = pd.concat(rounds, axis=1, join="inner").to_numpy()
