@@ -67,8 +67,8 @@ def test_each_caption_meets_its_own_photo(family):
     shared, _ = captioner.log_probs(PHOTOS, samples.tokens)
     one_each, _ = captioner.log_probs([photo for photo in PHOTOS for _ in range(8)], samples.tokens)
     swapped, _ = captioner.log_probs(PHOTOS[::-1], samples.tokens)
-    torch.testing.assert_close(shared, one_each, atol=1e-4, rtol=0)
-    assert (shared - swapped).abs().max() > 1e-3
+    torch.testing.assert_close(shared[samples.mask], one_each[samples.mask], atol=1e-4, rtol=0)
+    assert (shared - swapped)[samples.mask].abs().max() > 1e-3
 
 
 @FAMILIES

@@ -119,6 +119,20 @@ def test_one_rollout_serves_every_pass(tmp_path):
     assert clipped[0] == clipped[3] == 0 < clipped[2]
 
 
+def test_no_pass_repeats_a_photos_work_for_its_captions(tmp_path):
+    trainer = trainer_for(tmp_path, is_long, max_steps=2)
+    rows = {"vision": [], "policy": [], "reference": []}
+    modules = {
+        "vision": trainer.model.vision_model.embeddings,
+        "policy": trainer.model.text_decoder.bert.encoder.layer[0].crossattention.self.key,
+        "reference": trainer._reference.model.text_decoder.bert.encoder.layer[0].crossattention.self.key,
+    }
+    for name, module in modules.items():
+        module.register_forward_hook(lambda *call, name=name: rows[name].append(len(call[2])))
+    trainer.train()
+    assert rows == {"vision": [4], "policy": [4, 4, 4], "reference": [4]}  # The policy samples, then takes two steps.
+
+
 def test_rewards_are_mixed_by_weight(tmp_path):
     rewards = [lambda completions, value=value, **_: [value] * len(completions) for value in (2.0, 10.0)]
     trainer = trainer_for(tmp_path, rewards, reward_weights=[0.5, -1.0], max_steps=1)

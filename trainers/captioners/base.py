@@ -73,6 +73,11 @@ class Captioner(ABC):
     def _step(self, states: Tensor, tokens: Tensor, cache: Cache) -> Tensor:
         """Logits after each of `tokens`, which continue what `cache` holds."""
 
+    def _teacher_force(self, states: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        """The logits of `_start` as a table, and the row for each place. Places with one history may share a row."""
+        logits, _ = self._start(states, tokens, use_cache=False)
+        return logits.flatten(0, 1), torch.arange(logits.shape[:2].numel(), device=self.device).view(logits.shape[:2])
+
     @property
     def stop_tokens(self) -> list[int]:
         """The first is the one that written captions end with."""
@@ -140,9 +145,9 @@ class Captioner(ABC):
 
     def log_probs(self, photos: Sequence[Photo], tokens: Tensor, temperature: float = 1.0) -> tuple[Tensor, Tensor]:
         """Each token's teacher-forced log-probability, and the policy's entropy there. Mask both."""
-        logits, _ = self._start(self.encode(photos), tokens[:, :-1], use_cache=False)
+        logits, rows = self._teacher_force(self.encode(photos), tokens[:, :-1])
         policy = self._policy(logits, temperature)
-        return policy.gather(2, tokens[..., None])[..., 0], torch.special.entr(policy.detach().exp()).sum(-1)
+        return policy[rows, tokens], torch.special.entr(policy.detach().exp()).sum(-1)[rows]
 
     def tokenize(self, captions: Sequence[str], max_length: int) -> tuple[Tensor, Tensor]:
         """Tokens and mask of written captions, as `sample` would have made them."""

@@ -7,9 +7,11 @@ from typing import Any
 import torch
 from PIL import Image
 from torch import Tensor, nn
+from torch.nn import functional as F
 from transformers import Cache
 
 from vqar_trainers.captioners.base import Captioner
+from vqar_trainers.captioners.prefix_tree import prefix_tree
 
 
 class Blip(Captioner):
@@ -47,6 +49,24 @@ class Blip(Captioner):
 
     def _step(self, states: Tensor, tokens: Tensor, cache: Cache) -> Tensor:
         return self.stock.text_decoder(tokens, encoder_hidden_states=states, cache=cache, use_cache=True).logits
+
+    def _teacher_force(self, states: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        prompt = tokens.new_tensor(self._prompt_tokens).expand(len(tokens), -1)
+        inputs = torch.cat([prompt, tokens], dim=1).unflatten(0, (len(states), -1))
+        unfinished = F.pad((tokens != self.stop_tokens[0]).cumprod(1), (prompt.shape[1], 0), value=1)
+        tree = prefix_tree(inputs, unfinished.bool().view_as(inputs))
+        decoder = self.stock.text_decoder
+        hidden = decoder.bert(
+            input_ids=tree.tokens,
+            position_ids=tree.positions,
+            attention_mask=tree.sees[:, None].to(decoder.dtype).log(),  # BLIP adds it to the attention scores.
+            encoder_hidden_states=states,
+            is_decoder=True,
+            use_cache=False,
+        ).last_hidden_state
+        offsets = torch.arange(len(states), device=self.device)[:, None, None] * hidden.shape[1]
+        used, rows = (offsets + tree.nodes[..., prompt.shape[1] - 1 :]).flatten(0, 1).unique(return_inverse=True)
+        return decoder.cls(hidden.flatten(0, 1)[used]), rows
 
 
 def share_photos(attention: nn.Module) -> None:

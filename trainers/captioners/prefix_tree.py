@@ -1,0 +1,31 @@
+"""A photo's captions as one sequence, in which a beginning that several share occurs once and padding not at all."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class PrefixTree(NamedTuple):
+    """A node is a token together with all that precede it. Photos with fewer nodes are filled up with unused ones."""
+
+    tokens: Tensor  # (photos, nodes)
+    positions: Tensor  # each node's place in its captions
+    sees: Tensor  # (photos, nodes, nodes), true for a node itself and its ancestors
+    nodes: Tensor  # (photos, captions, length), the node of each given token
+
+
+def prefix_tree(tokens: Tensor, needed: Tensor) -> PrefixTree:
+    """Both are (photos, captions, length). `needed` is true for a leading stretch, which the tokens in it determine."""
+    _, captions, length = tokens.shape
+    same_so_far = (tokens[:, :, None] == tokens[:, None]).cumprod(3)
+    first_alike = same_so_far.argmax(2)
+    is_new = (needed & (first_alike == torch.arange(captions, device=tokens.device)[:, None])).flatten(1)
+    nodes = (is_new.cumsum(1) - 1).view_as(tokens).gather(1, first_alike)
+
+    sources = is_new.argsort(dim=1, descending=True, stable=True)[:, : int(is_new.sum(1).max())]
+    positions = sources % length
+    paths = nodes.take_along_dim(sources[..., None] // length, 1)  # the nodes of the caption that each node is from
+    on_path = paths.take_along_dim(positions[:, None], 2) == torch.arange(sources.shape[1], device=tokens.device)
+    sees = on_path & (positions[:, None] <= positions[..., None])
+    return PrefixTree(tokens.flatten(1).gather(1, sources), positions, sees, nodes)
