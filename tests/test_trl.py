@@ -27,8 +27,10 @@ def test_trl_trains_on_stock_blips_own_log_probs(blip_folder, tmp_path, prefix):
     stock, processor = tiny.make(tiny.blip)
     model, dataset = BlipForConditionalGeneration.from_pretrained(blip_folder), datasets.Dataset.from_list(rows)
     trainer = blip_trainer(trl.GRPOTrainer, model, processor, reward_funcs=reward, args=args, train_dataset=dataset)
-    trainer.model.train()
-    batch = trainer._generate_and_score_completions([row for row in dataset for _ in range(8)])
+    encoded = []
+    trainer.model.train().vision_model.embeddings.register_forward_hook(lambda *call: encoded.append(len(call[2])))
+    batch = trainer._generate_and_score_completions([row for _ in range(8) for row in dataset])
+    assert set(encoded) == {2}
 
     prompt = [stock.config.text_config.bos_token_id, *processor.tokenizer.encode(prefix, add_special_tokens=False)]
     assert len({len(ids) for ids in seen["completions"]}) > 1

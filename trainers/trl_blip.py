@@ -3,6 +3,7 @@
 import copy
 from typing import Any
 
+import torch
 import transformers
 from torch import Tensor, nn
 from transformers.modeling_outputs import BaseModelOutput
@@ -64,5 +65,15 @@ class BlipForConditionalGeneration(transformers.BlipForConditionalGeneration):
             raise InputError("BLIP cannot pad its prompts. Give every row the same prefix.")
         input_ids = input_ids.clone()
         input_ids[:, 0] = self.config.text_config.bos_token_id  # As in stock `generate`: BOS, not [CLS].
-        photos = self.vision_model(pixel_values=pixel_values).last_hidden_state
+        photos = self._encode(pixel_values)
         return {"input_ids": input_ids, "attention_mask": attention_mask, "encoder_hidden_states": photos}
+
+    def _encode(self, pixel_values: Tensor) -> Tensor:
+        """TRL repeats a photo for each of its captions, and shuffles them. Encode it once."""
+        distinct: list[Tensor] = []
+        rows = []
+        for pixels in pixel_values:
+            rows.append(next((row for row, known in enumerate(distinct) if known.equal(pixels)), len(distinct)))
+            if rows[-1] == len(distinct):
+                distinct.append(pixels)
+        return self.vision_model(pixel_values=torch.stack(distinct)).last_hidden_state[rows]
