@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import TypeVar
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 from transformers import AutoConfig, AutoModel, AutoProcessor
 from transformers.utils import cached_file
 
 from vqar_reward.data.images import Photo
 from vqar_reward.errors import InputError, loading
+from vqar_reward.model import towers
 from vqar_reward.model.cache import FeatureCache
 
 # transformers checks its own SigLIP defaults against each other and warns about ids that the model never uses.
@@ -64,15 +65,6 @@ def windows(tokens: list[Token], size: int) -> list[list[Token]]:
     return [tokens[start : start + size] for start in (round(excess * i / steps) for i in range(steps + 1))]
 
 
-def _finish_last_position_only(layer: nn.Module) -> None:
-    """SigLIP reads a text at its last position, so past the final attention the others need no work.
-
-    The residual sums broadcast that one position over the rest, which are then wrong and never read.
-    """
-    for name in ("self_attn.out_proj", "mlp"):
-        layer.get_submodule(name).register_forward_pre_hook(lambda _, inputs: inputs[0][:, -1:])
-
-
 class Encoders:
     """A plain object rather than a module, so that the backbone never enters the reward's state dict."""
 
@@ -98,9 +90,9 @@ class Encoders:
                     f"{backbone} is a {config.model_type} model. Use a fixed-resolution SigLIP or SigLIP 2."
                 )
             self._processor = AutoProcessor.from_pretrained(source, revision=revision, **hub_options)
-            model = AutoModel.from_pretrained(source, revision=revision, dtype=self.dtype, **hub_options)
+            model = AutoModel.from_pretrained(source, revision=revision, dtype=torch.float32, **hub_options)
+        towers.multiply_in(model, self.dtype)
         self._model = model.to(device).eval().requires_grad_(False)
-        _finish_last_position_only(self._model.text_model.encoder.layers[-1])
         self.revision = revision
         self.width: int = config.text_config.hidden_size
         self._context: int = config.text_config.max_position_embeddings
@@ -149,7 +141,7 @@ class Encoders:
 
     def embed(self, token_ids: Tensor) -> Tensor:
         """The backbone's input embeddings, which cost only a look-up."""
-        return self._model.text_model.embeddings.token_embedding(token_ids.to(self.device)).float()
+        return self._model.text_model.embeddings.token_embedding(token_ids.to(self.device))
 
     def copy_to(self, folder: Path) -> None:
         """The backbone's files as they were published, whatever dtype it runs in."""
@@ -165,8 +157,8 @@ class Encoders:
     def _encode_photos(self, photos: list[Photo]) -> Tensor:
         pixels = self._processor.image_processor([photo.open() for photo in photos], return_tensors="pt")
         with torch.autocast(self.device.type, enabled=False):
-            output = self._model.vision_model(pixels["pixel_values"].to(self.device, self.dtype))
-        return F.normalize(output.pooler_output.float(), dim=-1)
+            vectors = towers.photo_vectors(self._model.vision_model, pixels["pixel_values"].to(self.device))
+        return F.normalize(vectors, dim=-1)
 
     @torch.no_grad()
     def _encode_texts(self, texts: list[str]) -> list[Tensor]:
@@ -180,6 +172,6 @@ class Encoders:
         ]
         with torch.autocast(self.device.type, enabled=False):
             batches = torch.tensor(rows, device=self.device).split(2 * self._batch_size)
-            vectors = torch.cat([self._model.text_model(batch).pooler_output for batch in batches])
-        by_text = F.normalize(vectors.float(), dim=-1).split([len(text) for text in pieces])
+            vectors = torch.cat([towers.text_vectors(self._model.text_model, batch) for batch in batches])
+        by_text = F.normalize(vectors, dim=-1).split([len(text) for text in pieces])
         return [F.normalize(text.mean(0), dim=-1) for text in by_text]

@@ -1,0 +1,51 @@
+"""SigLIP's two towers for inference: the stock weights and results, with less work and less rounding."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+_GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
+
+
+def multiply_in(model: Any, dtype: torch.dtype) -> None:
+    """Cast the layers' matrices, which are nearly all the work. Rounding the sums between them would cost accuracy."""
+    for tower in (model.vision_model, model.text_model):
+        for module in tower.encoder.modules():
+            if isinstance(module, nn.Linear):
+                module.to(dtype)
+
+
+def photo_vectors(tower: Any, pixels: Tensor) -> Tensor:
+    states = tower.embeddings(pixels)
+    for layer in tower.encoder.layers:
+        states = _apply(layer, states)
+    return tower.head(tower.post_layernorm(states))
+
+
+def text_vectors(tower: Any, tokens: Tensor) -> Tensor:
+    *layers, last = tower.encoder.layers
+    states = tower.embeddings(tokens)
+    for layer in layers:
+        states = _apply(layer, states)
+    return tower.head(tower.final_layer_norm(_apply(last, states, start=-1)[:, 0]))  # Only this position is read.
+
+
+def _apply(layer: Any, states: Tensor, start: int = 0) -> Tensor:
+    """The layer's output for the positions from `start` on."""
+    attention, mlp, dtype = layer.self_attn, layer.mlp, layer.mlp.fc1.weight.dtype
+    normed = layer.layer_norm1(states).to(dtype)
+    parts = attention.q_proj(normed[:, start:]), attention.k_proj(normed), attention.v_proj(normed)
+    heads = (part.unflatten(2, (attention.num_heads, -1)).transpose(1, 2) for part in parts)
+    states = states[:, start:] + attention.out_proj(F.scaled_dot_product_attention(*heads).transpose(1, 2).flatten(2))
+    return states.add_(mlp.fc2(_activate(mlp, mlp.fc1(layer.layer_norm2(states).to(dtype)))))
+
+
+def _activate(mlp: Any, values: Tensor) -> Tensor:
+    if mlp.config.hidden_act != "gelu_pytorch_tanh" or not values.is_cpu or values.dtype != torch.float32:
+        return mlp.activation_fn(values)
+    # The same function by 1 + tanh(z) = 2 sigmoid(2z). torch's tanh is slow on a CPU: a tenth of the whole pass.
+    gate = torch.addcmul(values.new_tensor(_GELU_SLOPE), values, values, value=0.044715 * _GELU_SLOPE)
+    return gate.mul_(values).sigmoid_().mul_(values)
