@@ -13,7 +13,6 @@ import numpy as np
 import torch
 from captioners import Judge
 from tqdm.auto import tqdm
-from transformers import AutoProcessor, BlipForConditionalGeneration
 from transformers.modeling_outputs import BaseModelOutput
 
 from vqar_reward import VQARReward
@@ -27,6 +26,7 @@ from vqar_reward.model.encoders import fast_dtype
 from vqar_reward.report import show
 from vqar_reward.reranking import generate
 from vqar_trainers.captioners import adapt
+from vqar_trainers.inputs import load_finished_captioner
 
 WEIGHTS = (0, 1, 2, 4, 8, 16)
 
@@ -62,8 +62,7 @@ def main() -> None:
     args = parser.parse_args()
 
     reward = VQARReward.from_pretrained(args.model, feature_cache=args.feature_cache)
-    model = BlipForConditionalGeneration.from_pretrained(args.blip).to(reward.device).requires_grad_(False)
-    captioner = adapt(model, AutoProcessor.from_pretrained(args.blip), feature_cache=args.feature_cache)
+    captioner = adapt(*load_finished_captioner(args.blip, reward.device), feature_cache=args.feature_cache)
     tune, dev = (list(load_photo_set(args.flickr8k, split)) for split in ("tune", "dev"))
 
     beams, references = Beams(captioner, reward, tune, 8), [example.captions for example in tune]

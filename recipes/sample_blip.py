@@ -13,12 +13,12 @@ import torch
 from tqdm.auto import trange
 
 from vqar_reward.data.writing import check_output, write_rows
-from vqar_reward.errors import InputError, as_program
+from vqar_reward.errors import as_program
 from vqar_reward.model.encoders import choose_device, fast_dtype
 from vqar_trainers import load_photo_set
-from vqar_trainers.arguments import ModelArguments, parse
+from vqar_trainers.arguments import parse
 from vqar_trainers.captioners import adapt
-from vqar_trainers.inputs import load_captioner
+from vqar_trainers.inputs import load_finished_captioner
 from vqar_trainers.trainer import option
 
 BATCH = 16
@@ -26,6 +26,7 @@ BATCH = 16
 
 @dataclass
 class Arguments:
+    model_name_or_path: str
     dataset_name: str
     output: str
     photos: int = option(1000, "Caption this many photos, from the start of the set.")
@@ -36,14 +37,11 @@ class Arguments:
 
 @as_program()
 def main() -> None:
-    args, model_args = parse([Arguments, ModelArguments], None)
-    if model_args.model_name_or_path is None:
-        raise InputError("Pass --model_name_or_path: the captioner to sample from.")
+    (args,) = parse([Arguments], None)
     check_output(Path(args.output))
     photos = [example.photo for example in islice(load_photo_set(args.dataset_name), args.photos)]
     device = choose_device(None)
-    model, processor = load_captioner(model_args.model_name_or_path, model_args, bf16=False)
-    captioner = adapt(model.to(device), processor, feature_cache=args.feature_cache)
+    captioner = adapt(*load_finished_captioner(args.model_name_or_path, device), feature_cache=args.feature_cache)
     generator = torch.Generator(device).manual_seed(args.seed)
 
     captions = []

@@ -42,19 +42,15 @@ def claim_output_dir(output_dir: str, resume: str | None, overwrite: bool) -> st
         raise InputError(f"--output_dir {folder} is a file. Name a folder.")
     if resume and overwrite:
         raise InputError("--resume_from_checkpoint and --overwrite_output_dir contradict each other. Pass one.")
+    newest = _newest_checkpoint(folder)
     if resume == "latest":
-        whole = [path for path in folder.glob("checkpoint-*") if _saved_step(path) is not None]
-        if not whole:
+        if newest is None:
             raise InputError(f"{folder} holds no whole checkpoint to resume from. Start the run afresh.")
-        return str(max(whole, key=lambda path: _saved_step(path) or 0))
+        return str(newest)
     if resume and _saved_step(Path(resume)) is None:
         raise InputError(f"{resume} is not a whole checkpoint. `--resume_from_checkpoint latest` finds the newest one.")
     continues_here = resume is not None and Path(resume).resolve().parent == folder.resolve()
-    if (
-        continues_here
-        and (newest := claim_output_dir(output_dir, "latest", False))
-        and not Path(newest).samefile(resume or "")
-    ):
+    if resume and continues_here and newest and not newest.samefile(resume):
         raise InputError(f"{newest} is later than {resume}. Resume from `latest`, or into another --output_dir.")
     if _run_files(folder) and not overwrite and not continues_here:
         raise InputError(
@@ -109,6 +105,11 @@ def _clear_output_dir(output_dir: str) -> None:
 
 def _run_files(folder: Path) -> list[Path]:
     return [path for pattern in _RUN_FILES for path in folder.glob(pattern)]
+
+
+def _newest_checkpoint(folder: Path) -> Path | None:
+    whole = {step: path for path in folder.glob("checkpoint-*") if (step := _saved_step(path)) is not None}
+    return whole[max(whole)] if whole else None
 
 
 def _saved_step(checkpoint: Path) -> int | None:

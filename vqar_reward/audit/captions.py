@@ -31,8 +31,8 @@ def read_captions(source: Source, category_column: str | None = None) -> pd.Data
             cells = record.cells
             listed = category_column and cells.get(require_column("the row", cells, category_column))
             score = cells.get(find_column(cells, "score") or "score")
-            known, row = _text(cells.get("image_id")) or None, int(record.where.rpartition(" ")[2])
-            rows.append((row, image_name(record), record.caption.strip(), known, _number(score), _categories(listed)))
+            image, known = image_name(record), _text(cells.get("image_id")) or None
+            rows.append((record.row, image, record.caption.strip(), known, _number(score), _categories(listed)))
         except InputError as error:
             raise InputError(f"{record.where}: {error}") from None
     if not rows:

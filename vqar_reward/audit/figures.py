@@ -37,8 +37,7 @@ def strong_captions(sentiments: pd.Series, with_all: bool = False) -> Figure:
 
 
 def slopes(coefficients: Mapping[str, Mapping[str, Any]], ylabel: str) -> Figure:
-    surest = sorted(coefficients, key=lambda name: coefficients[name]["p"])[:_SHOWN_SLOPES]
-    names = sorted(surest, key=lambda name: coefficients[name]["slope"])
+    names = sorted(list(coefficients)[:_SHOWN_SLOPES], key=lambda name: coefficients[name]["slope"])
     rows = [coefficients[name] for name in names]
     figure = Figure(figsize=(min(11, 3 + 0.3 * len(names)), 3.6), layout="constrained")
     axes = figure.subplots()

@@ -19,10 +19,16 @@ _CAPTION_COLUMNS = ("caption", "captions", "text")
 class Record(NamedTuple):
     """`image` and `caption` are unchecked, so that one bad row need not end a job."""
 
-    where: str  # for messages, such as "pairs.csv, row 7"
+    source: str | Path
+    row: int
     cells: Row
     image: Any  # a Path, a URL, or a `datasets` image cell
     caption: Any  # None where the photo has none
+
+    @property
+    def where(self) -> str:
+        """For messages."""
+        return f"{self.source}, row {self.row}"
 
 
 @dataclass(frozen=True)
@@ -85,7 +91,7 @@ class Source:
             image, cell = _located(row.get(image_column), root), row.get(caption_column or "")
             for caption in (cell or [None]) if isinstance(cell, list) else [cell]:
                 cells = row | {caption_column: caption} if caption_column else row
-                yield Record(f"{name}, row {number}", cells, image, caption)
+                yield Record(name, number, cells, image, caption)
 
     def _image_column(self, name: str | Path, row: Row) -> str:
         embedded = [column for column, cell in row.items() if isinstance(cell, dict) and set(cell) == {"bytes", "path"}]

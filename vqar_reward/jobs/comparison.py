@@ -44,11 +44,12 @@ def compare(
 
     first, *others = jobs
     figures: dict[str, dict[str, Any]] = {name: {"score": mean_interval(shared[name].to_numpy())} for name in jobs}
+    known = None if ratings is None else ratings.rating.groupby(pair_keys(ratings)).mean()
     for name in others:
         own, rival = shared[name].to_numpy(), shared[first].to_numpy()
         figures[name] |= {"difference": mean_interval(own - rival), "win_rate": mean_interval(wins(own, rival))}
-        if ratings is not None:
-            figures[name] |= _by_people(tables[name], tables[first], ratings)
+        if known is not None:
+            figures[name] |= _by_people(tables[name], tables[first], known)
     about = {"format_version": FORMAT_VERSION, "model": reward.description, "versions": versions()}
     results = about | {"photos": len(shared), "left_out_photos": left_out, "captioners": figures}
     (output / "metrics.json").write_text(to_json(results, indent=2))
@@ -72,9 +73,8 @@ def compare(
     return results
 
 
-def _by_people(own: pd.DataFrame, rival: pd.DataFrame, ratings: pd.DataFrame) -> dict[str, Any]:
+def _by_people(own: pd.DataFrame, rival: pd.DataFrame, known: pd.Series) -> dict[str, Any]:
     """The win rate by mean share of yes, on the photos where both captioners have a rated caption."""
-    known = ratings.rating.groupby(pair_keys(ratings)).mean()
 
     def by_photo(table: pd.DataFrame) -> pd.Series:
         keys = [(row.photo, normalise(row.record.caption)) for row in table.itertuples()]
