@@ -1,8 +1,8 @@
-"""Time and peak memory of `vqar-reward score` as the table grows.
+"""Time and peak memory of `vqar-reward score` and of one epoch of PPO, for 1,000 photos and for ten times as many.
 
     python benchmarks/memory.py
 
-The rows repeat 8 photos and 200 captions, so this measures the reading, the head and the writing, not the backbone.
+The models are shallow, with features of real width, so this measures what could grow: reading, caches and writing.
 """
 
 import csv
@@ -11,25 +11,55 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import cycle, islice
 from pathlib import Path
 
-from vqar_trainers import demo
+import shapes
+from timing import in_new_process
+
+from vqar_reward.cli.options import print_table
+
+SIZES = 1_000, 10_000
+CAPTIONS = 10  # for each photo, of 200 in all
+
+
+def prepare(folder: Path) -> None:
+    shallow = {"num_hidden_layers": 1, "intermediate_size": 64}
+    states = {"num_hidden_layers": 0, "image_size": 96, "patch_size": 8}
+    shapes.save_blip(folder / "blip", shallow | {"hidden_size": 24}, states)
+    shapes.save_reward(folder / "reward", shallow | {"vocab_size": 32_000}, shallow | {"image_size": 32})
+    for size in SIZES:
+        photos = islice(shapes.photo_files(folder / str(size), (160, 120)), size)
+        captions = cycle(islice(shapes.captions(), 200))
+        with (folder / f"{size}.csv").open("w", newline="") as file:
+            rows = ((photo, next(captions)) for photo in photos for _ in range(CAPTIONS))
+            csv.writer(file).writerows([("image", "caption"), *rows])
+
+
+def cost(command: str, folder: Path) -> str:
+    start = time.perf_counter()
+    job = subprocess.Popen([sys.executable, "-m", *command.split()], cwd=folder, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(job.pid, 0)
+    if status:
+        raise SystemExit(f"`{command}` failed.")
+    return f"{time.perf_counter() - start:.0f} s, {usage.ru_maxrss / 1024:,.0f} MiB"
 
 
 def main() -> None:
-    photos = [example.photo.name for example in demo.load_photos()[0]]
+    commands = {
+        "score": "vqar_reward score {size}.csv --model reward --output {size}.parquet",
+        "PPO": "vqar_trainers.ppo --dataset_name {size} --model_name_or_path blip --reward_name_or_path reward "
+        "--per_device_train_batch_size 32 --num_generations 2 --num_iterations 1 --max_completion_length 1 "
+        "--eval_photos 8 --output_dir run{size}",
+    }
     with tempfile.TemporaryDirectory() as folder:
-        table, output = Path(folder, "pairs.csv"), Path(folder, "scored.parquet")
-        for count in (10_000, 100_000):
-            with table.open("w", newline="") as file:
-                rows = ((photos[n % len(photos)], f"a dog with {n // 8 % 200} spots", n) for n in range(count))
-                csv.writer(file).writerows([("image", "caption", "id"), *rows])
-            start = time.perf_counter()
-            job = subprocess.Popen([sys.executable, "-m", "vqar_reward", "score", table, "--output", output])
-            _, status, usage = os.wait4(job.pid, 0)
-            if status:
-                raise SystemExit("The job failed.")
-            print(f"{count:,} rows: {time.perf_counter() - start:.0f} s, peak {usage.ru_maxrss / 1024:.0f} MiB")
+        in_new_process(prepare, Path(folder))  # A child's peak memory starts at its parent's.
+        print_table(
+            {
+                name: {f"{size:,} photos": cost(command.format(size=size), Path(folder)) for size in SIZES}
+                for name, command in commands.items()
+            }
+        )
 
 
 if __name__ == "__main__":

@@ -48,7 +48,7 @@ def dry_run(trainer: Trainer) -> None:
     step = (timer.seconds[0] + (passes - 1) * timer.seconds[-1]) / passes if passes > 1 else timer.seconds[-1]
     logger.info("The inputs are good. Nothing was saved.")
     logger.info("Global batch: %d photos%s", photos, f", {photos * copies} captions" if copies > 1 else "")
-    logger.info("Peak memory: %.1f GiB on %s", _peak_bytes(args.device) / 2**30, args.device)
+    logger.info("Peak memory: %.1f GiB on %s", peak_bytes(args.device) / 2**30, args.device)
     steps = trainer.state.max_steps
     logger.info("Estimate: %.2f hours for %d steps of %.1f s, without evaluation", steps * step / 3600, steps, step)
 
@@ -57,7 +57,7 @@ def _copies(args: Any) -> int:
     return getattr(args, "num_generations", 1)
 
 
-def _peak_bytes(device: torch.device) -> int:
+def peak_bytes(device: torch.device) -> int:
     if device.type != "cpu":
         return torch.accelerator.max_memory_allocated(device)
     if psutil.WINDOWS:

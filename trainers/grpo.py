@@ -29,7 +29,6 @@ DEFAULTS = {
     "temperature": 0.7,
     "beta": 0.04,
     "disable_dropout": True,
-    "gradient_checkpointing": False,
     "save_total_limit": 2,
 }
 
@@ -45,7 +44,11 @@ class Arguments:
 def main(argv: Sequence[str] | None = None) -> None:
     groups = [DataArguments, ModelArguments, RewardArguments, Arguments]
     given = peek([*groups, trl.GRPOConfig], argv)
-    rloo, defaults = given.algorithm == "rloo", DEFAULTS | {"learning_rate": 2e-4 if given.use_peft else 5e-6}
+    defaults = DEFAULTS | {
+        "learning_rate": 2e-4 if given.use_peft else 5e-6,
+        "activation_checkpointing": bool(given.gradient_checkpointing),  # Off, unless asked for by either name.
+    }
+    rloo = given.algorithm == "rloo"
     config_class, trainer_class = (trl.RLOOConfig, trl.RLOOTrainer) if rloo else (trl.GRPOConfig, trl.GRPOTrainer)
     data, model_args, reward_args, own, args = parse([*groups, config_class], argv, **defaults, **hardware_defaults())
     settle(args)
@@ -72,7 +75,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         "processing_class": processor,
         "reward_funcs": reward_functions(reward_args, reward, args),
         "args": args,
-        "train_dataset": _as_dataset(photos, own.prompt or ("" if is_blip else CHAT_PROMPT)),
+        "train_dataset": as_dataset(photos, own.prompt or ("" if is_blip else CHAT_PROMPT)),
         "peft_config": lora_config(model, model_args),
     }
     trainer = blip_trainer(trainer_class, **parts) if is_blip else trainer_class(**parts)
@@ -80,7 +83,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     train_and_save(trainer, checkpoint, data, reward.description)
 
 
-def _as_dataset(photos: PhotoSet, prompt: str) -> datasets.Dataset:
+def as_dataset(photos: PhotoSet, prompt: str) -> datasets.Dataset:
     """Rows of `prompt` and `image`. A photo is opened when its row is read."""
 
     def read(rows: dict[str, list[int]]) -> dict[str, list[Any]]:

@@ -53,7 +53,9 @@ class BlipForConditionalGeneration(transformers.BlipForConditionalGeneration):
 
     def generate(self, pixel_values: Tensor, input_ids: Tensor, attention_mask: Tensor, generation_config: Any) -> Any:
         inputs = self._decoder_inputs(pixel_values, input_ids, attention_mask)
-        return self.text_decoder.generate(**inputs, generation_config=generation_config, suppress_tokens=None)
+        if generation_config.suppress_tokens == [None]:  # the placeholder that BLIP lacks
+            generation_config.suppress_tokens = None
+        return self.text_decoder.generate(**inputs, generation_config=generation_config)
 
     def _last_states(self, pixel_values: Tensor, input_ids: Tensor, attention_mask: Tensor, **_: Any) -> Any:
         inputs = self._decoder_inputs(pixel_values, input_ids, attention_mask)

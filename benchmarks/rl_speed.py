@@ -1,0 +1,124 @@
+"""Captions a second in RL at BLIP-base's shape: this PPO against TRL's GRPO over BLIP's plain forward pass.
+
+    python benchmarks/rl_speed.py
+
+Each draws 8 captions of 16 tokens for a photo and takes one step on them, with the same reward, dtype, beta and frozen
+vision encoder, and no checkpointing. The weights are random, no photo comes twice, and nothing is downloaded.
+"""
+
+import argparse
+import tempfile
+from contextlib import ExitStack
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import shapes
+import trl
+from timing import DEVICE, hardware, in_new_process, matmul_flops, now, spread
+from torch.utils.flop_counter import FlopCounterMode
+from transformers import PrinterCallback, Trainer, TrainerCallback
+
+from vqar_reward import VQARReward
+from vqar_reward.cli.options import print_table
+from vqar_reward.model.encoders import fast_dtype
+from vqar_trainers import PPOConfig, PPOTrainer, blip_trainer, load_photo_set
+from vqar_trainers.arguments import ModelArguments
+from vqar_trainers.dry_run import peak_bytes
+from vqar_trainers.grpo import as_dataset
+from vqar_trainers.inputs import load_captioner
+from vqar_trainers.trainer import hardware_defaults, remove_dropout, settle
+
+COPIES = 8
+PLAIN, ADAPTED, PPO = TRAINERS = "GRPO, plain BLIP", "GRPO, blip_trainer", "PPO"
+
+
+class Run(NamedTuple):
+    seconds: np.ndarray  # of each step
+    flops: float  # in a step
+    peak_bytes: int
+
+
+class Stopwatch(TrainerCallback):
+    """The first step warms up and has its operations counted. The others are timed."""
+
+    def __init__(self) -> None:
+        self.ends: list[float] = []
+        self.counter, self._counting = FlopCounterMode(display=False), ExitStack()
+
+    def on_train_begin(self, *_: Any, **__: Any) -> None:
+        self._counting.enter_context(self.counter)
+
+    def on_step_end(self, *_: Any, **__: Any) -> None:
+        self._counting.close()
+        self.ends.append(now())
+
+
+def prepare(folder: Path, photos: int, layers: int = 12) -> None:
+    depth = {"num_hidden_layers": layers}
+    shapes.save_blip(folder / "blip", depth, depth)
+    shapes.save_reward(folder / "reward", depth, depth)
+    list(islice(shapes.photo_files(folder / "photos"), photos))
+
+
+def make_trainer(name: str, folder: Path, batch: int, steps: int, **options: Any) -> Trainer:
+    """`batch` counts photos."""
+    model, processor = load_captioner(str(folder / "blip"), ModelArguments(), bf16=False)
+    remove_dropout(model)
+    model.vision_model.requires_grad_(False)
+    reward, photos = VQARReward.from_pretrained(folder / "reward").as_trl_reward(), load_photo_set(folder / "photos")
+    sampling = {"num_generations": COPIES, "max_completion_length": 16, "temperature": 0.7}
+    learning = {"num_iterations": 1, "beta": 0.1, "learning_rate": 5e-6, "activation_checkpointing": False}
+    running = {"output_dir": str(folder / "run"), "max_steps": steps, "save_strategy": "no", "disable_tqdm": True}
+    settings = sampling | learning | running | hardware_defaults() | options
+    if name == PPO:
+        trainer = PPOTrainer(model, reward, PPOConfig(per_device_train_batch_size=batch, **settings), photos, processor)
+    else:
+        args, rows = trl.GRPOConfig(per_device_train_batch_size=batch * COPIES, **settings), as_dataset(photos, "")
+        settle(args)
+        trainer = blip_trainer(trl.GRPOTrainer, model, processor, reward_funcs=reward, args=args, train_dataset=rows)
+    for blip in (trainer.model, trainer.ref_model) if name == PLAIN else ():
+        blip._encode = lambda pixels, blip=blip: blip.vision_model(pixel_values=pixels).last_hidden_state
+    trainer.remove_callback(PrinterCallback)
+    return trainer
+
+
+def run(name: str, folder: Path, batch: int, repeats: int) -> Run:
+    trainer, stopwatch = make_trainer(name, folder, batch, repeats + 1), Stopwatch()
+    trainer.add_callback(stopwatch)
+    trainer.train()
+    return Run(np.diff(stopwatch.ends), stopwatch.counter.get_total_flops(), peak_bytes(DEVICE))
+
+
+def compare(folder: Path, batch: int, repeats: int) -> None:
+    dtype = fast_dtype(DEVICE)
+    flops = matmul_flops(dtype)
+    runs = {name: in_new_process(run, name, folder, batch, repeats) for name in TRAINERS}
+    print(hardware(dtype, flops), f"{batch} photos a step, {repeats} timed steps.")
+    print_table(
+        {
+            name: {
+                "captions a second": spread(batch * COPIES / found.seconds),
+                "times plain": spread(runs[PLAIN].seconds / found.seconds),
+                "peak GiB": f"{found.peak_bytes / 2**30:.2f}",
+                "GFLOP a caption": f"{found.flops / (batch * COPIES) / 1e9:.0f}",
+                "floor / time": f"{found.flops / flops / np.median(found.seconds):.0%}",
+            }
+            for name, found in runs.items()
+        }
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--photos", type=int, default=2 if DEVICE.type == "cpu" else 8, help="In a step.")
+    parser.add_argument("--repeats", type=int, default=3, help="Timed steps.")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        prepare(Path(folder), args.photos * (args.repeats + 1))
+        compare(Path(folder), args.photos, args.repeats)
+
+
+if __name__ == "__main__":
+    main()
