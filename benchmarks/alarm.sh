@@ -2,13 +2,15 @@
 # Does the alarm tell runs with no KL penalty and a high learning rate from runs with the default settings?
 set -euo pipefail
 
-short="--config recipes/configs/flickr8k.yaml --eval_photos 64 --max_steps 80 --eval_steps 20 --save_strategy no"
-reckless="--beta 0 --learning_rate 6e-5 --temperature 1 --detail_weight 0 --per_device_train_batch_size 4"
+short="--config recipes/configs/flickr8k.yaml --eval_photos 64 --max_steps 60 --eval_steps 10"
+short+=" --save_strategy no --keep_best false"
+reckless="--beta 0 --learning_rate 6e-5 --temperature 1 --per_device_train_batch_size 4"
+reckless+=" --detail_weight 0 --repetition_weight 0"
 for seed in 1 2; do
     python benchmarks/ppo_cosine.py $short $reckless --seed $seed --output_dir runs/alarm/cosine-$seed
     python recipes/ppo_blip.py $short $reckless --seed $seed --output_dir runs/alarm/vqar-$seed
+    python recipes/ppo_blip.py $short --seed $seed --output_dir runs/alarm/default-$seed
 done
-python recipes/ppo_blip.py $short --seed 1 --output_dir runs/alarm/default-1
 
 python - <<'END'
 from pathlib import Path

@@ -1,6 +1,6 @@
-"""The PPO recipe, with the backbone's plain cosine as the reward. It takes the same flags.
+"""The PPO recipe, with the backbone's plain cosine in VQAR's place. It takes the same flags.
 
-Cosine is put on the reward's logit scale, so that `--beta` means the same in both.
+Cosine is put on the reward's logit scale, so that `--beta` and the other rewards' weights mean the same in both.
 """
 
 from typing import Any
@@ -12,7 +12,7 @@ from vqar_reward.evaluation.baseline import cosines
 from vqar_trainers import PPOConfig, PPOTrainer
 from vqar_trainers.arguments import DataArguments, ModelArguments, RewardArguments, parse
 from vqar_trainers.checkpoints import claim_output_dir, train_and_save
-from vqar_trainers.inputs import load_captioner, load_photos, load_reward, make_monitor, with_lora
+from vqar_trainers.inputs import load_captioner, load_photos, load_reward, make_monitor, reward_functions, with_lora
 
 
 @as_program()
@@ -28,7 +28,8 @@ def main() -> None:
     def cosine(completions: list[str], image: list[Any], **_: Any) -> list[float]:
         return (scale * cosines(reward, image, completions) + bias).tolist()
 
-    trainer = PPOTrainer(with_lora(model, model_args), cosine, args, photos, processor)
+    _, *others = reward_functions(reward_args, reward, args)
+    trainer = PPOTrainer(with_lora(model, model_args), [cosine, *others], args, photos, processor)
     make_monitor(reward_args, reward, unseen).attach(trainer)
     train_and_save(trainer, checkpoint, data)
 

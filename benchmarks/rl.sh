@@ -15,7 +15,8 @@ run small-blip recipes/sft_blip.py $data --vision_encoder google/vit-base-patch3
     --eval_photos 300 --feature_cache runs/features
 run ppo recipes/ppo_blip.py --config recipes/configs/flickr8k.yaml
 run ppo-cosine benchmarks/ppo_cosine.py --config recipes/configs/flickr8k.yaml --eval_photos 64
-run grpo recipes/grpo_blip.py $data --model_name_or_path runs/small-blip --max_steps 30 --eval_steps 15
+run grpo recipes/grpo_blip.py $data --model_name_or_path runs/small-blip --num_iterations 2 --max_steps 80 \
+    --eval_steps 40
 python benchmarks/captioners.py data/flickr8k runs/small-blip runs/ppo-cosine runs/ppo runs/grpo
 
 run ppo-smolvlm recipes/ppo_blip.py $data --model_name_or_path $smolvlm --use_peft --num_generations 4 \

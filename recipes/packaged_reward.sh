@@ -14,7 +14,8 @@ set -euo pipefail
 # Let the captioner game that reward, with no KL penalty, and collect what it then writes.
 [ -f runs/gamed/model.safetensors ] || accelerate launch recipes/ppo_blip.py --model_name_or_path runs/sft \
     --reward_name_or_path runs/first-reward --dataset_name data/flickr8k --beta 0 --learning_rate 4e-5 \
-    --temperature 1 --max_steps 50 --eval_photos 16 --feature_cache runs/features --output_dir runs/gamed
+    --temperature 1 --detail_weight 0 --repetition_weight 0 --max_steps 50 --eval_photos 16 \
+    --feature_cache runs/features --output_dir runs/gamed
 [ -f runs/exploits.jsonl ] || python recipes/sample_blip.py --model_name_or_path runs/gamed \
     --dataset_name data/flickr8k --feature_cache runs/features --output runs/exploits.jsonl
 

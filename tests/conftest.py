@@ -32,6 +32,12 @@ def few_resamples(monkeypatch):
     monkeypatch.setattr(intervals, "RESAMPLES", 20)
 
 
+@pytest.fixture
+def no_run_report(monkeypatch):
+    """Drawing its curves takes longer than a tiny run does."""
+    monkeypatch.setattr("vqar_trainers.monitor.write_run_report", lambda *_: None)
+
+
 @pytest.fixture(autouse=True, scope="session")
 def small_form_critic():
     with mock.patch("vqar_reward.training.stages.VQARConfig", partial(VQARConfig, form_size=48)):

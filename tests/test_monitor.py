@@ -125,6 +125,7 @@ def test_the_judge_gives_a_loop_nothing(backbone):
     assert opinions[0] != 0 == opinions[1]
 
 
+@pytest.mark.usefixtures("no_run_report")
 def test_chair_is_tracked_from_an_instances_file(reward, photo_folder, tmp_path):
     photos, instances = sorted(photo_folder.glob("*.png")), tmp_path / "instances.json"
     images = [{"id": at, "file_name": photo.name} for at, photo in enumerate(photos)]

@@ -13,7 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 from vqar_reward import InputError, VQARReward
 from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import Example
-from vqar_trainers import PPOConfig, PPOTrainer, RewardMonitor, detail_reward
+from vqar_trainers import PPOConfig, PPOTrainer, RewardMonitor, detail_reward, repetition_reward
 from vqar_trainers.captioners import Samples, adapt
 from vqar_trainers.objective import clipped_loss, leave_one_out_advantages
 
@@ -143,6 +143,11 @@ def test_rewards_are_mixed_by_weight(tmp_path):
 def test_the_detail_reward_counts_each_claim_once():
     completions = ["", "A dog and a dog.", [{"role": "assistant", "content": "a red dog runs"}]]
     assert detail_reward(completions) == pytest.approx([0, math.log(2), math.log(4)])
+
+
+def test_the_repetition_reward_charges_a_repeated_phrase_once():
+    looping = [{"role": "assistant", "content": "a red hat and a red hat and a red hat"}]
+    assert repetition_reward(["a dog in a field", "", looping]) == [0, 0, -1]
 
 
 @pytest.mark.parametrize("value", [1.0, float("nan"), float("inf")])

@@ -54,12 +54,17 @@ def settings(tmp_path, blip_folder, reward_folder, photo_folder):
 
 
 @pytest.fixture
-def run(settings):
+def run_with_report(settings):
     def run(**changes):
         ppo.main(flags(**settings | changes))
         return (settings | changes)["output_dir"]
 
     return run
+
+
+@pytest.fixture
+def run(run_with_report, no_run_report):
+    return run_with_report
 
 
 def lines(path):
@@ -71,8 +76,8 @@ def stock_caption(model, folder):
     return processor.decode(model.generate(**processor(tiny.picture(0), return_tensors="pt"), max_new_tokens=8)[0])
 
 
-def test_a_run_leaves_a_stock_captioner_metrics_and_a_report(run, reward, other_ratings, blip_folder):
-    folder = run(heldout_ratings=other_ratings)
+def test_a_run_leaves_a_stock_captioner_metrics_and_a_report(run_with_report, reward, other_ratings, blip_folder):
+    folder = run_with_report(heldout_ratings=other_ratings)
     log, rated = lines(folder / "metrics.jsonl"), load_ratings(other_ratings)
     assert [row["step"] for row in log] == [0, 1, 2, 3, 4]
     assert all({"reward", "kl", "entropy", "clip_fraction", "caption_length"} <= set(row) for row in log[1:])
@@ -154,7 +159,8 @@ def test_a_file_that_is_cut_short_is_left_out_on_request(photo_folder):
     assert len(photos) + len(unseen) == 11
 
 
-def test_a_dry_run_reports_the_cost_and_touches_nothing(run, capsys):
+def test_a_dry_run_reports_the_cost_and_touches_nothing(run_with_report, capsys):
+    run = run_with_report
     folder = run()
     before = {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
     run(dry_run=True, overwrite_output_dir=True, max_steps=1000, save_steps=1, gradient_accumulation_steps=2)
@@ -227,10 +233,10 @@ def test_a_hub_that_cannot_be_reached_is_named(settings):
     assert "Cannot load the captioner 'some/model'" in result.stderr
 
 
-def test_the_demo_says_what_it_is_and_names_its_fallback(run, blip_folder, tmp_path, monkeypatch):
+def test_the_demo_says_what_it_is_and_names_its_fallback(run_with_report, blip_folder, tmp_path, monkeypatch):
     monkeypatch.setattr(ppo, "DEFAULT_CAPTIONER", str(tmp_path))
     monkeypatch.setattr(ppo, "FALLBACK_CAPTIONER", str(blip_folder))
-    folder = run(dataset_name=None, model_name_or_path=None)
+    folder = run_with_report(dataset_name=None, model_name_or_path=None)
     page = (folder / "report.html").read_text()
     assert "This is the demo" in page and "model-labelled" in page and f"tunes {blip_folder} instead" in page
     assert "heldout/ece" in lines(folder / "metrics.jsonl")[-1]

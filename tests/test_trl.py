@@ -50,6 +50,7 @@ def test_trl_trains_on_stock_blips_own_log_probs(blip_folder, tmp_path, prefix):
         (tiny.smolvlm, ["--use_peft"]),
     ],
 )
+@pytest.mark.usefixtures("no_run_report")
 def test_the_recipe_runs_with_the_monitor(family, flags, reward_folder, other_ratings, photo_folder, tmp_path):
     start, folder = tiny.save(family, tmp_path / "start"), tmp_path / "run"
     sources = f"--model_name_or_path {start} --reward_name_or_path {reward_folder} --dataset_name {photo_folder}"

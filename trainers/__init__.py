@@ -7,10 +7,18 @@ if TYPE_CHECKING:
     from vqar_reward.data.photo_sets import load_photo_set
     from vqar_trainers.monitor import RewardMonitor
     from vqar_trainers.ppo_trainer import PPOConfig, PPOTrainer
-    from vqar_trainers.rewards import detail_reward
+    from vqar_trainers.rewards import detail_reward, repetition_reward
     from vqar_trainers.trl_blip import blip_trainer
 
-__all__ = ["PPOConfig", "PPOTrainer", "RewardMonitor", "blip_trainer", "detail_reward", "load_photo_set"]
+__all__ = [
+    "PPOConfig",
+    "PPOTrainer",
+    "RewardMonitor",
+    "blip_trainer",
+    "detail_reward",
+    "load_photo_set",
+    "repetition_reward",
+]
 
 _MODULES = {
     "PPOConfig": "vqar_trainers.ppo_trainer",
@@ -19,6 +27,7 @@ _MODULES = {
     "blip_trainer": "vqar_trainers.trl_blip",
     "detail_reward": "vqar_trainers.rewards",
     "load_photo_set": "vqar_reward.data.photo_sets",
+    "repetition_reward": "vqar_trainers.rewards",
 }
 
 

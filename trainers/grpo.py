@@ -26,7 +26,7 @@ DEFAULTS = {
     "per_device_train_batch_size": 64,
     "max_completion_length": 32,
     "num_train_epochs": 1.0,
-    "temperature": 0.7,
+    "temperature": 0.5,
     "beta": 0.04,
     "disable_dropout": True,
     "save_total_limit": 2,

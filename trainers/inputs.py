@@ -21,7 +21,7 @@ from vqar_reward.errors import InputError, loading
 from vqar_trainers.arguments import DataArguments, ModelArguments, RewardArguments
 from vqar_trainers.captioners import family_of
 from vqar_trainers.monitor import RewardMonitor
-from vqar_trainers.rewards import detail_reward
+from vqar_trainers.rewards import detail_reward, repetition_reward
 
 logger = logging.getLogger(__name__)
 
@@ -70,9 +70,9 @@ def load_reward(args: RewardArguments, device: torch.device, feature_cache: str 
 def reward_functions(args: RewardArguments, reward: VQARReward, config: Any) -> list[Any]:
     """The recipes' rewards. Their weights go into the trainer's `config`."""
     if config.reward_weights:
-        raise InputError("--reward_weights is for your own scripts. In a recipe, set --detail_weight.")
-    config.reward_weights = [1.0, args.detail_weight]
-    return [reward.as_trl_reward(args.pessimism), detail_reward]
+        raise InputError("--reward_weights is for your own scripts. Set --detail_weight or --repetition_weight.")
+    config.reward_weights = [1.0, args.detail_weight, args.repetition_weight]
+    return [reward.as_trl_reward(args.pessimism), detail_reward, repetition_reward]
 
 
 def make_monitor(args: RewardArguments, reward: VQARReward, unseen: list[Example], **options: Any) -> RewardMonitor:

@@ -38,7 +38,7 @@ class PPOConfig(CaptionerConfig):
     num_train_epochs: float = option(1.0, "Passes over the photos, unless --max_steps is set.")
     num_generations: int = option(8, "Captions sampled for each photo. Each one's baseline is the mean of the others.")
     num_iterations: int = option(2, "Optimiser steps taken on each batch of sampled captions.")
-    temperature: float = option(0.7, "The sampling temperature, which is part of the policy.")
+    temperature: float = option(0.5, "The sampling temperature, which is part of the policy.")
     beta: float = option(0.1, "Reward given up for each nat of KL to the starting model.")
     target_kl: float | None = option(None, "Adapt --beta to hold the KL near this many nats a caption.")
     epsilon: float = option(0.2, "How far a token's probability ratio may move before it is clipped.")
