@@ -1,15 +1,21 @@
 #!/usr/bin/env bash
 # Does the alarm tell runs with no KL penalty and a high learning rate from runs with the default settings?
+# A run whose output exists is not repeated.
 set -euo pipefail
 
 short="--config recipes/configs/flickr8k.yaml --eval_photos 64 --max_steps 60 --eval_steps 10"
 short+=" --save_strategy no --keep_best false"
 reckless="--beta 0 --learning_rate 6e-5 --temperature 1 --per_device_train_batch_size 4"
 reckless+=" --detail_weight 0 --repetition_weight 0"
+run() {
+    local folder=runs/alarm/$1
+    shift
+    [ -f "$folder/model.safetensors" ] || python "$@" $short --output_dir "$folder"
+}
 for seed in 1 2; do
-    python benchmarks/ppo_cosine.py $short $reckless --seed $seed --output_dir runs/alarm/cosine-$seed
-    python recipes/ppo_blip.py $short $reckless --seed $seed --output_dir runs/alarm/vqar-$seed
-    python recipes/ppo_blip.py $short --seed $seed --output_dir runs/alarm/default-$seed
+    run cosine-$seed benchmarks/ppo_cosine.py $reckless --seed $seed
+    run vqar-$seed recipes/ppo_blip.py $reckless --seed $seed
+    run default-$seed recipes/ppo_blip.py --seed $seed
 done
 
 python - <<'END'
