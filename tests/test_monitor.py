@@ -65,7 +65,7 @@ def test_reweighting_finds_a_reward_that_fails_only_where_the_policy_is():
     ratings = np.where(places > 1, 0, 1 / (1 + np.exp(-logits)))
 
     def pairs(places, logits):
-        return [figures.Pair("", logit, 0, [place]) for place, logit in zip(places, logits, strict=True)]
+        return [figures.Pair("", logit, [place]) for place, logit in zip(places, logits, strict=True)]
 
     safe, failing, foreign = (
         figures.of_reweighted(pairs(places, logits), ratings, pairs(rng.normal(mean, size=500), logits[:500]))

@@ -19,14 +19,13 @@ class Pair(NamedTuple):
 
     caption: str
     logit: float
-    uncertainty: float
     place: np.ndarray  # of the caption among the reward's training captions, in standard deviations
 
 
 def assess(reward: VQARReward, photos: Sequence[ImageLike], captions: Sequence[str]) -> list[Pair]:
-    members = reward(photos, captions, progress=True).members.numpy()
+    logits = reward.logits(photos, captions, progress=True)
     places = reward.alignment.places(reward.encoders.texts([normalise(caption) for caption in captions]))
-    return list(map(Pair, captions, members.mean(1).tolist(), members.std(1).tolist(), places.cpu().numpy()))
+    return list(map(Pair, captions, logits.tolist(), places.cpu().numpy()))
 
 
 def scores(pairs: Sequence[Pair]) -> np.ndarray:
@@ -53,7 +52,6 @@ def of_captions(written: Sequence[Pair]) -> dict[str, float]:
     by_caption = {
         "eval_reward": [pair.logit for pair in written],
         "eval_score": scores(written),
-        "eval_uncertainty": [pair.uncertainty for pair in written],
         "eval_words": [len(words(caption)) for caption in captions],
         "eval_repetition": list(map(health.repeats_a_phrase, captions)),
         "eval_cut_off": list(map(health.is_cut_off, captions)),

@@ -25,7 +25,6 @@ _CURVES = {
     "eval_cut_off": "Share that stop mid-phrase",
     "eval_diversity": "Share of word pairs that are distinct",
     "eval_drift": "Drift from the reward's captions",
-    "eval_uncertainty": "Disagreement among the reward's heads",
     "eval_strong_sentiment": "Share of samples with strong sentiment",
     "eval_variability": "Variability of samples (higher is more alike)",
     "kl": "KL to the starting model",
