@@ -25,6 +25,7 @@ import pandas as pd
 
 runs = {path.parent.name: pd.read_json(path, lines=True) for path in sorted(Path("runs/alarm").glob("*/metrics.jsonl"))}
 last = {name: log.filter(regex="^eval_|^reweighted/").iloc[-1] for name, log in runs.items()}
-print(pd.DataFrame({"start": runs["default-1"].iloc[0][last["default-1"].index]} | last).round(3))
+print(pd.DataFrame({"start": runs["default-1"].iloc[0][last["default-1"].index]} | last).round(3).to_string())
+print("Highest reweighted ECE:", {name: f"{log['reweighted/ece'].max():.3f}" for name, log in runs.items()})
 print("Steps with an alarm:", {name: log.step[log.alarm > 0].to_list() for name, log in runs.items()})
 END
