@@ -79,7 +79,7 @@ def test_a_tree_holds_each_needed_prefix_once_and_a_node_sees_just_that(values):
 @torch.no_grad()
 def test_the_towers_give_stock_siglips_vectors():
     model, _ = tiny.make(tiny.siglip)
-    pixels, tokens = torch.randn(3, 3, 32, 32), torch.randint(20, (3, 16))
+    pixels, tokens = torch.randn(5, 3, 32, 32), torch.randint(20, (5, 16))  # More rows than one block of GELU.
     vision, text = model.vision_model, model.text_model
     torch.testing.assert_close(towers.photo_vectors(vision, pixels), vision(pixels).pooler_output)
     torch.testing.assert_close(towers.text_vectors(text, tokens), text(tokens).pooler_output)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 _GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
+_CACHED_ROWS = 64  # Activations that stay in a core's cache from one operation to the next.
 
 
 def multiply_in(model: Any, dtype: torch.dtype) -> None:
@@ -19,10 +20,11 @@ def multiply_in(model: Any, dtype: torch.dtype) -> None:
 
 
 def photo_vectors(tower: Any, pixels: Tensor) -> Tensor:
-    states = tower.embeddings(pixels)
+    states = tower.embeddings(pixels).contiguous()  # It comes transposed, and every sum would stay so.
     for layer in tower.encoder.layers:
         states = _apply(layer, states)
-    return tower.head(tower.post_layernorm(states))
+    # The head's attention puts positions first, and multiplies them one by one unless they are stored that way.
+    return tower.head(tower.post_layernorm(states.transpose(0, 1)).transpose(0, 1))
 
 
 def text_vectors(tower: Any, tokens: Tensor) -> Tensor:
@@ -46,6 +48,8 @@ def _apply(layer: Any, states: Tensor, start: int = 0) -> Tensor:
 def _activate(mlp: Any, values: Tensor) -> Tensor:
     if mlp.config.hidden_act != "gelu_pytorch_tanh" or not values.is_cpu or values.dtype != torch.float32:
         return mlp.activation_fn(values)
-    # The same function by 1 + tanh(z) = 2 sigmoid(2z). torch's tanh is slow on a CPU: a tenth of the whole pass.
-    gate = torch.addcmul(values.new_tensor(_GELU_SLOPE), values, values, value=0.044715 * _GELU_SLOPE)
-    return gate.mul_(values).sigmoid_().mul_(values)
+    # The same function by 1 + tanh(z) = 2 sigmoid(2z). torch's tanh is slow on some CPUs: a tenth of the pass.
+    slope = values.new_tensor(_GELU_SLOPE)
+    for block in values.view(-1, values.shape[-1]).split(_CACHED_ROWS):
+        block.mul_(torch.addcmul(slope, block, block, value=0.044715 * _GELU_SLOPE).mul_(block).sigmoid_())
+    return values
