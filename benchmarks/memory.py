@@ -1,4 +1,4 @@
-"""Time and peak memory of `vqar-reward score` and of one epoch of PPO, for 1,000 photos and for ten times as many.
+"""Time and peak memory of `vqar-reward score` and of one epoch of PPO, as the photos multiply.
 
     python benchmarks/memory.py
 
@@ -19,7 +19,7 @@ from timing import in_new_process
 
 from vqar_reward.cli.options import print_table
 
-SIZES = 1_000, 10_000
+SIZES = 1_000, 10_000, 30_000  # The caches are still filling at the second.
 CAPTIONS = 10  # for each photo, of 200 in all
 
 

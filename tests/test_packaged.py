@@ -83,7 +83,7 @@ def test_explain_doubts_the_word_that_is_wrong(packaged):
     assert {word["word"]: word["supported"] for word in words} == {"cat": True, "skateboard": False}
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [("bfloat16", 0.03), ("float16", 0.005)])
+@pytest.mark.parametrize(("dtype", "tolerance"), [("bfloat16", 0.01), ("float16", 0.002)])
 def test_half_precision_agrees_within_the_stated_tolerance(packaged, dtype, tolerance):
     half = VQARReward.from_pretrained(device="cpu", dtype=dtype)
     np.testing.assert_allclose(half.score(CAT, CAPTIONS[1]), packaged.score(CAT, CAPTIONS[1]), atol=tolerance)
