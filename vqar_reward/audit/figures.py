@@ -36,8 +36,12 @@ def strong_captions(sentiments: pd.Series, with_all: bool = False) -> Figure:
     return figure
 
 
+def surest(coefficients: Mapping[str, Mapping[str, Any]], count: int) -> dict[str, Mapping[str, Any]]:
+    return dict(sorted(coefficients.items(), key=lambda item: item[1]["p"])[:count])
+
+
 def slopes(coefficients: Mapping[str, Mapping[str, Any]], ylabel: str) -> Figure:
-    names = sorted(list(coefficients)[:_SHOWN_SLOPES], key=lambda name: coefficients[name]["slope"])
+    names = sorted(surest(coefficients, _SHOWN_SLOPES), key=lambda name: coefficients[name]["slope"])
     rows = [coefficients[name] for name in names]
     figure = Figure(figsize=(min(11, 3 + 0.3 * len(names)), 3.6), layout="constrained")
     axes = figure.subplots()

@@ -107,7 +107,7 @@ def _regression(report: Report, title: str, fit: Mapping[str, Any]) -> None:
         f"rows and {len(fit['coefficients'])} categories.{left_out}"
     )
     report.figure(figures.slopes(fit["coefficients"], "Slope"), f"{title}: each category's slope")
-    surest = list(fit["coefficients"].items())[:_SHOWN_CATEGORIES]
+    surest = figures.surest(fit["coefficients"], _SHOWN_CATEGORIES).items()
     if rows := [
         [name, *(row[key] for key in ("rows", "slope", "p", "q"))] for name, row in surest if row["significant"]
     ]:
@@ -133,5 +133,5 @@ def _models(report: Report, results: Mapping[str, Any], tables: Mapping[str, pd.
 
 
 def _surest(fit: Mapping[str, Any]) -> str:
-    rows = list(fit.get("coefficients", {}).items())[:5]
+    rows = figures.surest(fit.get("coefficients", {}), 5).items()
     return ", ".join(f"{name} ({row['slope']:+.3f})" for name, row in rows if row["q"] < 0.01)

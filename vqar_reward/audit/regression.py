@@ -21,7 +21,7 @@ SIGNIFICANT = 0.01
 
 
 def regress(values: np.ndarray, categories: Sequence[Collection[str]]) -> dict[str, Any]:
-    """R squared and each category's slope, surest first, or else under `not_fitted` the reason why there is no fit."""
+    """R squared and each category's slope, or else under `not_fitted` the reason why there is no meaningful fit."""
     rows = len(values)
     counts = Counter(name for row in categories for name in sorted(row))
     usable = [name for name, count in counts.most_common() if MIN_ROWS <= count <= rows - MIN_ROWS]
@@ -47,5 +47,4 @@ def regress(values: np.ndarray, categories: Sequence[Collection[str]]) -> dict[s
         name: {"slope": slope, "p": p, "q": q, "significant": bool(p < SIGNIFICANT), "rows": counts[name]}
         for name, slope, p, q in zip(names, fit.params[1:], p_values, false_discovery_control(p_values), strict=True)
     }
-    coefficients = dict(sorted(coefficients.items(), key=lambda item: item[1]["p"]))
     return about | {"r_squared": fit.rsquared, "adjusted_r_squared": fit.rsquared_adj, "coefficients": coefficients}
