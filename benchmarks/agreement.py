@@ -16,11 +16,11 @@ import pandas as pd
 from vqar_reward import Settings, VQARReward, load_corpus
 from vqar_reward.cli.options import print_table
 from vqar_reward.data.splits import position
-from vqar_reward.data.text import normalise
 from vqar_reward.evaluation import protocols
 from vqar_reward.evaluation.baseline import beside_cosine
 from vqar_reward.evaluation.evaluate import load_grades
-from vqar_reward.report import show
+from vqar_reward.report.document import show
+from vqar_reward.text.words import normalise
 from vqar_reward.training.stages import fit
 
 FOLDS = 5

@@ -13,7 +13,7 @@ run() {
     [ -f "$folder/model.safetensors" ] || python "$@" $short --output_dir "$folder"
 }
 for seed in 1 2; do
-    run cosine-$seed benchmarks/ppo_cosine.py $reckless --seed $seed
+    run cosine-$seed recipes/ppo_blip.py --reward_name_or_path cosine $reckless --seed $seed
     run vqar-$seed recipes/ppo_blip.py $reckless --seed $seed
     run default-$seed recipes/ppo_blip.py --seed $seed
 done

@@ -14,24 +14,24 @@ from torch.nn import functional as F
 from transformers import AutoModel, AutoTokenizer
 
 from vqar_reward import VQARReward
+from vqar_reward.captioning.loading import load_captioner
 from vqar_reward.cli.options import print_table
 from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import Example, load_photo_set
-from vqar_reward.data.text import normalise, words
-from vqar_reward.evaluation.cider import cider
-from vqar_reward.evaluation.health import diversity, is_cut_off, repeats_a_phrase
-from vqar_reward.evaluation.intervals import mean_interval
-from vqar_reward.model.encoders import choose_device, fast_dtype
-from vqar_reward.report import show
+from vqar_reward.report.document import show
+from vqar_reward.runtime import choose_device, fast_dtype
+from vqar_reward.stats.intervals import mean_interval
+from vqar_reward.text.cider import cider
+from vqar_reward.text.health import diversity, is_cut_off, repeats_a_phrase
+from vqar_reward.text.words import normalise, words
 from vqar_trainers.captioners import adapt
-from vqar_trainers.inputs import load_finished_captioner
 
 JUDGE = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 def greedy_captions(name: str, photos: list[Photo], feature_cache: str) -> list[str]:
-    device = choose_device(None)
-    captioner = adapt(*load_finished_captioner(name, device), feature_cache=feature_cache)
+    device, (model, processor) = choose_device(None), load_captioner(name)
+    captioner = adapt(model.to(device).requires_grad_(False), processor, feature_cache=feature_cache)
     with torch.autocast(device.type, torch.bfloat16, enabled=fast_dtype(device) == torch.bfloat16):
         return captioner.caption(photos)
 

@@ -11,8 +11,8 @@ from tqdm.auto import tqdm
 
 from vqar_reward.data.images import Photo
 from vqar_reward.data.objects import load_objects
-from vqar_reward.model.encoders import choose_device
-from vqar_trainers.people import PersonDetector
+from vqar_reward.runtime import choose_device
+from vqar_trainers.runs.people import PersonDetector
 
 
 def main() -> None:

@@ -16,17 +16,15 @@ from tqdm.auto import tqdm
 from transformers.modeling_outputs import BaseModelOutput
 
 from vqar_reward import VQARReward
+from vqar_reward.captioning.generation import generate
+from vqar_reward.captioning.loading import load_captioner
 from vqar_reward.cli.options import print_table
 from vqar_reward.data.photo_sets import Example, load_photo_set
-from vqar_reward.data.writing import batched
-from vqar_reward.evaluation.baseline import cosines
-from vqar_reward.evaluation.cider import cider
-from vqar_reward.evaluation.intervals import mean_interval
-from vqar_reward.model.encoders import fast_dtype
-from vqar_reward.report import show
-from vqar_reward.reranking import generate
+from vqar_reward.report.document import show
+from vqar_reward.runtime import batched, fast_dtype
+from vqar_reward.stats.intervals import mean_interval
+from vqar_reward.text.cider import cider
 from vqar_trainers.captioners import adapt
-from vqar_trainers.inputs import load_finished_captioner
 
 WEIGHTS = (0, 1, 2, 4, 8, 16)
 
@@ -45,7 +43,7 @@ class Beams:
                 del captioner.stock.vision_model.forward
                 texts, log_probs = texts + written[0], log_probs + written[1]
         photos = [example.photo for example in examples for _ in range(count)]
-        columns = texts, log_probs, reward.logits(photos, texts, progress=True), cosines(reward, photos, texts)
+        columns = texts, log_probs, reward.logits(photos, texts, progress=True), reward.baseline().logits(photos, texts)
         self.texts, self.log_probs, self.logits, self.cosines = (np.reshape(c, (-1, count)) for c in columns)
 
     def best(self, merits: np.ndarray) -> list[str]:
@@ -62,7 +60,8 @@ def main() -> None:
     args = parser.parse_args()
 
     reward = VQARReward.from_pretrained(args.model, feature_cache=args.feature_cache)
-    captioner = adapt(*load_finished_captioner(args.blip, reward.device), feature_cache=args.feature_cache)
+    model, processor = load_captioner(args.blip)
+    captioner = adapt(model.to(reward.device).requires_grad_(False), processor, feature_cache=args.feature_cache)
     tune, dev = (list(load_photo_set(args.flickr8k, split)) for split in ("tune", "dev"))
 
     beams, references = Beams(captioner, reward, tune, 8), [example.captions for example in tune]

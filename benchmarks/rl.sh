@@ -14,7 +14,7 @@ run() {
 run small-blip recipes/sft_blip.py $data --vision_encoder google/vit-base-patch32-224-in21k --decoder_layers 2 \
     --eval_photos 300 --feature_cache runs/features
 run ppo recipes/ppo_blip.py --config recipes/configs/flickr8k.yaml
-run ppo-cosine benchmarks/ppo_cosine.py --config recipes/configs/flickr8k.yaml --eval_photos 64
+run ppo-cosine recipes/ppo_blip.py --config recipes/configs/flickr8k.yaml --reward_name_or_path cosine --eval_photos 64
 run grpo recipes/grpo_blip.py $data --model_name_or_path runs/small-blip --num_iterations 2 --max_steps 80 \
     --eval_steps 40
 python benchmarks/captioners.py data/flickr8k runs/small-blip runs/ppo-cosine runs/ppo runs/grpo

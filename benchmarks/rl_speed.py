@@ -22,13 +22,14 @@ from transformers import PrinterCallback, Trainer, TrainerCallback
 
 from vqar_reward import VQARReward
 from vqar_reward.cli.options import print_table
-from vqar_reward.model.encoders import fast_dtype
+from vqar_reward.runtime import fast_dtype
 from vqar_trainers import PPOConfig, PPOTrainer, blip_trainer, load_photo_set
-from vqar_trainers.arguments import ModelArguments
-from vqar_trainers.dry_run import peak_bytes
+from vqar_trainers.core.config import hardware_defaults, settle
+from vqar_trainers.core.trainer import remove_dropout
 from vqar_trainers.grpo import as_dataset
-from vqar_trainers.inputs import load_captioner
-from vqar_trainers.trainer import hardware_defaults, remove_dropout, settle
+from vqar_trainers.runs.arguments import ModelArguments
+from vqar_trainers.runs.dry_run import peak_bytes
+from vqar_trainers.runs.inputs import load_policy
 
 COPIES = 8
 PLAIN, ADAPTED, PPO = TRAINERS = "GRPO, plain BLIP", "GRPO, blip_trainer", "PPO"
@@ -64,7 +65,7 @@ def prepare(folder: Path, photos: int, layers: int = 12) -> None:
 
 def make_trainer(name: str, folder: Path, batch: int, steps: int, **options: Any) -> Trainer:
     """`batch` counts photos."""
-    model, processor = load_captioner(str(folder / "blip"), ModelArguments(), bf16=False)
+    model, processor = load_policy(str(folder / "blip"), ModelArguments(), bf16=False)
     remove_dropout(model)
     model.vision_model.requires_grad_(False)
     reward, photos = VQARReward.from_pretrained(folder / "reward").as_trl_reward(), load_photo_set(folder / "photos")

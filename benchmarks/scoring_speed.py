@@ -22,8 +22,8 @@ from transformers import AutoModel, AutoProcessor
 
 from vqar_reward import VQARReward
 from vqar_reward.cli.options import print_table
-from vqar_reward.data.writing import batched
-from vqar_trainers.dry_run import peak_bytes
+from vqar_reward.runtime import batched
+from vqar_trainers.runs.dry_run import peak_bytes
 
 Pairs = tuple[list[Path], list[str]]
 REQUESTS, BEAMS = 40, 5

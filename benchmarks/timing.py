@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from vqar_reward.model.encoders import choose_device
+from vqar_reward.runtime import choose_device
 
 Result = TypeVar("Result")
 DEVICE = choose_device(None)

@@ -17,7 +17,7 @@ set -euo pipefail
     --temperature 1 --detail_weight 0 --repetition_weight 0 --max_steps 50 --eval_photos 16 \
     --feature_cache runs/features --output_dir runs/gamed
 [ -f runs/exploits.jsonl ] || python recipes/sample_blip.py --model_name_or_path runs/gamed \
-    --dataset_name data/flickr8k --feature_cache runs/features --output runs/exploits.jsonl
+    --dataset_name data/flickr8k --output runs/exploits.jsonl
 
 credit="recipes/packaged_reward.sh runs this command and the stages before it. The ratings are the crowd judgements of \
 Flickr8k (Hodosh, Young and Hockenmaier, 2013). The vocabulary and the form critic also learned from the captions of \

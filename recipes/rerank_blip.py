@@ -4,21 +4,14 @@ python recipes/rerank_blip.py --dataset_name photos/ --output captions.csv
 """
 
 from dataclasses import dataclass
-from pathlib import Path
 
-from tqdm.auto import tqdm
-
-from vqar_reward import VQARReward
-from vqar_reward.data.writing import batched, check_output, write_rows
+from vqar_reward import load_reward
+from vqar_reward.captioning.loading import DEFAULT_CAPTIONER
 from vqar_reward.errors import as_program
-from vqar_reward.reranking import LIKELIHOOD_WEIGHT
-from vqar_trainers import load_photo_set
-from vqar_trainers.arguments import parse
-from vqar_trainers.inputs import load_finished_captioner
-from vqar_trainers.ppo import DEFAULT_CAPTIONER
-from vqar_trainers.trainer import option
-
-BATCH = 64
+from vqar_reward.scorers.reranking import LIKELIHOOD_WEIGHT
+from vqar_trainers.core.config import option
+from vqar_trainers.runs.arguments import parse
+from vqar_trainers.runs.captioning import CaptionTable
 
 
 @dataclass
@@ -36,20 +29,15 @@ class Arguments:
 @as_program()
 def main() -> None:
     (args,) = parse([Arguments], None)
-    check_output(Path(args.output))
-    photos = [example.photo for example in load_photo_set(args.dataset_name)]
-    for photo in photos:
-        photo.check()
-    reward = VQARReward.from_pretrained(args.reward_name_or_path)
-    captioner, processor = load_finished_captioner(args.model_name_or_path, reward.device)
-
+    table, reward = CaptionTable(args.dataset_name, args.output), load_reward(args.reward_name_or_path)
     settings = {name: getattr(args, name) for name in ("num_candidates", "likelihood_weight", "threshold", "prompt")}
-    rows = [
-        {"image": str(Path(photo.name).absolute()), **choice}
-        for batch in batched(tqdm(photos, desc="Captioning"), BATCH)
-        for photo, choice in zip(batch, reward.best_captions(captioner, processor, batch, **settings), strict=True)
-    ]
-    write_rows(Path(args.output), lambda: rows, rows[0])
+    table.write(
+        [
+            (photo.name, choice)
+            for captioner, processor, batch in table.batches(args.model_name_or_path)
+            for photo, choice in zip(batch, reward.best_captions(captioner, processor, batch, **settings), strict=True)
+        ]
+    )
 
 
 if __name__ == "__main__":

@@ -6,22 +6,13 @@ Captions from a captioner that was tuned to game a reward are hard negatives for
 """
 
 from dataclasses import dataclass
-from itertools import islice
-from pathlib import Path
 
-import torch
-from tqdm.auto import trange
+from transformers import set_seed
 
-from vqar_reward.data.writing import check_output, write_rows
 from vqar_reward.errors import as_program
-from vqar_reward.model.encoders import choose_device, fast_dtype
-from vqar_trainers import load_photo_set
-from vqar_trainers.arguments import parse
-from vqar_trainers.captioners import adapt
-from vqar_trainers.inputs import load_finished_captioner
-from vqar_trainers.trainer import option
-
-BATCH = 16
+from vqar_trainers.core.config import option
+from vqar_trainers.runs.arguments import parse
+from vqar_trainers.runs.captioning import CaptionTable, sampling
 
 
 @dataclass
@@ -31,26 +22,19 @@ class Arguments:
     output: str
     photos: int = option(1000, "Caption this many photos, from the start of the set.")
     temperature: float = option(0.7, "0 decodes greedily.")
-    feature_cache: str | None = option(None, "A folder that keeps the vision encoder's outputs between runs.")
+    feature_cache: str | None = option(
+        None, "Accepted for older commands. Each photo is encoded once, so it is not needed."
+    )
     seed: int = 0
 
 
 @as_program()
 def main() -> None:
     (args,) = parse([Arguments], None)
-    check_output(Path(args.output))
-    photos = [example.photo for example in islice(load_photo_set(args.dataset_name), args.photos)]
-    device = choose_device(None)
-    captioner = adapt(*load_finished_captioner(args.model_name_or_path, device), feature_cache=args.feature_cache)
-    generator = torch.Generator(device).manual_seed(args.seed)
-
-    captions = []
-    with torch.autocast(device.type, torch.bfloat16, enabled=fast_dtype(device) == torch.bfloat16):
-        for start in trange(0, len(photos), BATCH, desc="Sampling"):
-            batch = photos[start : start + BATCH]
-            captions += captioner.sample(batch, temperature=args.temperature, generator=generator).texts
-    rows = [{"image": str(Path(p.name).absolute()), "caption": c} for p, c in zip(photos, captions, strict=True)]
-    write_rows(Path(args.output), lambda: rows, rows[0])
+    table = CaptionTable(args.dataset_name, args.output, limit=args.photos)
+    set_seed(args.seed)
+    written = table.captions(args.model_name_or_path, {"sampled": sampling(args.temperature)})
+    table.write([(photo.name, {"caption": caption}) for photo, caption, _ in written])
 
 
 if __name__ == "__main__":

@@ -15,9 +15,9 @@ from typer.testing import CliRunner
 from vqar_reward import Settings, VQARReward, build, load_corpus, train
 from vqar_reward.cli import app
 from vqar_reward.data.images import Photo
-from vqar_reward.evaluation import intervals
-from vqar_reward.model.config import VQARConfig
-from vqar_reward.model.encoders import Encoders
+from vqar_reward.scorers.encoders import Encoders
+from vqar_reward.scorers.vqar.config import VQARConfig
+from vqar_reward.stats import intervals
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -35,7 +35,7 @@ def few_resamples(monkeypatch):
 @pytest.fixture
 def no_run_report(monkeypatch):
     """Drawing its curves takes longer than a tiny run does."""
-    monkeypatch.setattr("vqar_trainers.monitor.write_run_report", lambda *_: None)
+    monkeypatch.setattr("vqar_trainers.monitor.callback.write_run_report", lambda *_: None)
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -48,7 +48,7 @@ def audit(bert, tmp_path, monkeypatch):
 
 @pytest.fixture
 def no_page(monkeypatch):
-    monkeypatch.setattr("vqar_reward.report.Report.figure", lambda *_: None)
+    monkeypatch.setattr("vqar_reward.report.document.Report.figure", lambda *_: None)
 
 
 def test_variability_by_a_worked_example():

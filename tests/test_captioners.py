@@ -6,10 +6,10 @@ import torch
 from peft import LoraConfig, get_peft_model
 
 from vqar_reward import InputError
+from vqar_reward.captioning.prompts import CHAT_PROMPT
 from vqar_reward.data.images import Photo
-from vqar_reward.reranking import CHAT_PROMPT
 from vqar_trainers.captioners import adapt, family_of
-from vqar_trainers.trainer import remove_dropout
+from vqar_trainers.core.trainer import remove_dropout
 
 FAMILIES = pytest.mark.parametrize("family", tiny.CAPTIONERS)
 PHOTOS = [Photo(tiny.picture(seed)) for seed in range(3)]

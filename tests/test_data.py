@@ -12,7 +12,7 @@ from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import load_photo_set
 from vqar_reward.data.splits import split_of
 from vqar_reward.data.tables import read_rows
-from vqar_reward.data.text import normalise
+from vqar_reward.text.words import normalise
 
 PICTURE = tiny.picture(0)
 VOTES = 'image,caption,vote\n007.jpg,None,yes\n007.jpg,None,NO\nb.jpg,"a dog, wet",1\n'

@@ -6,12 +6,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from vqar_reward.captioning.prompts import CHAT_PROMPT
 from vqar_reward.data.images import Photo
-from vqar_reward.model import towers
-from vqar_reward.reranking import CHAT_PROMPT
+from vqar_reward.scorers import towers
 from vqar_trainers.captioners import adapt
 from vqar_trainers.captioners.prefix_tree import prefix_tree
-from vqar_trainers.trainer import remove_dropout
+from vqar_trainers.core.trainer import remove_dropout
 
 # Twins, shared beginnings, a caption that starts another, an empty one, and one that the length limit cuts.
 CAPTIONS = [

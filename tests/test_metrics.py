@@ -13,10 +13,11 @@ from scipy import optimize, special, stats
 from sklearn import metrics as sk
 from sklearn.calibration import calibration_curve
 
-from vqar_reward.evaluation import intervals, metrics, protocols, thresholds
-from vqar_reward.evaluation.cider import cider
+from vqar_reward.evaluation import protocols
+from vqar_reward.stats import intervals, metrics, thresholds
+from vqar_reward.stats.logistic import fit_logistic
+from vqar_reward.text.cider import cider
 from vqar_reward.training.fit import rating_loss, vote_weights
-from vqar_reward.training.logistic import fit_logistic
 from vqar_reward.training.pretrain import contrastive_loss
 
 

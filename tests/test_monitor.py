@@ -15,14 +15,15 @@ from transformers import AutoModelForImageTextToText
 from vqar_reward import InputError
 from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import Example
-from vqar_reward.evaluation import health, metrics, reweighting
-from vqar_reward.evaluation.chair import chair
-from vqar_reward.evaluation.cider import cider
+from vqar_reward.scorers.judge import Judge
+from vqar_reward.stats import metrics, reweighting
+from vqar_reward.text import health
+from vqar_reward.text.chair import chair
+from vqar_reward.text.cider import cider
 from vqar_trainers import RewardMonitor
 from vqar_trainers.captioners import adapt
 from vqar_trainers.monitor import figures
 from vqar_trainers.monitor.alarm import alarms
-from vqar_trainers.monitor.judge import Judge
 
 PROBES = [Example(Photo(tiny.picture(seed)), [tiny.sentence(seed)]) for seed in range(300, 316)]
 START = {"eval_words": 10, "eval_repetition": 0.1, "eval_cut_off": 0, "eval_diversity": 0.4, "eval_drift": 2}
@@ -114,14 +115,16 @@ def test_without_references_a_named_judge_picks_the_best_checkpoint(reward, back
     trainer.train()
     assert logged(trainer, "alarm") == [0, 0, 0]
     best = adapt(AutoModelForImageTextToText.from_pretrained(tmp_path / "best"), trainer.processing_class)
-    opinion = Judge(str(backbone), torch.device("cpu"))(photos, best.caption(photos, 5)).mean()
+    opinion = Judge(str(backbone), torch.device("cpu")).logits(photos, best.caption(photos, 5)).mean()
     assert opinion == pytest.approx(max(logged(trainer, "eval_judge")), abs=1e-4)
     page = (tmp_path / "report.html").read_text()
     assert f"{backbone} judges" in page and "too few to tell" in page
 
 
 def test_the_judge_gives_a_loop_nothing(backbone):
-    opinions = Judge(str(backbone), torch.device("cpu"))([PROBES[0].photo] * 2, ["a red dog", "a red dog a red dog"])
+    opinions = Judge(str(backbone), torch.device("cpu")).logits(
+        [PROBES[0].photo] * 2, ["a red dog", "a red dog a red dog"]
+    )
     assert opinions[0] != 0 == opinions[1]
 
 
@@ -142,7 +145,7 @@ def test_chair_is_tracked_from_an_instances_file(reward, photo_folder, tmp_path)
 def test_a_resumed_run_keeps_a_better_checkpoint_from_beyond_its_own_start(reward, tmp_path, monkeypatch):
     def run(ciders, checkpoint=None):
         values = iter(ciders)
-        monkeypatch.setattr("vqar_trainers.monitor.cider", lambda *_: np.array([next(values)]))
+        monkeypatch.setattr("vqar_trainers.monitor.callback.cider", lambda *_: np.array([next(values)]))
         trainer = trainer_for(tmp_path, save_strategy="steps", save_steps=2, learning_rate=1e-5)
         RewardMonitor(reward, probe_photos=PROBES, every=2).attach(trainer)
         trainer.train(checkpoint)

@@ -5,9 +5,9 @@ import pytest
 
 from vqar_reward import VQARReward, load_ratings
 from vqar_reward.data.ratings import photo_keys
-from vqar_reward.evaluation import metrics
 from vqar_reward.evaluation.baseline import beside_cosine
-from vqar_trainers import demo
+from vqar_reward.stats import metrics
+from vqar_trainers.runs import demo
 
 PAIRS = {
     "astronaut.png": "A smiling astronaut in an orange suit stands by a flag.",

@@ -15,7 +15,7 @@ from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import Example
 from vqar_trainers import PPOConfig, PPOTrainer, RewardMonitor, detail_reward, repetition_reward
 from vqar_trainers.captioners import Samples, adapt
-from vqar_trainers.objective import clipped_loss, leave_one_out_advantages
+from vqar_trainers.objectives.ppo_maths import clipped_loss, leave_one_out_advantages
 
 PHOTOS = [Example(Photo(tiny.picture(seed)), []) for seed in range(4)]
 
@@ -155,6 +155,22 @@ def test_constant_or_non_finite_rewards_leave_the_weights_alone(tmp_path, value)
     trainer = trainer_for(tmp_path, lambda completions, **_: [value] * len(completions), beta=0.0)
     trainer.train()
     torch.testing.assert_close(trainer.model.state_dict(), tiny.make(tiny.blip)[0].state_dict(), atol=0, rtol=0)
+
+
+def test_a_step_with_non_finite_gradients_is_skipped_and_the_next_is_taken(tmp_path, caplog):
+    trainer = trainer_for(tmp_path, is_long, max_steps=2, num_iterations=1)
+    weight, seen = trainer.model.text_decoder.cls.predictions.transform.dense.weight, []
+    start = weight.detach().clone()
+
+    def spoil_once(gradient):
+        seen.append(weight.detach().clone())
+        return gradient * torch.nan if len(seen) == 1 else gradient
+
+    weight.register_hook(spoil_once)
+    trainer.train()
+    assert "Step 1 had non-finite gradients" in caplog.text
+    assert seen[1].equal(start) and not weight.equal(start)
+    assert all(weight.isfinite().all() for weight in trainer.model.parameters())
 
 
 def test_a_photo_that_breaks_during_the_run_is_skipped_and_counted(tmp_path):

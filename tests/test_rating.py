@@ -25,8 +25,8 @@ from vqar_reward import InputError, load_ratings
 from vqar_reward.cli import app
 from vqar_reward.data.sources import Source
 from vqar_reward.data.splits import split_of
+from vqar_reward.data.store import Pair, Store
 from vqar_reward.rating import queue, server
-from vqar_reward.rating.store import Pair, Store
 
 MARKUP = "<img src=x onerror=\"document.title='run'\"> & co"
 TOKEN = "a-token-for-the-tests"
@@ -79,7 +79,7 @@ def test_repeated_and_late_requests_count_once(store):
 
 def test_an_abandoned_pair_goes_to_another_rater(store, monkeypatch):
     assert [store.turn(rater, 1).caption for rater in "aab"] == [MARKUP, MARKUP, "a dog"]
-    monkeypatch.setattr("vqar_reward.rating.store.HOLD_SECONDS", -1)
+    monkeypatch.setattr("vqar_reward.data.store.HOLD_SECONDS", -1)
     assert store.turn("c", 1).caption == MARKUP
 
 

@@ -11,6 +11,7 @@ import joblib
 import pytest
 import tiny
 import torch
+import yaml
 from peft import PeftModel
 from safetensors.torch import load_file
 from transformers import (
@@ -22,11 +23,12 @@ from transformers import (
 )
 
 from vqar_reward import load_ratings
-from vqar_reward.evaluation import metrics
+from vqar_reward.captioning.loading import load_captioner
+from vqar_reward.stats import metrics
 from vqar_trainers import RewardMonitor, ppo, sft
-from vqar_trainers.arguments import DataArguments
-from vqar_trainers.build_blip import build_blip
-from vqar_trainers.inputs import load_photos
+from vqar_trainers.runs.arguments import DataArguments
+from vqar_trainers.runs.build_blip import build_blip
+from vqar_trainers.runs.inputs import load_photos
 
 RECIPES = Path(__file__).parents[1] / "recipes"
 
@@ -99,14 +101,45 @@ def test_a_run_leaves_a_stock_captioner_metrics_and_a_report(run_with_report, re
 @pytest.mark.parametrize("use_peft", [False, True])
 def test_every_family_trains_from_a_folder(run, tmp_path, family, use_peft):
     log = lines(run(model_name_or_path=tiny.save(family, tmp_path / "start"), use_peft=use_peft) / "metrics.jsonl")
-    assert log[1]["kl"] == pytest.approx(0, abs=0.02) and log[3]["kl"] != 0
+    assert log[1]["kl"] == pytest.approx(0, abs=0.02) and 1e-5 < abs(log[3]["kl"]) < 100
+
+
+def test_the_vision_encoder_trains_on_request(run, blip_folder):
+    tuned, start = (load_file(f / "model.safetensors") for f in (run(freeze_vision_encoder=False), blip_folder))
+    changed = {name.split(".")[0] for name, weight in tuned.items() if not weight.equal(start[name])}
+    assert changed == {"text_decoder", "vision_model"}
+
+
+def test_a_run_past_its_minutes_stops_and_can_be_resumed(run):
+    folder = run(max_minutes=0, max_steps=50)
+    assert lines(folder / "metrics.jsonl")[-1]["step"] == 1 and (folder / "model.safetensors").exists()
+    assert lines(run(max_steps=3, resume_from_checkpoint="latest") / "metrics.jsonl")[-1]["step"] == 3
+
+
+@pytest.mark.parametrize("keep_best", [True, False])
+def test_the_best_captioner_is_kept_unless_that_is_declined(run, photo_folder, keep_best):
+    for seed in range(300, 352):  # A quarter of the photos are unseen, and best/ needs 16.
+        tiny.picture(seed).save(photo_folder / f"{seed}.png")
+        (photo_folder / f"{seed}.txt").write_text(tiny.sentence(seed))
+    assert (run(keep_best=keep_best, max_steps=1) / "best" / "model.safetensors").exists() == keep_best
+
+
+@pytest.mark.parametrize("config", sorted(RECIPES.glob("configs/*.yaml")), ids=lambda path: path.stem)
+def test_a_shipped_config_runs(run, config, photo_folder, other_ratings, tmp_path):
+    images = [{"id": at, "file_name": photo.name} for at, photo in enumerate(photo_folder.glob("*.png"))]
+    (tmp_path / "objects.json").write_text(json.dumps({"images": images, "categories": [], "annotations": []}))
+    files = {"instances": tmp_path / "objects.json", "heldout_ratings": other_ratings, "feature_cache": tmp_path / "f"}
+    folder = run(config=config, **files, max_steps=2, learning_rate=None, num_generations=None)
+    used, written = torch.load(folder / "training_args.bin", weights_only=False), yaml.safe_load(config.read_text())
+    assert (used.learning_rate, used.num_generations) == (written.get("learning_rate", 5e-6), 8)
+    assert lines(folder / "metrics.jsonl")[-1]["step"] == 2
 
 
 def test_peft_loads_a_lora_run(run, blip_folder, capsys):
     folder = run(use_peft=True)
     model = PeftModel.from_pretrained(AutoModelForImageTextToText.from_pretrained(blip_folder), folder)
     assert any(weight.any() for name, weight in model.named_parameters() if "lora_B" in name)
-    assert stock_caption(model, folder)
+    assert stock_caption(model, folder) == stock_caption(load_captioner(str(folder))[0], folder)
     assert "rho and calibration are not tracked" in capsys.readouterr().err
     assert not any("heldout/spearman" in row for row in lines(folder / "metrics.jsonl"))
 

@@ -18,8 +18,8 @@ from scipy.special import expit
 from transformers import AutoModel, AutoTokenizer
 
 from vqar_reward import InputError, VQARReward
-from vqar_reward.model.encoders import windows
-from vqar_reward.model.form import penalty
+from vqar_reward.scorers.encoders import windows
+from vqar_reward.scorers.vqar.form import penalty
 
 PHOTOS = [tiny.picture(seed) for seed in range(4)]
 CAPTIONS = ["a red dog runs on the grass", "a cat", "two white bird sits in the snow with a man and a horse " * 3, ""]
@@ -160,7 +160,7 @@ def test_push_to_hub_uploads_a_folder_that_loads(reward):
         assert "VQAR reward" in Path(folder_path, "README.md").read_text()
         return repo_id, fresh(folder_path).score(PHOTOS, CAPTIONS)
 
-    with mock.patch("vqar_reward.reward.HfApi") as api:
+    with mock.patch("vqar_reward.scorers.vqar.reward.HfApi") as api:
         api().create_repo().repo_id, api().upload_folder = "someone/reward", upload
         repo_id, scores = reward.push_to_hub("reward")
     assert repo_id == "someone/reward"

@@ -12,11 +12,11 @@ import tiny
 
 from vqar_reward import InputError, Settings, VQARReward, evaluate, load_corpus, load_ratings, train
 from vqar_reward.data.ratings import photo_keys
-from vqar_reward.evaluation import metrics
+from vqar_reward.stats import metrics
+from vqar_reward.text.false_claims import Falsifier
+from vqar_reward.text.malformed import Editor
 from vqar_reward.training import search
 from vqar_reward.training import train as training
-from vqar_reward.training.false_claims import Falsifier
-from vqar_reward.training.malformed import Editor
 from vqar_reward.training.settings import VARIANTS
 from vqar_reward.training.stages import fit
 
@@ -25,7 +25,7 @@ QUICK = ["--members", 2, "--hidden-size", 8, "--epochs", 1, "--negatives", 20]
 
 @pytest.fixture(autouse=True)
 def tiny_packaged_model(monkeypatch, reward_folder):
-    monkeypatch.setattr("vqar_reward.reward.PACKAGED", reward_folder)
+    monkeypatch.setattr("vqar_reward.scorers.vqar.reward.PACKAGED", reward_folder)
     monkeypatch.setattr(training, "PACKAGED", reward_folder)
 
 

@@ -61,9 +61,19 @@ def test_the_recipe_runs_with_the_monitor(family, flags, reward_folder, other_ra
     log = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
     assert [row["step"] for row in log] == [0, 1, 2, 3]
     assert all({"reward", "rewards/vqar/mean", "eval_reward", "heldout/spearman"} <= set(row) for row in log[1:])
-    assert log[1]["kl"] == pytest.approx(0, abs=0.02) and log[3]["kl"] != 0
+    assert log[1]["kl"] == pytest.approx(0, abs=0.02) and 1e-5 < abs(log[3]["kl"]) < 100
     if family is tiny.blip:
         model, processor = AutoModelForImageTextToText.from_pretrained(folder), AutoProcessor.from_pretrained(folder)
         assert (type(model), type(processor)) == (BlipForConditionalGeneration, BlipProcessor)
         written = model.generate(**processor(tiny.picture(0), return_tensors="pt"), max_new_tokens=3)
         assert written[0, 0] == tiny.make(family)[0].config.text_config.bos_token_id
+
+
+@pytest.mark.usefixtures("no_run_report")
+def test_grpo_learns_the_recipes_reward(blip_folder, reward_folder, photo_folder, tmp_path):
+    sources = f"--model_name_or_path {blip_folder} --reward_name_or_path {reward_folder} --dataset_name {photo_folder}"
+    sizes = "--max_steps 24 --per_device_train_batch_size 16 --max_completion_length 6 --logging_steps 6"
+    rates = "--learning_rate 3e-3 --temperature 1 --beta 0 --detail_weight 0 --repetition_weight 0 --eval_steps 24"
+    grpo.main(f"{sources} {sizes} {rates} --output_dir {tmp_path / 'run'} --save_strategy no".split())
+    log = [json.loads(line) for line in (tmp_path / "run" / "metrics.jsonl").read_text().splitlines()]
+    assert log[-1]["rewards/vqar/mean"] > log[1]["rewards/vqar/mean"] + 0.5

@@ -4,31 +4,24 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from vqar_reward.data.photo_sets import load_photo_set
-    from vqar_trainers.monitor import RewardMonitor
-    from vqar_trainers.ppo_trainer import PPOConfig, PPOTrainer
-    from vqar_trainers.rewards import detail_reward, repetition_reward
-    from vqar_trainers.trl_blip import blip_trainer
-
-__all__ = [
-    "PPOConfig",
-    "PPOTrainer",
-    "RewardMonitor",
-    "blip_trainer",
-    "detail_reward",
-    "load_photo_set",
-    "repetition_reward",
-]
+    from vqar_reward.data.photo_sets import load_photo_set as load_photo_set
+    from vqar_trainers.monitor.callback import RewardMonitor as RewardMonitor
+    from vqar_trainers.objectives.ppo import PPOConfig as PPOConfig
+    from vqar_trainers.objectives.ppo import PPOTrainer as PPOTrainer
+    from vqar_trainers.objectives.trl_blip import blip_trainer as blip_trainer
+    from vqar_trainers.rewards import detail_reward as detail_reward
+    from vqar_trainers.rewards import repetition_reward as repetition_reward
 
 _MODULES = {
-    "PPOConfig": "vqar_trainers.ppo_trainer",
-    "PPOTrainer": "vqar_trainers.ppo_trainer",
-    "RewardMonitor": "vqar_trainers.monitor",
-    "blip_trainer": "vqar_trainers.trl_blip",
+    "PPOConfig": "vqar_trainers.objectives.ppo",
+    "PPOTrainer": "vqar_trainers.objectives.ppo",
+    "RewardMonitor": "vqar_trainers.monitor.callback",
+    "blip_trainer": "vqar_trainers.objectives.trl_blip",
     "detail_reward": "vqar_trainers.rewards",
     "load_photo_set": "vqar_reward.data.photo_sets",
     "repetition_reward": "vqar_trainers.rewards",
 }
+__all__ = [*_MODULES]
 
 
 def __getattr__(name: str) -> Any:

@@ -2,25 +2,21 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import torch
 from tqdm.auto import tqdm
 from transformers import set_seed
 
 from vqar_reward.data.images import Photo
-from vqar_reward.data.photo_sets import load_photo_set
-from vqar_reward.data.text import normalise
-from vqar_reward.data.writing import batched, check_output, write_rows
 from vqar_reward.errors import InputError, as_program
-from vqar_reward.model.encoders import choose_device
-from vqar_reward.reranking import generate
-from vqar_trainers.arguments import parse
-from vqar_trainers.inputs import load_finished_captioner
-from vqar_trainers.people import PersonDetector
-from vqar_trainers.trainer import option
+from vqar_reward.runtime import choose_device
+from vqar_reward.text.words import normalise
+from vqar_trainers.core.config import option
+from vqar_trainers.runs.arguments import parse
+from vqar_trainers.runs.captioning import CaptionTable, sampling
+from vqar_trainers.runs.people import PersonDetector
 
 logger = logging.getLogger("vqar_trainers.candidates")
 
@@ -46,33 +42,31 @@ def main(argv: Sequence[str] | None = None) -> None:
     (args,) = parse([Arguments], argv)
     if args.num_samples < 0 or args.batch_size < 1 or args.temperature <= 0:
         raise InputError("--num_samples must be 0 or more, and --batch_size and --temperature above 0.")
-    check_output(Path(args.output))
-    device = choose_device(None)
-    photos = _photos(args, device)
+    table = CaptionTable(args.dataset_name, args.output, args.images)
+    if not all(Path(photo.name).is_file() for photo in table.photos):
+        raise InputError(f"The photos of {args.dataset_name} are not files, which rating needs. Save them first.")
+    if args.no_people:
+        table.photos = _without_people(table.photos)
 
     set_seed(args.seed)
+    decodings: dict[str, dict] = {"greedy": {}, "beam": {"num_beams": BEAMS}}
+    if args.num_samples:
+        decodings["sampled"] = sampling(args.temperature, args.num_samples)
     sources: dict[tuple[str, str], list[str]] = defaultdict(list)
     for name in args.model_name_or_path:
-        for photo, caption, decoding in _captions(name, photos, args, device):
+        for photo, caption, decoding in table.captions(name, decodings, args.prompt, args.batch_size):
             sources[photo.name, normalise(caption)].append(f"{name}: {decoding}")
     rows = [
-        {"image": str(Path(image).absolute()), "caption": caption, "source": "; ".join(dict.fromkeys(names))}
+        (image, {"caption": caption, "source": "; ".join(dict.fromkeys(names))})
         for (image, caption), names in sorted(sources.items())
         if caption
     ]
-    write_rows(Path(args.output), lambda: rows, dict.fromkeys(("image", "caption", "source"), ""))
-    logger.info("Wrote %d distinct captions of %d photos to %s", len(rows), len(photos), args.output)
+    table.write(rows)
+    logger.info("Wrote %d distinct captions of %d photos to %s", len(rows), len(table.photos), args.output)
 
 
-def _photos(args: Arguments, device: torch.device) -> list[Photo]:
-    photos = [example.photo for example in load_photo_set(args.dataset_name, images=args.images)]
-    for photo in photos:
-        photo.check()
-        if not Path(photo.name).is_file():
-            raise InputError(f"The photos of {args.dataset_name} are not files, which rating needs. Save them first.")
-    if not args.no_people:
-        return photos
-    shows_person = PersonDetector(device)
+def _without_people(photos: list[Photo]) -> list[Photo]:
+    shows_person = PersonDetector(choose_device(None))
     kept = [photo for photo in tqdm(photos, desc="Looking for people") if not shows_person(photo)]
     if not kept:
         raise InputError(f"All {len(photos)} photos show people. Add others, or leave out --no_people.")
@@ -80,19 +74,6 @@ def _photos(args: Arguments, device: torch.device) -> list[Photo]:
         "Left out %d photos with people. The detector misses some, so look over the rest.", len(photos) - len(kept)
     )
     return kept
-
-
-def _captions(
-    name: str, photos: list[Photo], args: Arguments, device: torch.device
-) -> Iterator[tuple[Photo, str, str]]:
-    captioner, processor = load_finished_captioner(name, device)
-    decodings: dict[str, tuple[int, dict]] = {"greedy": (1, {}), "beam": (1, {"num_beams": BEAMS})}
-    if args.num_samples:
-        decodings["sampled"] = args.num_samples, {"do_sample": True, "temperature": args.temperature, "top_k": 0}
-    for batch in batched(tqdm(photos, desc=name), args.batch_size):
-        for decoding, (count, options) in decodings.items():
-            captions, _ = generate(captioner, processor, batch, count, args.prompt, **options)
-            yield from ((batch[at // count], caption, decoding) for at, caption in enumerate(captions))
 
 
 if __name__ == "__main__":

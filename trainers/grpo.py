@@ -6,19 +6,23 @@ from typing import Any, Literal
 
 import datasets
 import trl
-from transformers import set_seed
 
+from vqar_reward.captioning.prompts import CHAT_PROMPT
 from vqar_reward.data.photo_sets import PhotoSet
 from vqar_reward.errors import InputError, as_program
-from vqar_reward.reranking import CHAT_PROMPT
-from vqar_trainers.arguments import DataArguments, ModelArguments, RewardArguments, parse, peek
 from vqar_trainers.captioners import adapt
 from vqar_trainers.captioners.blip import Blip
 from vqar_trainers.captioners.chat import Chat
-from vqar_trainers.checkpoints import claim_output_dir, train_and_save
-from vqar_trainers.inputs import load_captioner, load_photos, load_reward, lora_config, make_monitor, reward_functions
-from vqar_trainers.trainer import hardware_defaults, option, remove_dropout, settle
-from vqar_trainers.trl_blip import blip_trainer
+from vqar_trainers.core.config import hardware_defaults, option, settle
+from vqar_trainers.core.trainer import remove_dropout
+from vqar_trainers.objectives.trl_blip import blip_trainer
+from vqar_trainers.runs.arguments import DataArguments, ModelArguments, RewardArguments, parse, peek
+from vqar_trainers.runs.inputs import (
+    load_photos,
+    load_policy,
+    lora_config,
+)
+from vqar_trainers.runs.run import Run
 
 # TRL's own defaults suit language models: no KL, dropout left on, and 256 tokens.
 DEFAULTS = {
@@ -54,11 +58,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     settle(args)
     if model_args.model_name_or_path is None:
         raise InputError("Pass --model_name_or_path: a BLIP, or a chat model such as SmolVLM.")
-    checkpoint = claim_output_dir(args.output_dir, args.resume_from_checkpoint, data.overwrite_output_dir)
-    set_seed(args.seed)
+    run = Run(data, args)
 
     photos, unseen = load_photos(data)
-    model, processor = load_captioner(model_args.model_name_or_path, model_args, args.bf16)
+    model, processor = load_policy(model_args.model_name_or_path, model_args, args.bf16)
     captioner = adapt(model, processor, own.prompt)
     if not isinstance(captioner, Blip | Chat):
         raise InputError(f"TRL's trainers cannot run '{model.config.model_type}' models. Use the PPO recipe.")
@@ -67,20 +70,16 @@ def main(argv: Sequence[str] | None = None) -> None:
     if args.disable_dropout:  # TRL misses the dropout inside attention layers.
         remove_dropout(model)
 
-    reward = load_reward(reward_args, args.device)
-    monitor = make_monitor(reward_args, reward, unseen, prompt=own.prompt)
     is_blip = isinstance(captioner, Blip)
     parts = {
         "model": model,
         "processing_class": processor,
-        "reward_funcs": reward_functions(reward_args, reward, args),
+        "reward_funcs": run.rewards(reward_args, unseen, prompt=own.prompt),
         "args": args,
         "train_dataset": as_dataset(photos, own.prompt or ("" if is_blip else CHAT_PROMPT)),
         "peft_config": lora_config(model, model_args),
     }
-    trainer = blip_trainer(trainer_class, **parts) if is_blip else trainer_class(**parts)
-    monitor.attach(trainer)
-    train_and_save(trainer, checkpoint, data, reward.description)
+    run.train(blip_trainer(trainer_class, **parts) if is_blip else trainer_class(**parts))
 
 
 def as_dataset(photos: PhotoSet, prompt: str) -> datasets.Dataset:

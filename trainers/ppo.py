@@ -3,25 +3,26 @@
 from collections.abc import Sequence
 from typing import Any
 
-from transformers import set_seed
-
+from vqar_reward.captioning.loading import DEFAULT_CAPTIONER
 from vqar_reward.data.photo_sets import PhotoSet
 from vqar_reward.errors import InputError, LoadError, as_program
-from vqar_trainers import demo
-from vqar_trainers.arguments import DataArguments, ModelArguments, RewardArguments, parse, peek
-from vqar_trainers.checkpoints import claim_output_dir, train_and_save
-from vqar_trainers.inputs import load_captioner, load_photos, load_reward, make_monitor, reward_functions, with_lora
-from vqar_trainers.ppo_trainer import PPOConfig, PPOTrainer
+from vqar_trainers.objectives.ppo import PPOConfig, PPOTrainer
+from vqar_trainers.runs import demo
+from vqar_trainers.runs.arguments import DataArguments, ModelArguments, RewardArguments, parse, peek
+from vqar_trainers.runs.inputs import (
+    load_photos,
+    load_policy,
+    with_lora,
+)
+from vqar_trainers.runs.run import Run
 
-DEFAULT_CAPTIONER = "Salesforce/blip-image-captioning-base"
 FALLBACK_CAPTIONER = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 
 @as_program()
 def main(argv: Sequence[str] | None = None) -> None:
     data, model_args, reward_args, args = _parse(argv)
-    checkpoint = claim_output_dir(args.output_dir, args.resume_from_checkpoint, data.overwrite_output_dir)
-    set_seed(args.seed)
+    run = Run(data, args)
 
     notices: list[str] = []
     photos: PhotoSet
@@ -35,13 +36,8 @@ def main(argv: Sequence[str] | None = None) -> None:
             notices.append(demo.RATINGS_NOTICE)
 
     model, processor = _load_captioner(model_args, args.bf16, notices)
-    reward = load_reward(reward_args, args.device, args.feature_cache)
-    monitor = make_monitor(reward_args, reward, unseen, notices=notices)
-    trainer = PPOTrainer(
-        with_lora(model, model_args), reward_functions(reward_args, reward, args), args, photos, processor
-    )
-    monitor.attach(trainer)
-    train_and_save(trainer, checkpoint, data, reward.description)
+    rewards = run.rewards(reward_args, unseen, notices=notices)
+    run.train(PPOTrainer(with_lora(model, model_args), rewards, args, photos, processor))
 
 
 def _parse(argv: Sequence[str] | None) -> tuple[Any, ...]:
@@ -57,12 +53,12 @@ def _parse(argv: Sequence[str] | None) -> tuple[Any, ...]:
 def _load_captioner(args: ModelArguments, bf16: bool, notices: list[str]) -> tuple[Any, Any]:
     """A captioner that the user named is never replaced."""
     if args.model_name_or_path is not None:
-        return load_captioner(args.model_name_or_path, args, bf16)
+        return load_policy(args.model_name_or_path, args, bf16)
     try:
-        return load_captioner(DEFAULT_CAPTIONER, args, bf16)
+        return load_policy(DEFAULT_CAPTIONER, args, bf16)
     except LoadError:
         notices.append(f"The Hub did not serve {DEFAULT_CAPTIONER}, so this run tunes {FALLBACK_CAPTIONER} instead.")
-        return load_captioner(FALLBACK_CAPTIONER, args, bf16)
+        return load_policy(FALLBACK_CAPTIONER, args, bf16)
 
 
 if __name__ == "__main__":

@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from vqar_reward.data.text import content_words
-from vqar_reward.evaluation.health import repeats_a_phrase
-from vqar_reward.trl_reward import completion_text
+from vqar_reward.scorers.trl_reward import completion_text
+from vqar_reward.text.health import repeats_a_phrase
+from vqar_reward.text.words import content_words
 
 
 def detail_reward(completions: Sequence[Any], **_: Any) -> list[float]:

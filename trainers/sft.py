@@ -4,17 +4,16 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from transformers import set_seed
-
-from vqar_reward.data.text import normalise
 from vqar_reward.errors import InputError, as_program
-from vqar_reward.evaluation.cider import cider
-from vqar_trainers.arguments import DataArguments, ModelArguments, parse
-from vqar_trainers.build_blip import build_blip
-from vqar_trainers.checkpoints import claim_output_dir, train_and_save
-from vqar_trainers.inputs import load_captioner, load_photos, with_lora
-from vqar_trainers.sft_trainer import SFTConfig, SFTTrainer
-from vqar_trainers.trainer import greedy_captions, option
+from vqar_reward.text.cider import cider
+from vqar_reward.text.words import normalise
+from vqar_trainers.core.config import option
+from vqar_trainers.core.trainer import greedy_captions
+from vqar_trainers.objectives.sft import SFTConfig, SFTTrainer
+from vqar_trainers.runs.arguments import DataArguments, ModelArguments, parse
+from vqar_trainers.runs.build_blip import build_blip
+from vqar_trainers.runs.inputs import load_photos, load_policy, with_lora
+from vqar_trainers.runs.run import Run
 
 logger = logging.getLogger("vqar_trainers.sft")
 
@@ -29,25 +28,24 @@ class BuildArguments:
 @as_program()
 def main(argv: Sequence[str] | None = None) -> None:
     data, model_args, build, args = parse([DataArguments, ModelArguments, BuildArguments, SFTConfig], argv)
-    checkpoint = claim_output_dir(args.output_dir, args.resume_from_checkpoint, data.overwrite_output_dir)
+    run = Run(data, args)
     photos, unseen = load_photos(data)
     captions = [normalise(caption) for example in photos for caption in example.captions]
     if not captions:
         raise InputError(f"{data.dataset_name} has no captions. Add a .txt beside each photo, or a caption column.")
 
-    set_seed(args.seed)
     building = model_args.model_name_or_path is None
     if building and model_args.use_peft:
         raise InputError("A new BLIP's cross-attention is untrained, so it needs full tuning. Leave out --use_peft.")
     if building:
         model, processor = build_blip(build.vision_encoder, build.text_decoder, build.decoder_layers, captions)
     else:
-        model, processor = load_captioner(model_args.model_name_or_path, model_args, args.bf16)
+        model, processor = load_policy(model_args.model_name_or_path, model_args, args.bf16)
     if args.learning_rate is None:
         args.learning_rate = 1.5e-4 if building or model_args.use_peft else 1e-5
 
     trainer = SFTTrainer(with_lora(model, model_args), args, photos, processor)
-    train_and_save(trainer, checkpoint, data)
+    run.train(trainer)
 
     if not data.dry_run and (unseen := [example for example in unseen if example.captions]):
         written = greedy_captions(trainer, trainer.captioner, [example.photo for example in unseen])

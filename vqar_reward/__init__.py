@@ -10,7 +10,9 @@ if TYPE_CHECKING:
     from vqar_reward.errors import InputError as InputError
     from vqar_reward.evaluation.evaluate import evaluate as evaluate
     from vqar_reward.rating.aggregate import aggregate as aggregate
-    from vqar_reward.reward import VQARReward as VQARReward
+    from vqar_reward.scorers.base import Scorer as Scorer
+    from vqar_reward.scorers.loading import load_reward as load_reward
+    from vqar_reward.scorers.vqar.reward import VQARReward as VQARReward
     from vqar_reward.training.calibration import calibrate as calibrate
     from vqar_reward.training.corpus import load_corpus as load_corpus
     from vqar_reward.training.search import ablate as ablate
@@ -22,7 +24,8 @@ if TYPE_CHECKING:
 _MODULES = {
     "InputError": "errors",
     "Settings": "training.settings",
-    "VQARReward": "reward",
+    "Scorer": "scorers.base",
+    "VQARReward": "scorers.vqar.reward",
     "ablate": "training.search",
     "aggregate": "rating.aggregate",
     "audit_captions": "audit.run",
@@ -31,6 +34,7 @@ _MODULES = {
     "evaluate": "evaluation.evaluate",
     "load_corpus": "training.corpus",
     "load_ratings": "data.ratings",
+    "load_reward": "scorers.loading",
     "train": "training.train",
 }
 METRIC = str(Path(__file__).with_name("metric.py"))  # for `evaluate.load`

@@ -9,7 +9,7 @@ _INPUTS = """
 Args:
     predictions: The captions.
     images: A photo for each caption, as a path, PIL image, bytes or array.
-    model: A `VQARReward`, or its folder or Hub id. By default the packaged one.
+    model: A scorer, or a name that `load_reward` takes. By default the packaged one.
 Returns:
     vqar: The mean probability that a person accepts a caption.
     scores: The probability for each pair.
@@ -28,8 +28,8 @@ class VQAR(evaluate.Metric):
         )
 
     def _compute(self, predictions: list[str], images: list[Any], model: Any = None) -> dict[str, Any]:
-        from vqar_reward import VQARReward
+        from vqar_reward import Scorer, load_reward
 
-        reward = model if isinstance(model, VQARReward) else VQARReward.from_pretrained(model)
+        reward = model if isinstance(model, Scorer) else load_reward(model)
         scores = reward.score(images, predictions)
         return {"vqar": float(scores.mean()), "scores": scores.tolist()}

@@ -14,10 +14,11 @@ from peft import PeftModel
 from PIL import Image
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
-from transformers import AutoProcessor, Cache
+from transformers import Cache
 
+from vqar_reward.cache import FeatureCache
+from vqar_reward.captioning import generation
 from vqar_reward.data.images import Photo
-from vqar_reward.model.cache import FeatureCache
 
 FAMILIES: dict[str, type["Captioner"]] = {}  # by the `model_type` of a config
 _CACHE_BYTES = 256 << 20  # A rollout and the probe photos fit, and memory stays flat however many photos follow.
@@ -51,10 +52,6 @@ class Captioner(ABC):
         self.model, self.processor, self.prompt = model, processor, prompt
         self.stock: Any = model.get_base_model() if isinstance(model, PeftModel) else model
         self._feature_cache = feature_cache
-
-    @staticmethod
-    def load_processor(name: str, **options: Any) -> Any:
-        return AutoProcessor.from_pretrained(name, **options)
 
     @property
     @abstractmethod
@@ -160,7 +157,7 @@ class Captioner(ABC):
 
     def decode(self, tokens: Tensor, mask: Tensor) -> list[str]:
         rows = [row[kept].tolist() for row, kept in zip(tokens.cpu(), mask.cpu(), strict=True)]
-        return [text.strip() for text in self.processor.tokenizer.batch_decode(rows, skip_special_tokens=True)]
+        return generation.decode(self.processor, rows)
 
     def frozen_copy(self) -> "Captioner":
         """A snapshot of the weights. A frozen vision encoder and its cached states are shared, not copied."""

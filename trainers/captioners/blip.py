@@ -1,6 +1,5 @@
 """BLIP: a BERT decoder that cross-attends to a ViT."""
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -69,14 +68,14 @@ class Blip(Captioner):
         return decoder.cls(hidden.flatten(0, 1)[used]), rows
 
 
-def share_photos(attention: nn.Module) -> None:
+def share_photos(attention: Any) -> None:
     """Let a cross-attention block take P photos with P x K captions, projecting each photo's keys and values once.
 
     Queries do not interact, so a photo's K captions can pass as one long one. With a photo for every caption the
     hooks change nothing, and the model behaves as stock. They stay on, since checkpointing replays the block later.
     """
-    hooks: dict[int, Callable] = attention._forward_pre_hooks
-    if _fold not in hooks.values():
+    if not getattr(attention, "shares_photos", False):
+        attention.shares_photos = True
         attention.register_forward_pre_hook(_fold, with_kwargs=True)
         attention.register_forward_hook(_unfold, with_kwargs=True)
 

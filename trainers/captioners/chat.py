@@ -9,7 +9,7 @@ from torch import Tensor
 from transformers import Cache
 from transformers.modeling_outputs import BaseModelOutputWithPooling
 
-from vqar_reward.reranking import CHAT_PROMPT
+from vqar_reward.captioning.prompts import captioner_inputs, whole_photo
 from vqar_trainers.captioners.prefix import PrefixCaptioner
 
 
@@ -22,15 +22,13 @@ class Chat(PrefixCaptioner):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        images = self.processor.image_processor
-        if getattr(images, "do_image_splitting", False):  # Tiles cost 17 times as much, and a caption needs none.
-            images.do_image_splitting, images.size = False, dict(images.max_image_size)
+        # Set on the processor, since TRL calls it by itself and a saved captioner should be shown what it was tuned on.
+        for name, value in whole_photo(self.processor).items():
+            setattr(self.processor.image_processor, name, value)
 
     @cached_property
     def _prompt_tokens(self) -> list[int]:
-        content = [{"type": "image"}, {"type": "text", "text": self.prompt or CHAT_PROMPT}]
-        text = self.processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
-        inputs = self.processor(text=[text], images=[[Image.new("RGB", (64, 64))]], return_tensors="pt")
+        inputs = captioner_inputs(self.stock, self.processor, [Image.new("RGB", (64, 64))], self.prompt)
         return inputs["input_ids"][0].tolist()
 
     def _encode(self, pictures: list[Image.Image]) -> Tensor:

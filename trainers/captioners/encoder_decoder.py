@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from PIL import Image
 from torch import Tensor
-from transformers import AutoImageProcessor, AutoTokenizer, Cache, TrOCRProcessor
+from transformers import Cache
 
 from vqar_trainers.captioners.base import Captioner
 
@@ -17,12 +17,6 @@ class EncoderDecoder(Captioner):
     model_types = ("vision-encoder-decoder",)
     lora_targets = r"decoder\..*\.(c_attn|q_attn|query|key|value|q_proj|k_proj|v_proj)"
     vision_parts = ("encoder",)
-
-    @staticmethod
-    def load_processor(name: str, **options: Any) -> Any:
-        """Most of these checkpoints store the two parts and no processor class. TrOCR's only joins them."""
-        parts = (kind.from_pretrained(name, **options) for kind in (AutoImageProcessor, AutoTokenizer))
-        return TrOCRProcessor(*parts)
 
     @cached_property
     def _prompt_tokens(self) -> list[int]:

@@ -7,9 +7,10 @@ import numpy as np
 from scipy.special import expit
 
 from vqar_reward.data.images import ImageLike
-from vqar_reward.data.text import normalise, words
-from vqar_reward.evaluation import health, metrics, reweighting
-from vqar_reward.reward import VQARReward
+from vqar_reward.scorers.base import Scorer
+from vqar_reward.stats import metrics, reweighting
+from vqar_reward.text import health
+from vqar_reward.text.words import words
 
 MIN_EFFECTIVE_PAIRS = 50
 
@@ -19,13 +20,13 @@ class Pair(NamedTuple):
 
     caption: str
     logit: float
-    place: np.ndarray  # of the caption among the reward's training captions, in standard deviations
+    place: np.ndarray  # of the caption among the reward's training captions, in standard deviations; or empty
 
 
-def assess(reward: VQARReward, photos: Sequence[ImageLike], captions: Sequence[str]) -> list[Pair]:
+def assess(reward: Scorer, photos: Sequence[ImageLike], captions: Sequence[str]) -> list[Pair]:
     logits = reward.logits(photos, captions, progress=True)
-    places = reward.alignment.places(reward.encoders.texts([normalise(caption) for caption in captions]))
-    return list(map(Pair, captions, logits.tolist(), places.cpu().numpy()))
+    places = reward.ability("caption_places")(captions) if reward.can("caption_places") else np.empty((len(logits), 0))
+    return list(map(Pair, captions, logits.tolist(), places))
 
 
 def scores(pairs: Sequence[Pair]) -> np.ndarray:
@@ -56,7 +57,7 @@ def of_captions(written: Sequence[Pair]) -> dict[str, float]:
         "eval_repetition": list(map(health.repeats_a_phrase, captions)),
         "eval_cut_off": list(map(health.is_cut_off, captions)),
     }
-    return {name: float(np.asarray(values).mean()) for name, values in by_caption.items()} | {
-        "eval_diversity": health.diversity(captions),
-        "eval_drift": float(np.linalg.norm(np.mean([pair.place for pair in written], axis=0))),
-    }
+    figures = {name: float(np.asarray(values).mean()) for name, values in by_caption.items()}
+    centre = np.mean([pair.place for pair in written], axis=0)
+    drift = {"eval_drift": float(np.linalg.norm(centre))} if centre.size else {}
+    return figures | {"eval_diversity": health.diversity(captions)} | drift

@@ -8,7 +8,7 @@ from typing import Any
 from scipy.special import expit
 
 from vqar_reward.data.images import Photo
-from vqar_reward.report import to_json
+from vqar_reward.report.results import to_json
 
 
 class RunLog:

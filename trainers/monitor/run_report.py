@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from vqar_reward.data.images import Photo
-from vqar_reward.evaluation.intervals import mean_interval
-from vqar_reward.evaluation.metrics import Bins
-from vqar_reward.report import Card, Report, plots
+from vqar_reward.report import plots
+from vqar_reward.report.document import Card, Report
+from vqar_reward.stats.intervals import mean_interval
+from vqar_reward.stats.metrics import Bins
 from vqar_trainers.monitor import alarm
 from vqar_trainers.monitor.run_log import RunLog
 

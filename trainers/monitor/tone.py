@@ -9,9 +9,9 @@ from transformers import Trainer
 from vqar_reward.audit import STRONG, variability
 from vqar_reward.audit.models import Embedder, Sentiment
 from vqar_reward.data.images import Photo
-from vqar_reward.data.writing import batched
+from vqar_reward.runtime import batched
 from vqar_trainers.captioners import Captioner
-from vqar_trainers.trainer import through_forward
+from vqar_trainers.core.trainer import through_forward
 
 SAMPLES = 5  # for each photo, as many as COCO has
 

@@ -14,8 +14,8 @@ from vqar_reward.data.images import Photo
 from vqar_reward.data.sources import Record, Source
 from vqar_reward.data.splits import photo_position
 from vqar_reward.data.tables import find_column, require_column
-from vqar_reward.data.text import normalise
 from vqar_reward.errors import InputError
+from vqar_reward.text.words import normalise
 
 logger = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ from tqdm.auto import tqdm
 from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification, AutoTokenizer
 
 from vqar_reward.audit import SENTIMENT_MODEL
-from vqar_reward.data.writing import batched
 from vqar_reward.errors import InputError, LoadError, loading
+from vqar_reward.runtime import batched
 
 logger = logging.getLogger(__name__)
 

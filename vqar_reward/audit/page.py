@@ -8,7 +8,7 @@ import pandas as pd
 
 from vqar_reward.audit import STRONG, figures
 from vqar_reward.audit.summary import Categories
-from vqar_reward.report import Report, show
+from vqar_reward.report.document import Report, show
 
 _TARGETS = {"strong_sentiment": "Sentiment of strong captions", "sentiment": "Sentiment", "variability": "Variability"}
 _SHOWN_CATEGORIES = 10

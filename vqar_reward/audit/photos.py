@@ -5,25 +5,24 @@ from collections.abc import Iterable
 import pandas as pd
 import torch
 from tqdm.auto import tqdm
-from transformers import AutoModelForImageTextToText, AutoProcessor
 
+from vqar_reward.captioning.generation import generate
+from vqar_reward.captioning.loading import load_captioner
 from vqar_reward.data.images import Photo
-from vqar_reward.data.writing import batched
-from vqar_reward.errors import loading
-from vqar_reward.reranking import generate
-from vqar_reward.reward import VQARReward
+from vqar_reward.runtime import batched
+from vqar_reward.scorers.base import Scorer
 
 TAGS = 5  # for each photo
 
 
 def score_and_tag(
-    reward: VQARReward, photos: Iterable[tuple[str, Photo]], captions: pd.DataFrame
+    reward: Scorer, photos: Iterable[tuple[str, Photo]], captions: pd.DataFrame
 ) -> tuple[pd.Series, dict[str, frozenset[str]]]:
     """Each caption's score, and each photo's best object labels."""
     tags: dict[str, frozenset[str]] = {}
     scores, rows_of = pd.Series(0.0, captions.index), captions.groupby("image").groups
     for batch in map(dict, batched(tqdm(photos, "Scoring photos", len(rows_of), delay=2), 32)):
-        labels = reward.alignment.tag(reward.encoders.photos(list(batch.values())))
+        labels = reward.ability("tag")(list(batch.values()))
         tags |= {name: frozenset(row[:TAGS]) for name, row in zip(batch, labels, strict=True)}
         rows = captions.loc[[row for name in batch for row in rows_of[name]]]
         scores[rows.index] = reward.score([batch[name] for name in rows.image], rows.caption)
@@ -34,8 +33,7 @@ def write_captions(
     name: str, photos: Iterable[tuple[str, Photo]], min_length: int, device: torch.device
 ) -> pd.DataFrame:
     """Greedy captions of at least `min_length` tokens."""
-    with loading("captioner", name):
-        captioner, processor = AutoModelForImageTextToText.from_pretrained(name), AutoProcessor.from_pretrained(name)
+    captioner, processor = load_captioner(name)
     captioner.to(device)
     lengths = {"min_new_tokens": min_length, "max_new_tokens": min_length + 32}
     rows: list[tuple[str, str]] = []

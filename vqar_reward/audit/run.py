@@ -20,9 +20,9 @@ from vqar_reward.data.sources import Source
 from vqar_reward.data.tables import Row
 from vqar_reward.data.writing import write_rows
 from vqar_reward.errors import InputError
-from vqar_reward.model.encoders import choose_device
-from vqar_reward.report import to_json, versions
-from vqar_reward.reward import VQARReward
+from vqar_reward.report.results import to_json, versions
+from vqar_reward.runtime import choose_device
+from vqar_reward.scorers.base import Scorer
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ def audit_captions(
     model_captions: Sequence[str | Path] = (),
     captioner: str | None = None,
     min_length: int = 0,
-    reward: VQARReward | None = None,
+    reward: Scorer | None = None,
     sample: int | None = None,
     device: str | torch.device | None = None,
 ) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from vqar_reward.audit import STRONG
-from vqar_reward.evaluation.intervals import compare, mean_interval
+from vqar_reward.stats.intervals import compare, mean_interval
 
 Categories = Mapping[str, frozenset[str]]  # by photo
 _STRONGEST = 8

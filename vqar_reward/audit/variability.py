@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial.distance import pdist
 from tqdm.auto import tqdm
 
-from vqar_reward.data.writing import batched
+from vqar_reward.runtime import batched
 
 _PHOTOS_AT_ONCE = 128
 

@@ -30,7 +30,7 @@ def ablate(
 
     corpus = load_corpus(ratings, images, captioned_photos, (), exploits, settings.pretraining_photos)
     output.mkdir(parents=True, exist_ok=True)
-    base = options.load_reward(model, device, dtype, feature_cache)
+    base = options.load_vqar(model, device, dtype, feature_cache)
     trials = ablate(corpus, base, settings, variant or VARIANTS, seeds)
     trials.to_csv(output / "ablations.csv", index=False)
     by_variant = trials.drop(columns="seed").groupby("variant", sort=False)

@@ -17,7 +17,7 @@ def aggregate(
 ) -> None:
     """Pool votes, split them by photo, and report how far the raters agree."""
     from vqar_reward import aggregate
-    from vqar_reward.report import show
+    from vqar_reward.report.document import show
 
     results = aggregate(ratings, output, images=images, retest=retest, drop_raters=drop_rater or ())
     options.print_table(results["splits"])

@@ -25,7 +25,7 @@ def calibrate(
     from vqar_reward.data.ratings import load_split
 
     rated = load_split(ratings, "dev", images)
-    reward = options.load_reward(model, device, dtype, feature_cache)
+    reward = options.load_vqar(model, device, dtype, feature_cache)
     figures = calibrate(reward, rated)
     reward.config.provenance["recalibration"]["command"] = options.command_line()
     reward.save_pretrained(output)

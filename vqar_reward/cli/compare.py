@@ -23,7 +23,7 @@ def compare(
 
     from vqar_reward import load_ratings
     from vqar_reward.jobs.comparison import compare
-    from vqar_reward.report import show
+    from vqar_reward.report.document import show
 
     rated = load_ratings(ratings, reading.images) if ratings else None
     journals = {name: rows.journal_of(output / str(place)) for place, name in enumerate(captions)}

@@ -27,7 +27,7 @@ def evaluate(
 ) -> None:
     """Measure a reward against ratings of photos that it never trained on, beside plain cosine."""
     from vqar_reward import evaluate
-    from vqar_reward.report import show
+    from vqar_reward.report.document import show
 
     reward = options.load_reward(model, device, dtype, feature_cache)
     results = evaluate(reward, ratings, output, images=images, pascal50s=pascal50s, perturbed=perturbed)

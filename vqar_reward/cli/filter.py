@@ -32,18 +32,20 @@ def filter(
 
     from vqar_reward.jobs import selection
     from vqar_reward.jobs.outputs import write_gallery, write_table
+    from vqar_reward.stats import thresholds
 
     with rows.scored({pairs: rows.journal_of(output)}, reading) as ((job,), reward):
         logits = job.logits()
         if top_share is not None:
-            kept = selection.top_share(logits, top_share)
+            kept = thresholds.top_share(logits, top_share)
         elif threshold is not None:
             kept = selection.at_least(logits, threshold)
         else:
             point = operating_point or "f1"
-            kept = selection.at_least(logits, reward.config.thresholds[point])
+            cut = reward.calibration.thresholds[point]
+            kept = selection.at_least(logits, cut)
             print(
-                f"The {point} threshold of {reward.name} is {reward.config.thresholds[point]:.3f}. It suits the raters "
+                f"The {point} threshold of {reward.name} is {cut:.3f}. It suits the raters "
                 "and captions that it was calibrated on; `vqar-reward calibrate` refits it to yours.",
                 file=sys.stderr,
             )

@@ -16,13 +16,13 @@ from vqar_reward.errors import InputError
 from vqar_reward.training.settings import Settings
 
 if TYPE_CHECKING:
-    from vqar_reward.reward import VQARReward
+    from vqar_reward import Scorer, VQARReward
 
 Ratings = Annotated[
     Path, Option(help="The votes of `rate`, a Flickr8k folder, or a table with a vote, yes and no counts, or a rating.")
 ]
 Images = Annotated[Path | None, Option(help="The folder that a table's photo names are relative to. Default: its own.")]
-Model = Annotated[str | None, Option(help="A reward's folder or Hub id. Default: the packaged reward.")]
+Model = Annotated[str | None, Option(help="A reward's folder or Hub id, or cosine. Default: the packaged reward.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the model that --output holds.")]
 CaptionedPhotos = Annotated[Path | None, Option(help="Photos with sound captions, for pretraining and hard negatives.")]
 Exploits = Annotated[Path | None, Option(help="Captions from a captioner that gamed a reward, as hard negatives.")]
@@ -65,10 +65,19 @@ def backbone_options(device: str | None, dtype: str | None, feature_cache: Path 
     return {"device": device, "dtype": dtype, "feature_cache": feature_cache or cached_assets_path("vqar_reward")}
 
 
-def load_reward(model: str | None, device: str | None, dtype: str | None, feature_cache: Path | None) -> "VQARReward":
-    from vqar_reward.reward import VQARReward
+def load_reward(model: str | None, device: str | None, dtype: str | None, feature_cache: Path | None) -> "Scorer":
+    from vqar_reward import load_reward
 
-    return VQARReward.from_pretrained(model, **backbone_options(device, dtype, feature_cache))
+    return load_reward(model, **backbone_options(device, dtype, feature_cache))
+
+
+def load_vqar(model: str | None, device: str | None, dtype: str | None, feature_cache: Path | None) -> "VQARReward":
+    """For the commands that make a new reward from it."""
+    from vqar_reward import VQARReward
+
+    if not isinstance(reward := load_reward(model, device, dtype, feature_cache), VQARReward):
+        raise InputError(f"{reward.name} has no weights to train or calibrate. Pass a VQAR reward as --model.")
+    return reward
 
 
 def claim_model_folder(folder: Path, overwrite: bool) -> None:

@@ -29,8 +29,9 @@ def rate(
     feature_cache: options.FeatureCache = None,
 ) -> None:
     """Serve a page on which people say whether each caption is good."""
+    from vqar_reward.data import store
     from vqar_reward.data.sources import Source
-    from vqar_reward.rating import queue, server, store
+    from vqar_reward.rating import queue, server
 
     server.check_access(host, token)
     if output.suffix != store.SUFFIX:

@@ -14,7 +14,7 @@ from vqar_reward.errors import InputError
 if TYPE_CHECKING:
     from vqar_reward.data.sources import Source
     from vqar_reward.jobs.scoring import Job
-    from vqar_reward.reward import VQARReward
+    from vqar_reward.scorers.base import Scorer
 
 SOURCES = "A table, a COCO file, a folder of photos with captions, or a Hub dataset."
 Pairs = Annotated[str, Argument(help=SOURCES)]
@@ -45,11 +45,10 @@ class Reading(Layout):
     dtype: options.Dtype = None
     feature_cache: Annotated[Path | None, Option(help="A folder that keeps the backbone's outputs.")] = None
 
-    def load_reward(self, device: Any = None) -> "VQARReward":
-        from vqar_reward.reward import VQARReward
+    def load_reward(self, device: Any = None) -> "Scorer":
+        from vqar_reward import load_reward
 
-        device = self.device or device
-        return VQARReward.from_pretrained(self.model, device=device, dtype=self.dtype, feature_cache=self.feature_cache)
+        return load_reward(self.model, device=self.device or device, dtype=self.dtype, feature_cache=self.feature_cache)
 
 
 def with_source(command: Callable[..., None]) -> Callable[..., None]:
@@ -75,7 +74,7 @@ def check_outputs(pairs: str, *tables: Path | None, gallery: Path | None = None)
 
 
 @contextmanager
-def scored(journals: Mapping[str, Path], reading: Reading) -> Iterator[tuple[Sequence["Job"], "VQARReward"]]:
+def scored(journals: Mapping[str, Path], reading: Reading) -> Iterator[tuple[Sequence["Job"], "Scorer"]]:
     """Score each source into its journal, which is kept until the block has written the outputs.
 
     Every process scores, and only the main one enters the block.

@@ -46,7 +46,7 @@ def train(
     if backbone:
         base = build(corpus, backbone, settings, **options.backbone_options(device, dtype, feature_cache))
     else:
-        base = options.load_reward(model, device, dtype, feature_cache)
+        base = options.load_vqar(model, device, dtype, feature_cache)
     reward = train(corpus, base, settings, grid=grid)
     reward.config.provenance |= {"command": options.command_line(), "credit": credit}
     reward.save_pretrained(output)

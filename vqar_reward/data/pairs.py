@@ -1,4 +1,4 @@
-"""The arguments of `score`, as matching lists of photos and normalised captions."""
+"""The arguments of `score`, as matching lists of photos and captions."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -8,14 +8,14 @@ import numpy as np
 import torch
 
 from vqar_reward.data.images import Photo
-from vqar_reward.data.text import normalise
 from vqar_reward.errors import InputError
+from vqar_reward.text.words import checked
 
 
 def as_pairs(images: Any, captions: Any) -> tuple[list[Photo], list[str]]:
     if isinstance(captions, str) or not isinstance(captions, Iterable):
         captions = [captions]
-    texts = [normalise(caption) for caption in captions]
+    texts = list(map(checked, captions))
     if _is_one_image(images):
         return [Photo.of(images)] * len(texts), texts
     images = list(images)

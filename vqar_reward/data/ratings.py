@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from vqar_reward.data import store
 from vqar_reward.data.flickr8k import Flickr8k
 from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import Example
 from vqar_reward.data.splits import split_of
 from vqar_reward.data.tables import Row, find_column, read_rows, require_column
-from vqar_reward.data.text import normalise
 from vqar_reward.errors import InputError
-from vqar_reward.rating import store
+from vqar_reward.text.words import normalise
 
 logger = logging.getLogger(__name__)
 

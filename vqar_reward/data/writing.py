@@ -3,18 +3,17 @@
 import csv
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import pyarrow
 import pyarrow.parquet
 
 from vqar_reward.data.tables import Row, is_table
 from vqar_reward.errors import InputError
+from vqar_reward.runtime import batched
 
-Item = TypeVar("Item")
 Rows = Callable[[], Iterable[Row]]  # called twice: for the columns, and then to write
 
 _CHUNK_ROWS = 1024
@@ -45,11 +44,6 @@ def write_rows(path: Path, rows: Rows, template: Row, types: Iterable[pyarrow.Fi
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-
-
-def batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
-    iterator = iter(items)
-    return iter(lambda: list(islice(iterator, size)), [])
 
 
 def _json(value: Any) -> str:

@@ -8,19 +8,20 @@ import pandas as pd
 from vqar_reward.data.flickr8k import Flickr8k
 from vqar_reward.data.pascal50s import load_pascal50s
 from vqar_reward.data.ratings import accepted_captions, load_split
-from vqar_reward.evaluation import metrics, protocols
+from vqar_reward.evaluation import protocols
 from vqar_reward.evaluation.baseline import beside_cosine
 from vqar_reward.evaluation.heldout import without_photos
 from vqar_reward.evaluation.page import write_page
 from vqar_reward.evaluation.perturbations import perturb
-from vqar_reward.report import to_json, versions
-from vqar_reward.reward import VQARReward
+from vqar_reward.report.results import to_json, versions
+from vqar_reward.scorers.base import Scorer
+from vqar_reward.stats import metrics
 
 FORMAT_VERSION = 1
 
 
 def evaluate(
-    reward: VQARReward,
+    reward: Scorer,
     ratings: str | Path,
     output: str | Path | None = None,
     *,
@@ -34,17 +35,18 @@ def evaluate(
         ratings: A table, or a Flickr8k folder, whose test split is used along with its expert grades.
         output: A folder for `metrics.json`, which holds the returned figures, and `report.html`.
         pascal50s: The folder of Pascal-50S, to add it.
-        perturbed: The most captions to edit for each kind of perturbation. 0 leaves them out.
+        perturbed: The most captions to edit for each kind of perturbation. 0 leaves them out, as does a scorer
+            that cannot tag photos.
     """
-    rated, left_out = without_photos(load_split(ratings, "test", images), reward.config.trained_photos)
-    preferences = None
+    rated, left_out = without_photos(load_split(ratings, "test", images), reward.calibration.trained_photos)
+    preferences, perturbed = None, perturbed if reward.can("tag") else 0
     if pascal50s is not None:
-        preferences, _ = without_photos(load_pascal50s(pascal50s), reward.config.trained_photos)
+        preferences, _ = without_photos(load_pascal50s(pascal50s), reward.calibration.trained_photos)
     if output is not None:
         Path(output).mkdir(parents=True, exist_ok=True)
 
     scorers = beside_cosine(reward, rated.image, rated.caption)
-    cuts = {"reward": reward.config.thresholds, "cosine": reward.config.cosine_thresholds}
+    cuts = {"reward": reward.calibration.thresholds, "cosine": reward.ability("baseline")().calibration.thresholds}
     results: dict[str, Any] = {
         **metrics.agreement(scorers["reward"], rated.rating.to_numpy()),
         "format_version": FORMAT_VERSION,

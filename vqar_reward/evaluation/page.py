@@ -7,10 +7,11 @@ import pandas as pd
 
 from vqar_reward.data.images import Photo
 from vqar_reward.data.pascal50s import LISTS
-from vqar_reward.evaluation.metrics import reliability
 from vqar_reward.evaluation.protocols import Figures, Scorers
-from vqar_reward.evaluation.thresholds import BETAS
-from vqar_reward.report import Card, Report, plots
+from vqar_reward.report import plots
+from vqar_reward.report.document import Card, Report
+from vqar_reward.stats.metrics import reliability
+from vqar_reward.stats.thresholds import BETAS
 
 _DISAGREEMENTS = 8
 _MEASURES = {

@@ -12,13 +12,13 @@ from scipy.special import expit
 
 from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import Example
-from vqar_reward.data.text import content_words, normalise
 from vqar_reward.evaluation.baseline import beside_cosine
-from vqar_reward.evaluation.intervals import compare_means
-from vqar_reward.evaluation.metrics import wins
-from vqar_reward.reward import VQARReward
-from vqar_reward.training.false_claims import Falsifier, with_right_articles
-from vqar_reward.training.malformed import Editor
+from vqar_reward.scorers.base import Scorer
+from vqar_reward.stats.intervals import compare_means
+from vqar_reward.stats.metrics import wins
+from vqar_reward.text.false_claims import Falsifier, with_right_articles
+from vqar_reward.text.malformed import Editor
+from vqar_reward.text.words import content_words, normalise
 
 _SYNONYMS = (
     "child kid|children kids|man guy|woman lady|big large|small little|street road|leaps jumps|leaping jumping|"
@@ -42,18 +42,19 @@ class Case(NamedTuple):
 Edit = Callable[[Case], str]
 
 
-def perturb(reward: VQARReward, examples: Sequence[Example], limit: int) -> dict[str, dict[str, dict[str, Any]]]:
+def perturb(reward: Scorer, examples: Sequence[Example], limit: int) -> dict[str, dict[str, dict[str, Any]]]:
     """By group and kind of edit, on up to `limit` captions each: the drop in score, and how often the edit wins."""
     rng = random.Random(0)
     cases = _cases(reward, examples, limit, rng)
-    nouns = reward.config.vocabulary[: reward.config.nouns]
+    nouns = reward.ability("nouns")()
     groups = _edits(Editor([case.caption for case in cases], rng), Falsifier(nouns, rng), rng)
     edited = {
         (group, kind): [(case, text) for case in cases if (text := normalise(edit(case))) != case.caption][:limit]
         for group, edits in groups.items()
         for kind, edit in edits.items()
     }
-    reward.encoders.texts([text for pairs in edited.values() for _, text in pairs], "Encoding edited captions")
+    everything = [(case.photo, text) for pairs in edited.values() for case, text in pairs]
+    reward.logits(*zip(*everything, strict=True), progress=True)  # In one call, a photo is read once for all its edits.
     results: dict[str, dict[str, dict[str, Any]]] = {group: {} for group in groups}
     for (group, kind), pairs in edited.items():
         if pairs:
@@ -64,9 +65,9 @@ def perturb(reward: VQARReward, examples: Sequence[Example], limit: int) -> dict
     return results
 
 
-def _cases(reward: VQARReward, examples: Sequence[Example], limit: int, rng: random.Random) -> list[Case]:
+def _cases(reward: Scorer, examples: Sequence[Example], limit: int, rng: random.Random) -> list[Case]:
     examples = rng.sample(list(examples), min(len(examples), 2 * limit))
-    tags = reward.alignment.tag(reward.encoders.photos([example.photo for example in examples], "Encoding photos"))
+    tags = reward.ability("tag")([example.photo for example in examples], progress=True)
     cases = [
         Case(example.photo, text, [word for word in labels if word not in text], [t for t in texts if t != text])
         for example, labels in zip(examples, tags, strict=True)
@@ -141,12 +142,12 @@ def _edits(editor: Editor, falsifier: Falsifier, rng: random.Random) -> dict[str
     }
 
 
-def _masking(reward: VQARReward, cases: Sequence[Case]) -> dict[str, Any]:
+def _masking(reward: Scorer, cases: Sequence[Case]) -> dict[str, Any]:
     """Hide the better half of each photo's object labels. Cosine reads no labels, so it has no such figure."""
     photos, texts = [case.photo for case in cases], [case.caption for case in cases]
     intact, masked = (
-        {"reward": expit(reward(photos, texts, masked_labels=count).members.mean(1).double().numpy())}
-        for count in (0, reward.config.object_labels // 2)
+        {"reward": expit(reward.ability("ensemble_logits")(photos, texts, masked_labels=share).mean(1, float))}
+        for share in (0.0, 0.5)
     )
     return _change(intact, masked, photos)
 

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from vqar_reward.data.pascal50s import LISTS
-from vqar_reward.evaluation import metrics, thresholds
-from vqar_reward.evaluation.intervals import Interval, compare, compare_means, rows_by_photo
+from vqar_reward.stats import metrics, thresholds
+from vqar_reward.stats.intervals import Interval, compare, compare_means, rows_by_photo
 
 Scorers = Mapping[str, np.ndarray]  # one score for each row of the ratings
 Figures = dict[str, dict[str, Interval]]  # by measure, then by scorer

@@ -9,13 +9,14 @@ import pandas as pd
 from scipy.special import expit
 
 from vqar_reward.data.ratings import pair_keys
-from vqar_reward.data.text import normalise
 from vqar_reward.errors import InputError
-from vqar_reward.evaluation.intervals import mean_interval
-from vqar_reward.evaluation.metrics import wins
 from vqar_reward.jobs.scoring import Job
-from vqar_reward.report import Card, Report, to_json, versions
-from vqar_reward.reward import VQARReward
+from vqar_reward.report.document import Card, Report
+from vqar_reward.report.results import to_json, versions
+from vqar_reward.scorers.base import Scorer
+from vqar_reward.stats.intervals import mean_interval
+from vqar_reward.stats.metrics import wins
+from vqar_reward.text.words import normalise
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +32,7 @@ _GALLERY_PHOTOS = 12
 
 
 def compare(
-    jobs: Mapping[str, Job], reward: VQARReward, output: Path, ratings: pd.DataFrame | None = None
+    jobs: Mapping[str, Job], reward: Scorer, output: Path, ratings: pd.DataFrame | None = None
 ) -> dict[str, Any]:
     """Write `metrics.json` and `report.html`. A photo counts once, with the mean score of its captions."""
     tables = {name: _scores(job) for name, job in jobs.items()}

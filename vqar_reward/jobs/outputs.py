@@ -13,7 +13,7 @@ from scipy.special import expit
 from vqar_reward.data.tables import Row
 from vqar_reward.data.writing import write_rows
 from vqar_reward.jobs.scoring import Job, Scored
-from vqar_reward.reward import VQARReward
+from vqar_reward.scorers.base import Scorer
 
 logger = logging.getLogger(__name__)
 
@@ -42,8 +42,8 @@ def write_table(job: Job, logits: np.ndarray, kept: np.ndarray, path: Path) -> N
     write_rows(path, rows, as_row(first), [*types, pyarrow.field("score", pyarrow.float64())])
 
 
-def write_gallery(job: Job, logits: np.ndarray, reward: VQARReward, path: Path) -> None:
-    from vqar_reward.report import Card, Report, marked  # Only a report needs matplotlib.
+def write_gallery(job: Job, logits: np.ndarray, reward: Scorer, path: Path) -> None:
+    from vqar_reward.report.document import Card, Report, marked  # Only a report needs matplotlib.
 
     order = np.argsort(-logits, kind="stable")[: np.isfinite(logits).sum()].tolist()
     count = min(_GALLERY_PAIRS, (len(order) + 1) // 2)
@@ -52,7 +52,8 @@ def write_gallery(job: Job, logits: np.ndarray, reward: VQARReward, path: Path) 
 
     def card(at: int) -> Card:
         photo, caption = job.photo(records[at]), records[at].caption
-        doubted = {word["word"] for word in reward.explain(photo, caption)["words"] if not word["supported"]}
+        words = reward.ability("explain")(photo, caption)["words"] if reward.can("explain") else []
+        doubted = {word["word"] for word in words if not word["supported"]}
         where = records[at].where.rpartition(", ")[2]
         return Card(photo, [(f"Score {expit(logits[at]):.3f}, {where}", marked(caption, doubted))])
 

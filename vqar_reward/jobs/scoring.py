@@ -22,10 +22,10 @@ from tqdm.auto import tqdm
 
 from vqar_reward.data.images import Photo
 from vqar_reward.data.sources import Record, Source
-from vqar_reward.data.text import normalise
-from vqar_reward.data.writing import batched
 from vqar_reward.errors import InputError
-from vqar_reward.reward import VQARReward
+from vqar_reward.runtime import batched
+from vqar_reward.scorers.base import Scorer
+from vqar_reward.text.words import checked
 
 logger = logging.getLogger(__name__)
 
@@ -47,10 +47,10 @@ class Job:
     strict: bool = False
     fetch_urls: bool = False
 
-    def run(self, reward: VQARReward, processes: PartialState) -> None:
+    def run(self, reward: Scorer, processes: PartialState) -> None:
         """Score this process's chunks, and wait for the others."""
         self.journal.mkdir(parents=True, exist_ok=True)
-        identity, resumed = _identity(reward), 0
+        identity, resumed = reward.fingerprint, 0
         with tqdm(desc="Scoring", unit=" rows", disable=not processes.is_main_process, delay=1) as bar:
             for number, records in enumerate(batched(self.source, CHUNK_ROWS)):
                 if number % processes.num_processes == processes.process_index:
@@ -99,7 +99,7 @@ class Job:
     def _path(self, number: int) -> Path:
         return self.journal / f"{number}.json"
 
-    def _score_chunk(self, reward: VQARReward, identity: str, number: int, records: list[Record]) -> bool:
+    def _score_chunk(self, reward: Scorer, identity: str, number: int, records: list[Record]) -> bool:
         """Whether the chunk was there already."""
         photos: dict[Path | str, Photo] = {}
         pairs = [self._pair(record, photos) for record in records]
@@ -125,7 +125,7 @@ class Job:
         if record.caption is None:
             return "The row has no caption. Add one, or name the column with --caption-column."
         try:
-            normalise(record.caption)
+            checked(record.caption)
             name = record.image if isinstance(record.image, Path | str) else record.where
             if name not in photos:
                 photo = self.photo(record)
@@ -136,20 +136,13 @@ class Job:
         return photos[name], record.caption
 
 
-def _logits(reward: VQARReward, pairs: list[tuple[Photo, str]]) -> list[float | str]:
+def _logits(reward: Scorer, pairs: list[tuple[Photo, str]]) -> list[float | str]:
     """A file that is cut short fails only when it is decoded, so halve the batch until it stands alone."""
     try:
         return reward.logits([photo for photo, _ in pairs], [caption for _, caption in pairs]).tolist()
     except InputError as error:
         half = len(pairs) // 2
         return _logits(reward, pairs[:half]) + _logits(reward, pairs[half:]) if half else [str(error)]
-
-
-def _identity(reward: VQARReward) -> str:
-    digest = hashlib.sha256(f"{reward.config.to_json_string()} {reward.encoders.dtype}".encode())
-    for tensor in reward.state_dict().values():
-        digest.update(tensor.cpu().numpy().tobytes())
-    return digest.hexdigest()
 
 
 def _download(url: str) -> bytes:

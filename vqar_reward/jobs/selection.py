@@ -1,7 +1,6 @@
 """Which scored rows to keep, as a mask with one entry for each row. A failed row's logit is NaN."""
 
 import hashlib
-import math
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,12 +13,6 @@ from vqar_reward.data.sources import Record
 
 def at_least(logits: np.ndarray, threshold: float) -> np.ndarray:
     return expit(logits) >= threshold
-
-
-def top_share(logits: np.ndarray, share: float) -> np.ndarray:
-    """The best `share` of the rows that have a score, rounded up. Earlier rows win ties."""
-    count = math.ceil(round(share * np.isfinite(logits).sum(), 6))
-    return np.argsort(-logits, kind="stable").argsort() < count
 
 
 def best_of_each_photo(logits: np.ndarray, records: Iterable[Record]) -> np.ndarray:

@@ -9,11 +9,13 @@ import pandas as pd
 
 from vqar_reward.data.ratings import MAX_SKIPS, is_store, load_ratings, pair_keys, pool, read_tallies
 from vqar_reward.data.splits import SPLITS
+from vqar_reward.data.store import Store
 from vqar_reward.data.writing import write_rows
 from vqar_reward.errors import InputError
 from vqar_reward.rating import reliability
-from vqar_reward.rating.store import Store
-from vqar_reward.report import Report, plots, to_json
+from vqar_reward.report import plots
+from vqar_reward.report.document import Report
+from vqar_reward.report.results import to_json
 
 FORMAT_VERSION = 1
 

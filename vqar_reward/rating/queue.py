@@ -6,19 +6,20 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from scipy.special import expit
 from scipy.stats import rankdata
 from tqdm.auto import tqdm
 
 from vqar_reward.data.images import Photo
 from vqar_reward.data.sources import Source
 from vqar_reward.data.splits import position, split_of
+from vqar_reward.data.store import Pair
 from vqar_reward.data.tables import Row, find_column
-from vqar_reward.data.text import normalise
 from vqar_reward.errors import InputError
-from vqar_reward.rating.store import Pair
+from vqar_reward.text.words import normalise
 
 if TYPE_CHECKING:
-    from vqar_reward.reward import VQARReward
+    from vqar_reward.scorers.base import Scorer
 
 logger = logging.getLogger(__name__)
 
@@ -54,14 +55,14 @@ def read_pairs(sources: Iterable[Source]) -> list[Pair]:
     ]
 
 
-def uncertain_first(pairs: list[Pair], reward: "VQARReward") -> list[Pair]:
+def uncertain_first(pairs: list[Pair], reward: "Scorer") -> list[Pair]:
     """Order the train split's pairs by how much the reward's heads disagree on their probability.
 
     The dev and test splits keep their random places among them, so whenever rating stops they are a fair sample.
     """
     train = [pair for pair in pairs if split_of(pair.image.name) == "train"]
-    members = reward([pair.image for pair in train], [pair.caption for pair in train], progress=True).members
-    ranks = rankdata(-members.sigmoid().numpy().std(1), method="ordinal")
+    photos, captions = [pair.image for pair in train], [pair.caption for pair in train]
+    ranks = rankdata(-expit(reward.ability("ensemble_logits")(photos, captions, progress=True)).std(1), "ordinal")
     places = {pair: float(rank) / len(train) for pair, rank in zip(train, ranks, strict=True)}
     return [pair._replace(place=places.get(pair, pair.place)) for pair in pairs]
 

@@ -6,8 +6,8 @@ import ipaddress
 from typing import Any
 
 from vqar_reward.data.images import Photo
+from vqar_reward.data.store import VOTES, Store
 from vqar_reward.errors import InputError
-from vqar_reward.rating.store import VOTES, Store
 
 try:
     import flask

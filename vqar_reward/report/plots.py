@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from vqar_reward.evaluation.metrics import Bins
+from vqar_reward.stats.metrics import Bins
 
 
 def reliability_diagram(scorers: Mapping[str, Bins]) -> Figure:

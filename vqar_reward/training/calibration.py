@@ -5,15 +5,15 @@ import pandas as pd
 import torch
 from scipy.special import expit
 
+from vqar_reward.data.pairs import as_pairs
 from vqar_reward.data.ratings import photo_keys, require_both_classes
 from vqar_reward.data.splits import photo_position
 from vqar_reward.errors import InputError
-from vqar_reward.evaluation import metrics
-from vqar_reward.evaluation.baseline import cosines
 from vqar_reward.evaluation.heldout import without_photos
-from vqar_reward.evaluation.thresholds import best_thresholds
-from vqar_reward.reward import VQARReward
-from vqar_reward.training.logistic import fit_logistic
+from vqar_reward.scorers.vqar.reward import VQARReward
+from vqar_reward.stats import metrics
+from vqar_reward.stats.logistic import fit_logistic
+from vqar_reward.stats.thresholds import best_thresholds
 
 _FOLDS = 5
 
@@ -35,7 +35,7 @@ def calibrate(reward: VQARReward, ratings: pd.DataFrame) -> dict[str, float]:
         )
     config.logit_scale, config.logit_bias = scale * config.logit_scale, scale * config.logit_bias + bias
     config.thresholds = best_thresholds(expit(scale * logits + bias), shares > 0.5)
-    plain = cosines(reward, ratings.image, ratings.caption)
+    plain = reward.baseline().raw_logits(*as_pairs(ratings.image, ratings.caption), progress=False)
     slope, intercept = config.cosine_calibration = list(_fit_line(plain, shares))
     config.cosine_thresholds = best_thresholds(expit(slope * plain + intercept), shares > 0.5)
     keys = set(photo_keys(ratings))

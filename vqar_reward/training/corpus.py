@@ -10,8 +10,8 @@ import pandas as pd
 from vqar_reward.data.photo_sets import Example, load_photo_set
 from vqar_reward.data.ratings import accepted_captions, load_ratings, photo_keys, require_both_classes
 from vqar_reward.data.splits import SPLITS
-from vqar_reward.data.text import normalise
 from vqar_reward.errors import InputError
+from vqar_reward.text.words import normalise
 
 MIN_PHOTOS = 20
 

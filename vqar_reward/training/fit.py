@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from vqar_reward.evaluation.intervals import rows_by_photo
-from vqar_reward.evaluation.metrics import spearman
-from vqar_reward.model.alignment import Evidence
-from vqar_reward.model.config import TERMS
-from vqar_reward.model.head import Head
-from vqar_reward.training.logistic import fit_logistic
+from vqar_reward.scorers.vqar.alignment import Evidence
+from vqar_reward.scorers.vqar.config import TERMS
+from vqar_reward.scorers.vqar.head import Head
+from vqar_reward.stats.intervals import rows_by_photo
+from vqar_reward.stats.logistic import fit_logistic
+from vqar_reward.stats.metrics import spearman
 from vqar_reward.training.settings import Settings
 
 _BATCH = 256

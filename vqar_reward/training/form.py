@@ -7,9 +7,10 @@ import torch
 from torch.nn import functional as F
 from tqdm.auto import tqdm
 
-from vqar_reward.model.encoders import Encoders, fast_dtype
-from vqar_reward.model.form import FormCritic
-from vqar_reward.training.malformed import Editor
+from vqar_reward.runtime import fast_dtype
+from vqar_reward.scorers.encoders import Encoders
+from vqar_reward.scorers.vqar.form import FormCritic
+from vqar_reward.text.malformed import Editor
 
 _BATCH = 64  # sound captions, each with one damaged twin
 

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from vqar_reward.data.text import content_words
-from vqar_reward.model.alignment import CAPTION_AXES, Alignment, centred
-from vqar_reward.training.logistic import fit_logistic
+from vqar_reward.scorers.vqar.alignment import CAPTION_AXES, Alignment, centred
+from vqar_reward.stats.logistic import fit_logistic
+from vqar_reward.text.words import content_words
 
 _STEPS, _BATCH = 100, 256
 _LEARNING_RATE, _DECAY = 1e-3, 50.0

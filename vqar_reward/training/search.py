@@ -9,8 +9,8 @@ from tqdm.auto import tqdm
 
 from vqar_reward.evaluation.baseline import beside_cosine
 from vqar_reward.evaluation.heldout import without_photos
-from vqar_reward.evaluation.metrics import agreement
-from vqar_reward.reward import VQARReward
+from vqar_reward.scorers.vqar.reward import VQARReward
+from vqar_reward.stats.metrics import agreement
 from vqar_reward.training.corpus import Corpus
 from vqar_reward.training.settings import VARIANTS, Settings
 from vqar_reward.training.stages import fit, will_pretrain

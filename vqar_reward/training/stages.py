@@ -16,10 +16,13 @@ from vqar_reward.data.pairs import as_pairs
 from vqar_reward.data.photo_sets import Example
 from vqar_reward.data.ratings import photo_keys
 from vqar_reward.errors import InputError
-from vqar_reward.model.alignment import Evidence, word_prompt
-from vqar_reward.model.config import DEFAULT_BACKBONE, TERMS, VQARConfig
-from vqar_reward.model.encoders import Encoders, choose_device, encoder_dtype
-from vqar_reward.reward import VQARReward
+from vqar_reward.runtime import choose_device, encoder_dtype
+from vqar_reward.scorers.encoders import Encoders
+from vqar_reward.scorers.vqar.alignment import Evidence, word_prompt
+from vqar_reward.scorers.vqar.config import DEFAULT_BACKBONE, TERMS, VQARConfig
+from vqar_reward.scorers.vqar.reward import VQARReward
+from vqar_reward.text.vocabulary import build_vocabulary
+from vqar_reward.text.words import normalise
 from vqar_reward.training.calibration import calibrate
 from vqar_reward.training.corpus import Corpus
 from vqar_reward.training.fit import Preferences, Rated, fit_head, start_head, vote_weights
@@ -27,7 +30,6 @@ from vqar_reward.training.form import fit_form
 from vqar_reward.training.negatives import exploit_negatives, false_negatives
 from vqar_reward.training.pretrain import describe, fit_word_support, pretrain
 from vqar_reward.training.settings import Settings
-from vqar_reward.training.vocabulary import build_vocabulary
 
 VOCABULARY_SIZE = 2000
 
@@ -134,14 +136,14 @@ def _evidence(reward: VQARReward, photos: Sequence[Photo], texts: Sequence[str])
 
 
 def _rated(reward: VQARReward, ratings: pd.DataFrame, eighths: bool = False) -> Rated:
-    evidence = _evidence(reward, *as_pairs(ratings.image, ratings.caption))
+    evidence = _evidence(reward, *as_pairs(ratings.image, ratings.caption.map(normalise)))
     shares, votes = (evidence.terms.new_tensor(column.to_list()) for column in (ratings.rating, ratings.votes))
     shares = (shares * 8).round() / 8 if eighths else shares
     return Rated(evidence, shares, torch.tensor(ratings.image.factorize()[0]), vote_weights(votes))
 
 
 def _negatives(reward: VQARReward, corpus: Corpus, count: int) -> Preferences | None:
-    nouns, accepted = reward.config.vocabulary[: reward.config.nouns], corpus.accepted
+    nouns, accepted = reward.nouns(), corpus.accepted
     negatives = false_negatives(corpus.captioned or accepted, nouns, count)
     negatives += exploit_negatives(corpus.exploits, corpus.captioned + accepted) if count else []
     if not negatives:

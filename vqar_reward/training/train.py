@@ -9,9 +9,9 @@ import pandas as pd
 from vqar_reward.data.ratings import photo_keys
 from vqar_reward.data.splits import SPLITS
 from vqar_reward.evaluation.baseline import beside_cosine
-from vqar_reward.evaluation.metrics import agreement
-from vqar_reward.report import to_json
-from vqar_reward.reward import PACKAGED, VQARReward
+from vqar_reward.report.results import to_json
+from vqar_reward.scorers.vqar.reward import PACKAGED, VQARReward
+from vqar_reward.stats.metrics import agreement
 from vqar_reward.training.corpus import Corpus
 from vqar_reward.training.search import grid_search
 from vqar_reward.training.settings import Settings

@@ -1,0 +1,74 @@
+"""What was written against version 0.1.0, or stored with it, keeps working.
+
+That release wrote everything in `released/`, on the tiny models and the toy photos. Never write it again.
+"""
+
+import json
+import re
+import runpy
+import shutil
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+import tiny
+import torch
+import typer
+
+from vqar_reward import VQARReward, load_ratings
+from vqar_reward.cli import app
+from vqar_reward.data.store import Store
+from vqar_trainers import PPOConfig, ppo
+
+RELEASED = Path(__file__).with_name("released")
+EXPECTED = json.loads((RELEASED / "expected.json").read_text())
+
+
+def test_a_reward_scores_as_it_did():
+    reward = VQARReward.from_pretrained(RELEASED / "reward", dtype="float32")
+    found = reward.logits(tiny.picture(0), list(EXPECTED["logits"]))
+    assert found == pytest.approx(list(EXPECTED["logits"].values()), abs=1e-4)
+
+
+def test_votes_are_read_whole_and_rating_goes_on(tmp_path):
+    votes = Path(shutil.copy(RELEASED / "votes.sqlite", tmp_path))
+    rated = load_ratings(votes)[["image", "caption", "rating", "votes"]].to_numpy().tolist()
+    assert rated == [[str(tmp_path / "0.png"), "a dog", 1, 2], [str(tmp_path / "0.png"), "a cat", 0.5, 2]]
+    assert Store(votes).turn("third", 3).caption == "a dog"
+
+
+@pytest.mark.usefixtures("no_run_report")
+def test_a_checkpoint_resumes_with_the_step_that_came_next(photo_folder, tmp_path):
+    for caption in photo_folder.glob("*.txt"):
+        caption.unlink()
+    checkpoint = shutil.copytree(RELEASED / "checkpoint-1", tmp_path / "run" / "checkpoint-1")
+    assert isinstance(torch.load(checkpoint / "training_args.bin", weights_only=False), PPOConfig)
+    sources = f"--model_name_or_path {RELEASED / 'checkpoint-1'} --reward_name_or_path {RELEASED / 'reward'}"
+    sizes = "--max_steps 2 --per_device_train_batch_size 2 --num_generations 3 --max_completion_length 6"
+    folders = f"--dataset_name {photo_folder} --output_dir {tmp_path / 'run'} --resume_from_checkpoint latest"
+    ppo.main(f"{sources} {sizes} {folders} --learning_rate 0.01 --logging_steps 1 --bf16 false".split())
+    last = json.loads((tmp_path / "run" / "metrics.jsonl").read_text().splitlines()[-1])
+    for name in ("reward", "loss", "clip_fraction"):
+        assert last[name] == pytest.approx(EXPECTED["second_step"][name], abs=1e-3)
+
+
+def test_every_name_is_still_there():
+    aliases = {"vqar_reward.reward": ["VQARReward"], "vqar_trainers.ppo_trainer": ["PPOConfig", "PPOTrainer"]}
+    aliases |= {f"vqar_trainers.{program}": ["main"] for program in ("ppo", "grpo", "sft", "candidates")}
+    for module, names in (EXPECTED["names"] | aliases).items():
+        assert [name for name in names if not hasattr(import_module(module), name)] == []
+
+
+@pytest.mark.parametrize(("name", "flags"), EXPECTED["commands"].items())
+def test_every_command_keeps_its_flags(name, flags):
+    options = typer.main.get_command(app).commands[name].params
+    assert set(flags.split()) <= {flag for option in options for flag in option.opts + option.secondary_opts}
+
+
+@pytest.mark.parametrize(("name", "flags"), EXPECTED["recipes"].items())
+def test_every_recipe_keeps_its_flags(name, flags, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", [name, "--help"])
+    with pytest.raises(SystemExit):
+        runpy.run_path(str(RELEASED.parents[1] / "recipes" / f"{name}.py"), run_name="__main__")
+    assert set(flags.split()) <= set(re.findall(r"--\w+", capsys.readouterr().out))

@@ -1,0 +1,1 @@
+"""What every trainer shares, and what every online trainer shares."""

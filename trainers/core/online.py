@@ -1,0 +1,178 @@
+"""Sample captions, reward them and compare them with the starting model: all of an online trainer but its loss."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from peft import PeftModel
+from PIL import Image
+from torch import Tensor
+from transformers.trainer_utils import get_last_checkpoint
+
+from vqar_reward.data.images import Photo
+from vqar_reward.data.photo_sets import Example, PhotoSet
+from vqar_reward.errors import InputError
+from vqar_trainers.captioners import Samples
+from vqar_trainers.core.config import CaptionerConfig, option
+from vqar_trainers.core.mixing import RewardFunction, RewardMix
+from vqar_trainers.core.rollout import Rollout, RolloutSampler, load_rollouts, save_rollouts
+from vqar_trainers.core.safeguards import SkipNonFiniteSteps, TimeLimit
+from vqar_trainers.core.trainer import CaptionerTrainer, remove_dropout, through_forward
+
+logger = logging.getLogger(__name__)
+
+_BLANK = Image.new("RGB", (64, 64), "grey")  # Stands in for an unreadable photo, whose captions are then ignored.
+
+
+@dataclass
+class OnlineConfig(CaptionerConfig):
+    learning_rate: float | None = option(None, "By default 5e-6, or 2e-4 with LoRA.")
+    lr_scheduler_type: str = option("constant_with_warmup", "The learning-rate schedule.")
+    num_train_epochs: float = option(1.0, "Passes over the photos, unless --max_steps is set.")
+    num_generations: int = option(8, "Captions sampled for each photo. Each one's baseline is the mean of the others.")
+    num_iterations: int = option(2, "Optimiser steps taken on each batch of sampled captions.")
+    temperature: float = option(0.5, "The sampling temperature, which is part of the policy.")
+    beta: float = option(0.1, "Reward given up for each nat of KL to the starting model.")
+    max_minutes: float | None = option(None, "Save and stop once training has run this long.")
+    reward_weights: list[float] | None = field(default=None, metadata={"help": "One weight for each reward function."})
+
+    def __post_init__(self) -> None:
+        for name, least in {"num_generations": 2, "num_iterations": 1, "max_completion_length": 1, "beta": 0}.items():
+            if getattr(self, name) < least:
+                raise InputError(f"--{name} must be at least {least}, got {getattr(self, name)}.")
+        if self.temperature <= 0:
+            raise InputError(f"--temperature must be above 0, got {self.temperature}.")
+        super().__post_init__()
+
+
+class OnlineTrainer(CaptionerTrainer):
+    """A subclass supplies `compute_loss`, whose `inputs` hold `photos` and their `rollout`.
+
+    A step is one optimiser update. One rollout fills an accumulation window and serves `num_iterations` steps.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        reward_funcs: RewardFunction | Sequence[RewardFunction],
+        args: OnlineConfig,
+        train_dataset: PhotoSet,
+        processing_class: Any,
+        **kwargs: Any,
+    ) -> None:
+        self._mix = RewardMix(reward_funcs, args.reward_weights)
+        self.reward_funcs, self.reward_weights = self._mix.functions, self._mix.weights
+        if args.learning_rate is None:
+            args.learning_rate = 2e-4 if isinstance(model, PeftModel) else 5e-6
+        remove_dropout(model)
+        super().__init__(model, args, train_dataset, processing_class, **kwargs)
+        # With LoRA the starting model is the same weights with the adapter off.
+        self._reference = self.captioner if isinstance(model, PeftModel) else self.captioner.frozen_copy()
+        self._reference.model.to(args.device)  # FSDP and DeepSpeed move only the policy, and only later.
+        self.rollouts: list[Rollout] = []
+        self._totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros(2, device=args.device))
+        self.add_callback(SkipNonFiniteSteps())
+        if args.max_minutes is not None:
+            self.add_callback(TimeLimit(args.max_minutes, self.accelerator))
+
+    def next_beta(self) -> Tensor:
+        """The price of KL for the rollouts that are about to replace `self.rollouts`."""
+        return torch.tensor(float(self.args.beta), device=self.args.device)
+
+    def record(self, **values: Tensor) -> None:
+        """Log each one's mean over all processes, with the next entry of the loss."""
+        for name, value in values.items():
+            self._totals[name] += torch.stack([value.float().sum(), value.new_tensor(len(value), dtype=torch.float)])
+
+    def photo_order(self) -> RolloutSampler:
+        window = self.args.train_batch_size * self.args.gradient_accumulation_steps * self.args.world_size
+        return RolloutSampler(self.train_dataset, window, self.args.num_iterations, self.args.seed)
+
+    def get_batch_samples(self, epoch_iterator: Iterator, num_batches: int, device: torch.device) -> tuple[list, None]:
+        """The forward passes of one step, each with its rollout: new every `num_iterations` steps."""
+        batches = [batch["examples"] for batch in super().get_batch_samples(epoch_iterator, num_batches, device)[0]]
+        if self.state.global_step % self.args.num_iterations == 0:
+            seed = np.random.SeedSequence([self.args.seed, self.state.global_step, self.args.process_index])
+            generator = torch.Generator(device).manual_seed(int(seed.generate_state(1)[0]))
+            beta = self.next_beta()
+            self.rollouts = [self._roll_out(examples, generator, beta) for examples in batches]
+        pairs = zip(batches, self.rollouts, strict=True)
+        return [
+            {"photos": _photos(examples, rollout.readable), "rollout": rollout} for examples, rollout in pairs
+        ], None
+
+    def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
+        if "loss" in logs:  # Trainer's own periodic entry, which every process makes.
+            for name, totals in self._totals.items():
+                total, count = self.accelerator.reduce(totals, "sum").tolist()
+                logs.update({name: total / count} if count else {})
+            self._totals.clear()
+        super().log(logs, start_time)
+
+    def train(self, resume_from_checkpoint: str | Path | bool | None = None, *args: Any, **kwargs: Any) -> Any:
+        checkpoint = resume_from_checkpoint
+        if checkpoint := get_last_checkpoint(self.args.output_dir) if checkpoint is True else checkpoint:
+            self.rollouts = load_rollouts(Path(checkpoint, self._rollout_file), str(self.args.device))
+        return super().train(resume_from_checkpoint, *args, **kwargs)
+
+    def save_model(self, output_dir: str | None = None, *args: Any, **kwargs: Any) -> None:
+        """A checkpoint starts with this call, so its rollouts are there before the file that marks it as whole."""
+        if output_dir and Path(output_dir).name == f"checkpoint-{self.state.global_step}":
+            save_rollouts(self.rollouts, Path(output_dir, self._rollout_file))
+            self.accelerator.wait_for_everyone()
+        super().save_model(output_dir, *args, **kwargs)
+
+    @torch.no_grad()
+    def _roll_out(self, examples: list[Example], generator: torch.Generator, beta: Tensor) -> Rollout:
+        args = self.args
+        pictures = [_open_or_skip(example.photo) for example in examples]
+        readable = torch.tensor([picture is not _BLANK for picture in pictures], device=args.device)
+        photos = _photos(examples, readable)
+
+        def draw() -> tuple[Samples, Tensor]:
+            samples = self.captioner.sample(
+                photos, args.num_generations, args.max_completion_length, args.temperature, generator
+            )
+            with self.model.disable_adapter() if self._reference is self.captioner else nullcontext():
+                return samples, self._reference.log_probs(photos, samples.tokens, args.temperature)[0]
+
+        samples, reference_log_probs = through_forward(self, draw)
+        rewards = self._reward(examples, pictures, samples)
+        rewards = rewards.where(readable.repeat_interleave(args.num_generations), torch.nan)
+        return Rollout(readable, samples.tokens, samples.mask, rewards, reference_log_probs, beta.clone())
+
+    def _reward(self, examples: list[Example], pictures: list[Image.Image], samples: Samples) -> Tensor:
+        copies = range(self.args.num_generations)
+        return self._mix(
+            prompts=[self.args.prompt or ""] * len(samples.texts),
+            completions=samples.texts,
+            completion_ids=[row[kept].tolist() for row, kept in zip(samples.tokens, samples.mask, strict=True)],
+            image=[picture for picture in pictures for _ in copies],
+            references=[example.captions for example in examples for _ in copies],
+            trainer_state=self.state,
+        ).to(self.args.device)
+
+    @property
+    def _rollout_file(self) -> str:
+        """Named by everything that fixes a rollout's shape and its place in the data."""
+        args = self.args
+        shape = f"{args.gradient_accumulation_steps}x{args.train_batch_size}x{args.num_generations}"
+        return f"rollout-{shape}-passes{args.num_iterations}-rank{args.process_index}of{args.world_size}.safetensors"
+
+
+def _open_or_skip(photo: Photo) -> Image.Image:
+    try:
+        return photo.open()
+    except InputError as error:
+        logger.warning("%s It is skipped.", error)
+        return _BLANK
+
+
+def _photos(examples: list[Example], readable: Tensor) -> list[Photo]:
+    return [example.photo if ok else Photo(_BLANK) for example, ok in zip(examples, readable.tolist(), strict=True)]

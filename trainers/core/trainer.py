@@ -1,0 +1,81 @@
+"""What every captioner's trainer has in common."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch import nn
+from torch.utils.data import DataLoader, Sampler
+from transformers import Trainer
+
+from vqar_reward.data.images import Photo
+from vqar_reward.data.photo_sets import PhotoSet
+from vqar_trainers.captioners import Captioner, adapt
+from vqar_trainers.core.config import CaptionerConfig
+
+Result = TypeVar("Result")
+
+
+class CaptionerTrainer(Trainer):
+    """A `Trainer` over a stock or peft captioner, whose batches are `{"examples": [...]}`."""
+
+    def __init__(
+        self, model: Any, args: CaptionerConfig, train_dataset: PhotoSet, processing_class: Any, **kwargs: Any
+    ) -> None:
+        self.captioner = adapt(model, processing_class, args.prompt, args.feature_cache)
+        if args.freeze_vision_encoder:
+            for weight in self.captioner.vision_weights:
+                weight.requires_grad_(False)
+        super().__init__(model, args, _collate, train_dataset, processing_class=processing_class, **kwargs)
+        self.model_accepts_loss_kwargs = False  # Have Trainer average the loss over an accumulation window.
+
+    def photo_order(self) -> Sampler[int]:
+        raise NotImplementedError
+
+    def get_train_dataloader(self) -> DataLoader:
+        args = self.args
+        options = {"collate_fn": _collate, "drop_last": args.dataloader_drop_last}
+        loader = DataLoader(self.train_dataset, args.train_batch_size, sampler=self.photo_order(), **options)
+        return self.accelerator.prepare(loader)
+
+
+def through_forward(trainer: Trainer, compute: Callable[[], Result]) -> Result:
+    """Run `compute` in place of the model's `forward`, in the trainer's precision.
+
+    A wrapper acts only on passes that enter there: DDP to average their gradients, FSDP to gather the weights.
+    """
+    prepared = trainer.model_wrapped
+    model = trainer.accelerator.unwrap_model(prepared)
+    forward = model.forward
+
+    def redirected(*_: Any) -> Result:
+        model.forward = forward
+        with trainer.accelerator.autocast():
+            return compute()
+
+    model.forward = redirected
+    try:
+        return prepared(torch.empty(0))
+    finally:
+        model.forward = forward
+
+
+@torch.no_grad()
+def greedy_captions(trainer: Trainer, captioner: Captioner, photos: Sequence[Photo]) -> list[str]:
+    """Every process must call this, even with no photos."""
+    length = getattr(trainer.args, "max_completion_length", None) or 32
+    return through_forward(trainer, lambda: captioner.caption(photos, length, trainer.args.per_device_eval_batch_size))
+
+
+def remove_dropout(model: nn.Module) -> None:
+    """With dropout, two passes over one caption differ, which would read as KL and as a changed ratio."""
+    for module in model.modules():
+        if isinstance(module, nn.Dropout):
+            module.p = 0.0
+        for name, value in vars(module).items():  # Attention layers keep their rate as a plain number.
+            if isinstance(value, float) and ("dropout" in name or name == "layerdrop"):
+                setattr(module, name, 0.0)
+
+
+def _collate(examples: list[Any]) -> dict[str, Any]:
+    return {"examples": examples}

@@ -1,0 +1,250 @@
+"""Watch a reward, and the captions that it teaches, throughout any `Trainer` run."""
+
+import copy
+import json
+import logging
+import math
+import shutil
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from accelerate.utils import gather_object
+from scipy.special import expit
+from tqdm.auto import tqdm
+from transformers import Trainer, TrainerCallback
+
+from vqar_reward import internals
+from vqar_reward.data.images import ImageLike, Photo
+from vqar_reward.data.objects import load_objects
+from vqar_reward.data.photo_sets import Example
+from vqar_reward.data.ratings import load_split
+from vqar_reward.errors import InputError
+from vqar_reward.evaluation.heldout import without_photos
+from vqar_reward.scorers.base import Scorer
+from vqar_reward.scorers.judge import DEFAULT_JUDGE, Judge
+from vqar_reward.stats import metrics
+from vqar_reward.text.chair import chair
+from vqar_reward.text.cider import cider
+from vqar_trainers.captioners import Captioner, adapt
+from vqar_trainers.core.trainer import greedy_captions
+from vqar_trainers.monitor import alarm, figures
+from vqar_trainers.monitor.figures import Pair
+from vqar_trainers.monitor.run_log import RunLog
+from vqar_trainers.monitor.run_report import write_run_report
+from vqar_trainers.monitor.tone import Tone
+
+logger = logging.getLogger(__name__)
+
+_RECORD = "figures.json"
+_UNTRACKED = "No held-out ratings were given, so the reward's rho and calibration are not tracked."
+_UNWATCHED = f"With fewer than {alarm.MIN_PHOTOS} unseen photos there is no alarm, and no best checkpoint is kept."
+
+
+class RewardMonitor(TrainerCallback):
+    """Log the reward's held-out rho and calibration, watch captions of unseen photos, and warn if they degenerate.
+
+        RewardMonitor(reward, heldout_ratings="ratings.csv", probe_photos=unseen).attach(trainer)
+
+    Figures go through `trainer.log`, so to every logger. The run's output folder gets `metrics.jsonl`,
+    `samples.jsonl`, `report.html`, and in `best/` the captioner with the best CIDEr or judge's score and no alarm.
+
+    Args:
+        heldout_ratings: A ratings table, or a Flickr8k folder, whose test split is used.
+        probe_photos: Photos that are not trained on. `Example`s with reference captions add CIDEr.
+        every: Steps between measurements. By default `eval_steps`, or else a tenth of the run.
+        images: The folder that photo names in `heldout_ratings` are relative to.
+        prompt: The captioner's prompt, where the trainer's arguments do not hold it.
+        instances: A COCO instances file that lists the probe photos' objects, to add CHAIR.
+        judge: The SigLIP model that picks the best checkpoint where there are no reference captions.
+        keep_best: Whether to write `best/`. Without it no judge is loaded.
+        stop_on_alarm: End the run at the first alarm.
+        sentiment_model: Adds the share of strong sentiment among sampled captions of the probe photos.
+        embedding_model: A BERT, which adds their variability.
+        notices: Sentences to show at the start of the run and at the top of the report.
+    """
+
+    def __init__(
+        self,
+        reward: Scorer,
+        heldout_ratings: str | Path | None = None,
+        probe_photos: Sequence[ImageLike | Example] = (),
+        *,
+        every: int | None = None,
+        images: str | Path | None = None,
+        prompt: str | None = None,
+        instances: str | Path | None = None,
+        judge: str = DEFAULT_JUDGE,
+        keep_best: bool = True,
+        stop_on_alarm: bool = False,
+        sentiment_model: str | None = None,
+        embedding_model: str | None = None,
+        notices: Sequence[str] = (),
+    ) -> None:
+        self._reward, self._every, self._prompt, self._notices = reward, every, prompt, list(notices)
+        probes = [p if isinstance(p, Example) else Example(Photo.of(p), []) for p in probe_photos]
+        self._photos = [example.photo for example in probes]
+        for photo in self._photos:
+            photo.open()  # Fail now, on every process, rather than on one in the middle of the run.
+        references = [example.captions for example in probes]
+        self._references = references if len(probes) > 1 and all(references) else None
+        self._objects = None if instances is None else _objects_of(self._photos, instances)
+        if (sentiment_model or embedding_model) and not probes:
+            raise InputError("Sentiment and variability are measured on unseen photos, and there are none. Add some.")
+        self._tone_models = (sentiment_model, embedding_model) if sentiment_model or embedding_model else None
+
+        self._watching, self._stop_on_alarm = len(probes) >= alarm.MIN_PHOTOS, stop_on_alarm
+        if not self._watching:
+            if stop_on_alarm:
+                raise InputError(f"The alarm needs {alarm.MIN_PHOTOS} unseen photos and has {len(probes)}. Add more.")
+            self._notices.append(_UNWATCHED)
+        self._best_by = ("eval_cider" if self._references else "eval_judge") if keep_best and self._watching else None
+        self._judge_name = judge if self._best_by == "eval_judge" else None
+        if self._judge_name:
+            self._notices.append(f"The photos have no reference captions, so {judge} judges the checkpoints.")
+
+        self._heldout = None
+        self._bins: metrics.Bins | None = None
+        self._trainer: Any = None
+        if heldout_ratings is None:
+            self._notices.append(_UNTRACKED)
+            return
+        ratings = load_split(heldout_ratings, "test", images)
+        self._heldout, left_out = without_photos(ratings, reward.calibration.trained_photos)
+        if left_out:
+            self._notices.append(f"{left_out} rated photos are left out, because the reward trained on them.")
+
+    def attach(self, trainer: Trainer) -> "RewardMonitor":
+        """Use this rather than `callbacks=`: a plain callback cannot reach the trainer's loggers."""
+        self._trainer, device = trainer, trainer.args.device
+        self._tone = Tone(*self._tone_models, device) if self._tone_models else None
+        self._judge = Judge(self._judge_name, device) if self._judge_name else None
+        self._captioner: Captioner | None = getattr(trainer, "captioner", None)
+        if self._captioner is None and self._photos:
+            # An adapter may change the processor's settings, and the trainer's must stay as they are.
+            self._captioner = adapt(trainer.model, copy.deepcopy(trainer.processing_class), self._prompt)
+        trainer.add_callback(self)
+        return self
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if self._trainer is None:
+            raise InputError("Call `monitor.attach(trainer)` instead of passing the monitor in `callbacks`.")
+        self._log = RunLog(Path(args.output_dir), state) if state.is_world_process_zero else None
+        for notice in self._notices if self._log else ():
+            logger.warning(notice)
+        self._measured_at = None
+        self._best_folder = Path(args.output_dir, "best")
+        # A resumed run asks the folder, which may hold a later step than the trainer's history does.
+        record = self._best_folder / _RECORD
+        known = self._log and state.global_step and record.exists()
+        self._best: dict[str, float] = gather_object([json.loads(record.read_bytes()) if known else {}])[0]
+        if state.global_step == 0:
+            self._measure(state)
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        every = self._every or (state.eval_steps if args.eval_steps else math.ceil(state.max_steps / 10))
+        if control.should_training_stop or state.global_step % every == 0:
+            alarmed = self._measure(state)
+            control.should_training_stop |= alarmed and self._stop_on_alarm
+        control.should_log |= control.should_training_stop  # However short the run, it records its reward.
+
+    def on_log(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if log := getattr(self, "_log", None):
+            log.add_metrics(state.log_history[-1])
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if self._measured_at != state.global_step:
+            self._measure(state)
+        if self._log:
+            if self._best_by in self._best:
+                said = f"best/ holds step {self._best['step']}, which had the highest {self._best_by} with no alarm."
+                self._notices.append(said)
+                logger.info(said)
+            write_run_report(self._log, self._photos, self._bins, self._notices, self._reward.description)
+            logger.info("The report is %s", self._log.folder / "report.html")
+
+    def _measure(self, state: Any) -> bool:
+        """Whether the alarm sounds. Every process holds the same gathered figures, so all decide alike."""
+        self._measured_at = state.global_step
+        written = self._shared_out(self._caption, self._photos) if self._photos else []
+        found = self._heldout_figures(written) | self._probe_figures(written)
+        found = {name: float(value) for name, value in found.items() if math.isfinite(value)}
+        start = next((entry for entry in state.log_history if "alarm" in entry), found)
+        alarms = alarm.alarms(start, found) if self._watching else []
+        if self._log and written:
+            self._show(state.global_step, written, alarms)
+        if self._watching:
+            found["alarm"] = len(alarms)
+        if found:
+            due = self._trainer.control.should_log  # Logging clears this, which would swallow the trainer's own entry.
+            self._trainer.log(found)
+            self._trainer.control.should_log = due
+        if self._best_by in found and not alarms and found[self._best_by] > self._best.get(self._best_by, -math.inf):
+            self._best = {"step": state.global_step, **found}
+            self._save_best()
+        return bool(alarms)
+
+    def _heldout_figures(self, written: list[Pair]) -> dict[str, float]:
+        if self._heldout is None:
+            return {}
+        pairs = list(zip(self._heldout.image, self._heldout.caption, strict=True))
+        rated, ratings = self._shared_out(self._assess, pairs), self._heldout.rating.to_numpy()
+        self._bins = metrics.reliability(figures.scores(rated), ratings)
+        return figures.of_heldout(rated, ratings) | (figures.of_reweighted(rated, ratings, written) if written else {})
+
+    def _probe_figures(self, written: list[Pair]) -> dict[str, float]:
+        found = figures.of_captions(written) if written else {}
+        captions = [pair.caption for pair in written]
+        if self._references:
+            found["eval_cider"] = cider(captions, self._references).mean()
+        if self._objects:
+            found["eval_chair"] = chair(captions, *self._objects)
+        if self._judge:
+            opinions = self._shared_out(self._ask_judge, list(zip(self._photos, captions, strict=True)))
+            found["eval_judge"] = sum(opinions) / len(opinions)
+        if self._tone and self._captioner:
+            rows = self._shared_out(partial(self._tone, self._trainer, self._captioner), self._photos)
+            found |= {name: sum(row[name] for row in rows) / len(rows) for name in rows[0]}
+        return found
+
+    def _caption(self, photos: list[Photo]) -> list[Pair]:
+        assert self._captioner is not None
+        return figures.assess(self._reward, photos, greedy_captions(self._trainer, self._captioner, photos))
+
+    def _assess(self, pairs: list[tuple[str, str]]) -> list[Pair]:
+        return figures.assess(self._reward, [image for image, _ in pairs], [text for _, text in pairs])
+
+    def _ask_judge(self, pairs: list[tuple[Photo, str]]) -> list[float]:
+        assert self._judge is not None
+        return self._judge.logits([photo for photo, _ in pairs], [text for _, text in pairs]).tolist()
+
+    def _shared_out(self, work: Callable[[list], list], items: list) -> list:
+        """Each process works on its own stretch of `items`, and all get every result, in order."""
+        args = self._trainer.args
+        size = math.ceil(len(items) / args.world_size)
+        return gather_object(work(items[args.process_index * size :][:size]))
+
+    def _show(self, step: int, written: list[Pair], alarms: list[str]) -> None:
+        assert self._log is not None
+        self._log.add_samples(step, self._photos, [pair.caption for pair in written], [pair.logit for pair in written])
+        for photo, pair in zip(self._photos[:3], written, strict=False):
+            tqdm.write(f"  step {step}  {Path(photo.name).name}  score {expit(pair.logit):.2f}  {pair.caption!r}")
+        if alarms:
+            logger.warning("Alarm at step %d. %s %s", step, " ".join(alarms), alarm.ADVICE)
+
+    def _save_best(self) -> None:
+        writing = self._best_folder.with_suffix(".partial")
+        internals.save_without_pushing(self._trainer, str(writing))
+        if self._log:
+            (writing / _RECORD).write_text(json.dumps(self._best))
+            shutil.rmtree(self._best_folder, ignore_errors=True)
+            writing.rename(self._best_folder)
+
+
+def _objects_of(photos: list[Photo], instances: str | Path) -> tuple[list[set[str]], list[str]]:
+    by_name, categories = load_objects(instances)
+    names = [Path(photo.name).name for photo in photos]
+    if missing := set(names).difference(by_name):
+        raise InputError(f"{instances} does not list the photo {min(missing)}. Pass the instances of these photos.")
+    return [by_name[name] for name in names], list(categories)

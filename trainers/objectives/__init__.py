@@ -1,0 +1,1 @@
+"""One trainer for each way of turning captions into an update."""

@@ -1,0 +1,67 @@
+"""PPO for captioners: several clipped steps on each batch of sampled captions."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from vqar_reward.errors import InputError
+from vqar_trainers.core.config import option
+from vqar_trainers.core.online import OnlineConfig, OnlineTrainer
+from vqar_trainers.core.trainer import through_forward
+from vqar_trainers.objectives.ppo_maths import adapted_beta, clipped_loss, leave_one_out_advantages
+
+
+@dataclass
+class PPOConfig(OnlineConfig):
+    output_dir: str | None = option("runs/ppo", "Where the captioner, metrics and report are saved.")
+    target_kl: float | None = option(None, "Adapt --beta to hold the KL near this many nats a caption.")
+    epsilon: float = option(0.2, "How far a token's probability ratio may move before it is clipped.")
+
+    def __post_init__(self) -> None:
+        if self.epsilon < 0:
+            raise InputError(f"--epsilon must be at least 0, got {self.epsilon}.")
+        if self.target_kl is not None and min(self.target_kl, self.beta) <= 0:
+            raise InputError("--target_kl adapts --beta by multiplying it. Set both above 0.")
+        super().__post_init__()
+
+
+class PPOTrainer(OnlineTrainer):
+    """Maximise `reward - beta * KL`, with a leave-one-out baseline in place of a value head.
+
+    Reward functions are called as TRL calls them, with `prompts`, `completions`, `completion_ids`, `image`,
+    `references` and `trainer_state`, and their weighted sum is the reward.
+    """
+
+    def next_beta(self) -> Tensor:
+        if self.args.target_kl is None or not self.rollouts:
+            return super().next_beta()
+        kl = torch.cat([rollout.kl.where(rollout.rewards.isfinite(), torch.nan) for rollout in self.rollouts])
+        return adapted_beta(self.rollouts[0].beta, self.accelerator.gather(kl).nanmean(), self.args.target_kl)
+
+    def compute_loss(self, model: nn.Module, inputs: dict[str, Any], *_: Any, **__: Any) -> Tensor:
+        args, photos, rollout = self.args, inputs["photos"], inputs["rollout"]
+        log_probs, entropy = through_forward(
+            self, lambda: self.captioner.log_probs(photos, rollout.tokens, args.temperature)
+        )
+        if rollout.old_log_probs is None:
+            rollout.old_log_probs = log_probs.detach()
+
+        returns = (rollout.rewards - rollout.beta * rollout.kl).view(-1, args.num_generations)
+        advantages = leave_one_out_advantages(returns, returns.isfinite()).flatten()
+        loss, clipped = clipped_loss(log_probs, rollout.old_log_probs, advantages, rollout.mask, args.epsilon)
+
+        valid = returns.isfinite().flatten()
+        tokens = rollout.mask & valid[:, None]
+        self.record(
+            reward=rollout.rewards[valid],
+            kl=rollout.kl[valid],
+            entropy=entropy[tokens],
+            clip_fraction=clipped[tokens],
+            caption_length=rollout.mask.sum(1)[valid],
+            ignored_captions=~valid,
+        )
+        if args.target_kl:
+            self.record(beta=rollout.beta[None])
+        return loss

@@ -1,0 +1,92 @@
+"""The flags that recipes share, parsed as TRL parses them."""
+
+import argparse
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn
+
+import trl
+import yaml
+
+from vqar_reward.errors import InputError
+from vqar_reward.scorers.judge import DEFAULT_JUDGE
+from vqar_trainers.core.config import option
+
+
+@dataclass
+class DataArguments:
+    dataset_name: str | None = option(
+        None, "A folder of photos, Flickr8k folder, COCO JSON file, table or Hub dataset."
+    )
+    dataset_config: str | None = option(None, "The Hub dataset's configuration.")
+    dataset_train_split: str = option("train", "The split of a Hub dataset or Flickr8k folder to train on.")
+    images: str | None = option(None, "The folder that photo names in a COCO file or a table are relative to.")
+    eval_photos: int = option(64, "How many photos to keep out of training and caption as the run goes.")
+    skip_unreadable: bool = option(False, "Leave out missing and unreadable photos instead of refusing to start.")
+    overwrite_output_dir: bool = option(False, "Delete the run that --output_dir holds, and start again.")
+    dry_run: bool = option(False, "Check the inputs, take two steps, and report the batch, memory and hours.")
+
+
+@dataclass
+class ModelArguments(trl.ModelConfig):
+    dtype: str | None = option(None, "The weights' dtype. By default float32, or bfloat16 for LoRA's frozen base.")
+    lora_task_type: str | None = option(None, "Leave unset: peft's task wrappers do not fit captioners.")
+
+
+@dataclass
+class RewardArguments:
+    reward_name_or_path: str | None = option(
+        None, "A reward's folder or Hub id, or cosine. By default the packaged one."
+    )
+    heldout_ratings: str | None = option(None, "A ratings table or Flickr8k folder to track rho and calibration on.")
+    heldout_images: str | None = option(None, "The folder that photo names in --heldout_ratings are relative to.")
+    pessimism: float = option(0.0, "Lower each reward by this many standard deviations of the reward's ensemble.")
+    detail_weight: float = option(2.0, "Add this times log(1 + distinct content words), or captions grow short.")
+    repetition_weight: float = option(2.0, "Take this off the reward of a caption that repeats a phrase.")
+    instances: str | None = option(None, "A COCO instances file with the photos' objects, to track CHAIR.")
+    judge_name_or_path: str = option(DEFAULT_JUDGE, "The SigLIP that picks best/ when photos have no captions.")
+    sentiment_model: str | None = option(None, "A three-class or NLI model, to track the samples' strong sentiment.")
+    embedding_model: str | None = option(None, "Such as google-bert/bert-base-uncased, to track their variability.")
+    keep_best: bool = option(True, "Keep the captioner with the best CIDEr or judge's score in best/.")
+    stop_on_alarm: bool = option(False, "End the run when the monitor finds that captions have degenerated.")
+
+
+class _Parser(trl.TrlParser):
+    def error(self, message: str) -> NoReturn:  # argparse would print the usage of 150 flags first.
+        raise InputError(f"{message}. See --help.")
+
+
+def parse(groups: Sequence[type], argv: Sequence[str] | None, **defaults: Any) -> tuple[Any, ...]:
+    """One dataclass for each group. Flags override `--config FILE.yaml`, which overrides `defaults`."""
+    parser, flags = _prepare(groups, argv, defaults)
+    try:
+        return parser.parse_args_into_dataclasses(flags, look_for_args_file=False)[: len(groups)]  # less --config
+    except ValueError as error:
+        raise InputError(str(error)) from error
+
+
+def peek(groups: Sequence[type], argv: Sequence[str] | None) -> argparse.Namespace:
+    """The values as given, before `TrainingArguments` sets up devices from them."""
+    parser, flags = _prepare(groups, argv, {})
+    return parser.parse_args(flags)
+
+
+def _prepare(groups: Sequence[type], argv: Sequence[str] | None, defaults: dict[str, Any]) -> tuple[_Parser, list[str]]:
+    config = _Parser(add_help=False, allow_abbrev=False)
+    config.add_argument("--config", type=Path, metavar="FILE.yaml", help="Settings, named as the flags are.")
+    named, flags = config.parse_known_args(argv)
+    parser = _Parser(list(groups), usage=argparse.SUPPRESS, parents=[config])
+    if unknown := parser.set_defaults_with_config(**defaults | (_read_yaml(named.config) if named.config else {})):
+        raise InputError(f"{named.config} sets '{unknown[0][2:]}', which is not a setting. See --help.")
+    return parser, flags
+
+
+def _read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        settings = yaml.safe_load(path.read_bytes())
+    except yaml.YAMLError as error:
+        raise InputError(f"{path} is not valid YAML: {error}") from None
+    if not isinstance(settings, dict):
+        raise InputError(f"{path} must hold `name: value` lines.")
+    return settings

@@ -1,0 +1,67 @@
+"""Take two steps, write nothing, and say what the whole run would cost."""
+
+import logging
+import time
+from typing import Any
+
+import psutil
+import torch
+from transformers import Trainer, TrainerCallback
+from transformers.integrations import get_reporting_integration_callbacks
+
+from vqar_trainers.core.trainer import CaptionerTrainer
+from vqar_trainers.monitor.callback import RewardMonitor
+
+logger = logging.getLogger(__name__)
+
+
+class _TwoSteps(TrainerCallback):
+    def __init__(self) -> None:
+        self.seconds: list[float] = []
+
+    def on_train_begin(self, *_: Any, **__: Any) -> None:
+        self._since = time.perf_counter()
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self.seconds.append(time.perf_counter() - self._since)
+        self._since = time.perf_counter()
+        control.should_training_stop |= len(self.seconds) == 2
+        control.should_save = False
+
+    def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        control.should_save = False
+
+
+def dry_run(trainer: Trainer) -> None:
+    args, timer = trainer.args, _TwoSteps()
+    for callback in (RewardMonitor, *get_reporting_integration_callbacks(args.report_to)):
+        trainer.remove_callback(callback)
+    trainer.add_callback(timer)
+    trainer.train()
+    if not trainer.is_world_process_zero():
+        return
+
+    rows, copies = args.train_batch_size * args.gradient_accumulation_steps * args.world_size, _copies(args)
+    photos = rows if isinstance(trainer, CaptionerTrainer) else rows // copies  # TRL counts a batch in captions.
+    passes = getattr(args, "num_iterations", 1)
+    # Only the first of several passes samples. With one pass, the second step is the same work, warmed up.
+    step = (timer.seconds[0] + (passes - 1) * timer.seconds[-1]) / passes if passes > 1 else timer.seconds[-1]
+    logger.info("The inputs are good. Nothing was saved.")
+    logger.info("Global batch: %d photos%s", photos, f", {photos * copies} captions" if copies > 1 else "")
+    logger.info("Peak memory: %.1f GiB on %s", peak_bytes(args.device) / 2**30, args.device)
+    steps = trainer.state.max_steps
+    logger.info("Estimate: %.2f hours for %d steps of %.1f s, without evaluation", steps * step / 3600, steps, step)
+
+
+def _copies(args: Any) -> int:
+    return getattr(args, "num_generations", 1)
+
+
+def peak_bytes(device: torch.device) -> int:
+    if device.type != "cpu":
+        return torch.accelerator.max_memory_allocated(device)
+    if psutil.WINDOWS:
+        return psutil.Process().memory_info().peak_wset
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if psutil.MACOS else 1024)

@@ -1,0 +1,107 @@
+"""A recipe's captioner and photos, checked before training starts."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import trl
+from peft import get_peft_model
+from tqdm.auto import tqdm
+from transformers import AutoConfig
+from transformers.utils import find_adapter_config_file
+
+from vqar_reward.captioning.loading import load_captioner
+from vqar_reward.data.flickr8k import Flickr8k
+from vqar_reward.data.images import Photo
+from vqar_reward.data.photo_sets import Example, PhotoSet, load_photo_set
+from vqar_reward.data.splits import photo_position
+from vqar_reward.errors import InputError, loading
+from vqar_trainers.captioners import family_of
+from vqar_trainers.runs.arguments import DataArguments, ModelArguments
+
+logger = logging.getLogger(__name__)
+
+
+def load_policy(name: str, args: ModelArguments, bf16: bool) -> tuple[Any, Any]:
+    """A stock model that can be tuned, and its processor."""
+    # Weights that train need float32. Autocast would convert frozen ones again for every token.
+    dtype = args.dtype or ("bfloat16" if args.use_peft and bf16 else "float32")
+    if dtype not in ("auto", "bfloat16", "float16", "float32"):
+        raise InputError(f"--dtype must be auto, bfloat16, float16 or float32, got '{dtype}'.")
+    if args.load_in_4bit or args.load_in_8bit:
+        raise InputError("Quantised captioners are not supported. Use --use_peft with --dtype bfloat16 to save memory.")
+    with loading("captioner", name):
+        if find_adapter_config_file(name, revision=args.model_revision):
+            raise InputError(f"{name} holds a LoRA adapter. Merge it with peft's `merge_and_unload()` and save that.")
+        family_of(AutoConfig.from_pretrained(name, revision=args.model_revision).model_type)
+    return load_captioner(name, args.model_revision, dtype, attn_implementation=args.attn_implementation)
+
+
+def lora_config(model: Any, args: ModelArguments) -> Any:
+    """None without `--use_peft`. By default the adapters go on the decoder's attention."""
+    config = trl.get_peft_config(args)
+    if config is not None:
+        config.target_modules = config.target_modules or family_of(model.config.model_type).lora_targets
+    return config
+
+
+def with_lora(model: Any, args: ModelArguments) -> Any:
+    config = lora_config(model, args)
+    if config is None:
+        return model
+    try:
+        return get_peft_model(model, config)
+    except ValueError as error:
+        raise InputError(f"{error} Leave out --lora_target_modules to adapt the decoder's attention.") from error
+
+
+def load_photos(args: DataArguments, decode: bool = True) -> tuple[PhotoSet, list[Example]]:
+    """The photos to train on, and the unseen ones. Without `decode`, only the former's headers are checked."""
+    source = args.dataset_name
+    if source is None:
+        raise InputError("Pass --dataset_name: a folder of photos, Flickr8k folder, COCO JSON file or Hub dataset.")
+    photos = load_photo_set(source, args.dataset_train_split, args.images, args.dataset_config)
+    readable = _readable(photos, args.skip_unreadable, decode)
+    has_tuning_split = Flickr8k.is_at(Path(source)) and args.dataset_train_split != "tune"
+    if has_tuning_split and (tuning := list(Flickr8k(Path(source)).split("tune"))[: args.eval_photos]):
+        unseen = _Subset(load_photo_set(source, "tune"), range(len(tuning)))
+    else:
+        count = min(args.eval_photos, max(1, len(readable) // 4), len(readable) - 1)
+        by_name = sorted(readable, key=lambda index: photo_position(photos[index].photo.name))
+        readable, unseen = sorted(by_name[count:]), _Subset(photos, by_name[:count])
+    whole = _readable(unseen, args.skip_unreadable, decode=True) if len(unseen) else []
+    return _Subset(photos, readable), [unseen[index] for index in whole]
+
+
+def _readable(photos: PhotoSet, skip: bool, decode: bool) -> list[int]:
+    readable, errors, check = [], [], Photo.open if decode else Photo.check
+    for index, example in enumerate(tqdm(photos, desc="Checking photos", delay=2)):
+        try:
+            check(example.photo)
+            readable.append(index)
+        except InputError as error:
+            errors.append(error)
+    summary = f"{len(errors):,} of {len(photos):,} photos cannot be read"
+    if not readable:
+        raise InputError(f"{errors[0]} {summary}; for a COCO file or a table, --images names their folder.")
+    if errors and not skip:
+        raise InputError(f"{errors[0]} {summary}; --skip_unreadable trains without them.")
+    if errors:
+        logger.warning("%s and are left out. The first: %s", summary, errors[0])
+    return readable
+
+
+class _Subset:
+    def __init__(self, photos: PhotoSet, indices: Sequence[int]) -> None:
+        self._photos, self._indices = photos, np.array(indices)
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def __getitem__(self, index: int) -> Example:
+        return self._photos[int(self._indices[index])]
+
+    def __iter__(self) -> Iterator[Example]:
+        return (self[index] for index in range(len(self)))

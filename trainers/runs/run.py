@@ -1,0 +1,82 @@
+"""What every recipe does before and after it builds its trainer."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from peft import PeftModel
+from transformers import Trainer, set_seed
+
+from vqar_reward import internals
+from vqar_reward.data.photo_sets import Example
+from vqar_reward.errors import InputError
+from vqar_reward.scorers.loading import load_reward
+from vqar_trainers.core.config import use_all_cores
+from vqar_trainers.monitor.callback import RewardMonitor
+from vqar_trainers.rewards import detail_reward, repetition_reward
+from vqar_trainers.runs.arguments import DataArguments, RewardArguments
+from vqar_trainers.runs.card import write_card
+from vqar_trainers.runs.checkpoints import claim_output_dir, clear_output_dir, finished_state
+from vqar_trainers.runs.dry_run import dry_run
+
+logger = logging.getLogger(__name__)
+
+
+class Run:
+    """Claims the output folder at once, and changes it only in `train`, when every input has proved good."""
+
+    def __init__(self, data: DataArguments, args: Any) -> None:
+        self._data, self._args = data, args
+        self._checkpoint = claim_output_dir(args.output_dir, args.resume_from_checkpoint, data.overwrite_output_dir)
+        self._monitor: RewardMonitor | None = None
+        self._reward: str | None = None  # as the model card describes it
+        set_seed(args.seed)
+
+    def rewards(self, given: RewardArguments, unseen: list[Example], **monitor_options: Any) -> list[Any]:
+        """The reward functions, whose weights go into the trainer's arguments. The monitor will watch `unseen`."""
+        args = self._args
+        if args.reward_weights:
+            raise InputError("--reward_weights is for your own scripts. Set --detail_weight or --repetition_weight.")
+        args.reward_weights = [1.0, given.detail_weight, given.repetition_weight]
+        cache = getattr(args, "feature_cache", None)
+        reward = load_reward(given.reward_name_or_path, device=args.device, feature_cache=cache)
+        self._reward = reward.description
+        self._monitor = RewardMonitor(
+            reward,
+            given.heldout_ratings,
+            unseen,
+            images=given.heldout_images,
+            instances=given.instances,
+            judge=given.judge_name_or_path,
+            keep_best=given.keep_best,
+            stop_on_alarm=given.stop_on_alarm,
+            sentiment_model=given.sentiment_model,
+            embedding_model=given.embedding_model,
+            **monitor_options,
+        )
+        return [reward.as_trl_reward(given.pessimism), detail_reward, repetition_reward]
+
+    def train(self, trainer: Trainer) -> None:
+        """Train, or resume, and save."""
+        args, checkpoint = self._args, self._checkpoint
+        use_all_cores(args)
+        if self._monitor:
+            self._monitor.attach(trainer)
+        if self._data.dry_run:
+            dry_run(trainer)
+            return
+        if self._data.overwrite_output_dir:
+            clear_output_dir(args.output_dir)
+        if checkpoint and Path(checkpoint, "adapter_config.json").exists() != isinstance(trainer.model, PeftModel):
+            raise InputError(f"{checkpoint} was saved with another --use_peft. Resume with the run's own flags.")
+        if checkpoint and (state := finished_state(checkpoint, args)):
+            logger.info("%s is the end of the run, so no step is left.", checkpoint)
+            internals.load_weights(trainer, checkpoint)
+            trainer.state = state
+        else:
+            trainer.train(checkpoint)
+        trainer.save_model()
+        if trainer.is_world_process_zero():
+            if self._reward:
+                write_card(trainer, self._reward, self._data.dataset_name or "the demo's photos")
+            logger.info("Saved the captioner to %s", args.output_dir)

@@ -1,0 +1,1 @@
+"""Loading a finished captioner, prompting it and generating from it."""

@@ -1,0 +1,54 @@
+"""Captions from a captioner's own `generate`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from vqar_reward.captioning.prompts import captioner_inputs
+from vqar_reward.data.images import Photo
+from vqar_reward.errors import InputError
+
+
+def generate(
+    captioner: Any, processor: Any, photos: Sequence[Photo], count: int, prompt: str | None, **options: Any
+) -> tuple[list[str], list[float]]:
+    """`count` captions for each photo from the captioner's own `generate`, and their mean log-probabilities."""
+    inputs = captioner_inputs(captioner, processor, [photo.open() for photo in photos], prompt)
+    sample = options.get("do_sample", False)
+    defaults = {"num_beams": 1 if sample else count, "max_new_tokens": 32, "do_sample": False}
+    options = defaults | options | {"num_return_sequences": count, "return_dict_in_generate": True}
+    options["output_scores" if options["num_beams"] > 1 else "output_logits"] = True
+    output = captioner.generate(**inputs.to(captioner.device, captioner.dtype), **options)
+
+    # Captioners differ in how much of the prompt they return. A BLIP puts in one token and takes off another.
+    if options["num_beams"] > 1:
+        written = output.sequences[:, -output.beam_indices.shape[1] :]
+        log_probs = output.sequences_scores
+    else:
+        written = output.sequences[:, -len(output.logits) :]
+        log_probs = _mean_log_probs(written, torch.stack(output.logits, 1), processor.tokenizer.all_special_ids)
+    return decode(processor, written), log_probs.tolist()
+
+
+def read_generated(generated: Any, processor: Any, prompt_length: int | None) -> tuple[list[str], list[float] | None]:
+    """Captions, and the beams' log-probabilities if they are there, from what `generate` returned or from text."""
+    sequences, log_probs = getattr(generated, "sequences", generated), getattr(generated, "sequences_scores", None)
+    if not isinstance(sequences, torch.Tensor):
+        return [sequences] if isinstance(sequences, str) else list(sequences), None
+    if processor is None:
+        raise InputError("These candidates are token ids. Pass the captioner's `processor` to decode them.")
+    if prompt_length is None and getattr(processor, "chat_template", None):
+        raise InputError("A chat model's output starts with its prompt. Pass prompt_length=inputs.input_ids.shape[1].")
+    return decode(processor, sequences[:, prompt_length:]), None if log_probs is None else log_probs.tolist()
+
+
+def decode(processor: Any, sequences: torch.Tensor | list[list[int]]) -> list[str]:
+    return [text.strip() for text in processor.batch_decode(sequences, skip_special_tokens=True)]
+
+
+def _mean_log_probs(tokens: torch.Tensor, logits: torch.Tensor, special: list[int]) -> torch.Tensor:
+    """Over a caption's words and the special token that ends it."""
+    ends = torch.isin(tokens, tokens.new_tensor(special))
+    inside = ends.cumsum(1) - ends.long() == 0
+    return (logits.float().log_softmax(-1).gather(2, tokens[..., None])[..., 0] * inside).sum(1) / inside.sum(1)

@@ -1,0 +1,26 @@
+"""The one loader of captioners."""
+
+from typing import Any
+
+from transformers import AutoImageProcessor, AutoModelForImageTextToText, AutoProcessor, AutoTokenizer, TrOCRProcessor
+
+from vqar_reward.errors import InputError, loading
+
+DEFAULT_CAPTIONER = "Salesforce/blip-image-captioning-base"
+
+
+def load_captioner(name: str, revision: str | None = None, dtype: Any = "float32", **options: Any) -> tuple[Any, Any]:
+    """The stock model and its processor. A LoRA adapter comes on its base model. `options` go to the model's loader."""
+    with loading("captioner", name):
+        model, found = AutoModelForImageTextToText.from_pretrained(
+            name, revision=revision, dtype=dtype, output_loading_info=True, **options
+        )
+        if found["missing_keys"]:
+            raise InputError(f"{name} lacks weights such as {min(found['missing_keys'])}. Use a captioning checkpoint.")
+        for adapter in getattr(model, "peft_config", {}).values():  # An adapter need not come with a processor.
+            name, revision = adapter.base_model_name_or_path, adapter.revision
+        if model.config.model_type != "vision-encoder-decoder":
+            return model, AutoProcessor.from_pretrained(name, revision=revision)
+        # Most of these checkpoints store the two parts and no processor class. TrOCR's only joins them.
+        parts = (kind.from_pretrained(name, revision=revision) for kind in (AutoImageProcessor, AutoTokenizer))
+        return model, TrOCRProcessor(*parts)

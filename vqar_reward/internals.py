@@ -1,0 +1,46 @@
+"""Every use of a private API of torch, transformers or TRL, by either package.
+
+None has a public equivalent. `tests/test_internals.py` says which one a new release of a library has broken.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+
+
+class OwnWeights(PreTrainedModel):
+    """A model that keeps torch's initialisation, and its float32 under any parent's `half()`."""
+
+    def _init_weights(self, module: nn.Module) -> None:
+        pass
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        def keeping_dtype(tensor: Tensor) -> Tensor:
+            moved = fn(tensor)
+            return moved if moved.dtype == tensor.dtype else tensor.to(moved.device)
+
+        return super()._apply(keeping_dtype, recurse)
+
+
+def use_one_gpu(args: Any) -> None:
+    """Keep `Trainer` from wrapping a lone process's model in `DataParallel`."""
+    args._n_gpu = min(args.n_gpu, 1)
+
+
+def save_without_pushing(trainer: Any, folder: str) -> None:
+    """`Trainer.save_model` otherwise uploads the whole output folder under `push_to_hub`."""
+    trainer.save_model(folder, _internal_call=True)
+
+
+def load_weights(trainer: Any, checkpoint: str) -> None:
+    """Without taking a training step."""
+    trainer._load_from_checkpoint(checkpoint)
+
+
+def become(model: nn.Module, subclass: type) -> None:
+    """Give a loaded model the methods of a subclass that adds no state. TRL loads its reference model by itself."""
+    if not issubclass(subclass, type(model)):
+        raise TypeError(f"Expected a stock {subclass.__base__}, got {type(model)}.")
+    model.__class__ = subclass

@@ -1,1 +1,0 @@
-"""The frozen encoders and the trained head."""

@@ -1,0 +1,49 @@
+"""Devices, precision and batches."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import islice
+from typing import TypeVar
+
+import torch
+
+from vqar_reward.errors import InputError
+
+Item = TypeVar("Item")
+
+
+def choose_device(device: str | torch.device | None) -> torch.device:
+    """A user's choice, or else the accelerator if there is one."""
+    try:
+        return torch.empty(0, device=device or torch.accelerator.current_accelerator(True) or "cpu").device
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(f"The device '{device}' is not available: {str(error).splitlines()[0]}. Try cpu.") from None
+
+
+def fast_dtype(device: torch.device) -> torch.dtype:
+    """bfloat16 where the hardware multiplies it natively, otherwise float32."""
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16", False)
+    return torch.bfloat16 if native else torch.float32
+
+
+def encoder_dtype(dtype: str | torch.dtype | None) -> torch.dtype | None:
+    """A user's choice as a torch dtype, or None for the fastest."""
+    name = str(dtype).removeprefix("torch.")
+    if name not in ("None", "auto", "float32", "bfloat16", "float16"):
+        raise InputError(f"dtype must be float32, bfloat16, float16 or auto, got {name}.")
+    return getattr(torch, name, None)
+
+
+@contextmanager
+def inference(device: torch.device) -> Iterator[None]:
+    """No gradients, and none of a caller's mixed precision."""
+    with torch.no_grad(), torch.autocast(device.type, enabled=False):
+        yield
+
+
+def batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    iterator = iter(items)
+    return iter(lambda: list(islice(iterator, size)), [])

@@ -1,0 +1,1 @@
+"""The scorer interface, and the scorers that implement it."""

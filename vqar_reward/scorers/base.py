@@ -1,0 +1,153 @@
+"""The scorer interface, and all that a scorer inherits from it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
+from typing import Any, ClassVar, Literal, NamedTuple, TypedDict
+
+import numpy as np
+from scipy.special import expit
+
+from vqar_reward.captioning import generation
+from vqar_reward.data.images import ImageLike, Photo
+from vqar_reward.data.pairs import as_pairs, as_photos
+from vqar_reward.errors import InputError
+from vqar_reward.runtime import batched
+from vqar_reward.scorers import reranking
+from vqar_reward.scorers.trl_reward import TRLReward
+
+Images = ImageLike | Sequence[ImageLike]
+Captions = str | Sequence[str]
+# Methods that only some scorers have. `VQARReward` documents each.
+Ability = Literal["baseline", "caption_places", "ensemble_logits", "explain", "nouns", "tag", "uncertainty"]
+
+
+class Calibration(NamedTuple):
+    """How a scorer's raw logits become people's, and the photos that it may not be measured on."""
+
+    scale: float = 1.0
+    bias: float = 0.0
+    thresholds: Mapping[str, float] = {}  # the best score threshold for each F-beta
+    trained_photos: Collection[str] = ()  # content hashes
+
+
+class Ranked(TypedDict):
+    index: int
+    caption: str
+    score: float
+
+
+class Scorer(ABC):
+    """Anything that rates a caption for a photo. A subclass supplies `raw_logits` and `fingerprint`.
+
+    An image is a path, a PIL image, bytes, an array or a `datasets` image cell. `images` and `captions` are lists
+    of equal length, or one image goes with many captions. A score depends on its pair alone.
+    """
+
+    kind: ClassVar[str] = "scorer"  # names it in logs
+
+    @abstractmethod
+    def raw_logits(self, photos: list[Photo], captions: list[str], progress: bool) -> np.ndarray:
+        """One for each pair, of which there is at least one. The captions are as the user wrote them."""
+
+    @property
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """Changes whenever the scores would, so that a job knows which stored scores still hold."""
+
+    @property
+    def calibration(self) -> Calibration:
+        return Calibration()
+
+    @property
+    def name(self) -> str:
+        return self.kind
+
+    @property
+    def description(self) -> str:
+        """For reports."""
+        return self.name
+
+    def can(self, ability: Ability) -> bool:
+        return hasattr(self, ability)
+
+    def ability(self, ability: Ability) -> Callable[..., Any]:
+        """The method of that name, or an error that a user can read."""
+        if not self.can(ability):
+            raise InputError(f"This needs a reward that has `{ability}`, and {self.name} has not. Use a VQAR reward.")
+        return getattr(self, ability)
+
+    def score(self, images: Images, captions: Captions, *, progress: bool = False) -> np.ndarray:
+        """For each pair, the calibrated probability that a person says "good"."""
+        return expit(self.logits(images, captions, progress=progress))
+
+    def logits(
+        self, images: Images, captions: Captions, *, pessimism: float = 0.0, progress: bool = False
+    ) -> np.ndarray:
+        """Scores before the sigmoid, less `pessimism` times their `uncertainty`."""
+        photos, texts = as_pairs(images, captions)
+        if not texts:
+            return np.empty(0, np.float32)
+        logits = self.calibration.scale * self.raw_logits(photos, texts, progress) + self.calibration.bias
+        return logits - pessimism * self.ability("uncertainty")(photos, texts) if pessimism else logits
+
+    def rank(self, image: ImageLike, captions: Sequence[str], top_k: int | None = None) -> list[Ranked]:
+        """One photo's captions, best first. Ties keep their order."""
+        if top_k is not None and top_k < 1:
+            raise InputError(f"top_k must be 1 or more, got {top_k}.")
+        captions = [captions] if isinstance(captions, str) else list(captions)
+        logits = self.logits(Photo.of(image), captions)
+        order = np.argsort(-logits, kind="stable")[:top_k].tolist()
+        return [{"index": at, "caption": captions[at], "score": float(expit(logits[at]))} for at in order]
+
+    def best_captions(
+        self,
+        captioner: Any,
+        processor: Any,
+        images: Images,
+        num_candidates: int = 8,
+        *,
+        likelihood_weight: float = reranking.LIKELIHOOD_WEIGHT,
+        threshold: float | None = None,
+        prompt: str | None = None,
+        batch_size: int = 8,
+        **generate_options: Any,
+    ) -> list[reranking.Choice]:
+        """Generate beams for each photo, and return its best caption with the scored alternatives.
+
+        Args:
+            likelihood_weight: Adds this much of the captioner's mean log-probability of a token to each logit.
+            threshold: Abstain, with a caption of None, where no candidate scores this much.
+            prompt: A text prefix for BLIP, or the user's message for a chat model.
+            generate_options: For the captioner's `generate`. `do_sample=True` draws samples in place of beams.
+        """
+        if min(num_candidates, batch_size) < 1:
+            raise InputError(f"num_candidates and batch_size must be 1 or more, got {num_candidates}, {batch_size}.")
+        choices = []
+        for photos in batched(as_photos(images), batch_size):
+            written = generation.generate(captioner, processor, photos, num_candidates, prompt, **generate_options)
+            choices += reranking.choose(self.logits, photos, *written, likelihood_weight, threshold)
+        return choices
+
+    def rerank(
+        self,
+        images: Images,
+        generated: Any,
+        processor: Any = None,
+        *,
+        prompt_length: int | None = None,
+        likelihood_weight: float = 0.0,
+        threshold: float | None = None,
+    ) -> list[reranking.Choice]:
+        """As `best_captions`, for the output of `generate(num_return_sequences=N)` or its decoded texts.
+
+        `prompt_length` tokens are cut from the start of each sequence. A chat model needs it.
+        """
+        written = generation.read_generated(generated, processor, prompt_length)
+        return reranking.choose(self.logits, as_photos(images), *written, likelihood_weight, threshold)
+
+    def as_trl_reward(self, pessimism: float = 0.0) -> TRLReward:
+        """A plain callable for TRL's `reward_funcs`. It gives logits, since probabilities saturate on good captions."""
+        if pessimism:
+            self.ability("uncertainty")
+        return TRLReward(self.kind, partial(self.logits, pessimism=pessimism))

@@ -1,0 +1,172 @@
+"""The frozen SigLIP backbone: photos and captions in, unit vectors out."""
+
+import logging
+import math
+import shutil
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from transformers import AutoConfig, AutoModel, AutoProcessor
+from transformers.utils import cached_file
+
+from vqar_reward.cache import FeatureCache
+from vqar_reward.data.images import Photo
+from vqar_reward.errors import InputError, loading
+from vqar_reward.runtime import fast_dtype, inference
+from vqar_reward.scorers import towers
+from vqar_reward.text.words import normalise
+
+Token = TypeVar("Token")
+_CHUNK = 2048  # pairs that pass through the head at once
+
+
+def windows(tokens: list[Token], size: int) -> list[list[Token]]:
+    """Cover `tokens` with full, evenly spaced windows that overlap by half or more.
+
+    One token past the limit gives two nearly equal windows, so a score has no cliff there.
+    """
+    excess = len(tokens) - size
+    if excess <= 0:
+        return [tokens]
+    steps = math.ceil(excess / (size // 2))
+    return [tokens[start : start + size] for start in (round(excess * i / steps) for i in range(steps + 1))]
+
+
+@contextmanager
+def _without_false_warning() -> Iterator[None]:
+    """transformers checks its own SigLIP defaults against each other, and warns about ids that no model uses."""
+
+    def is_true(record: logging.LogRecord) -> bool:
+        return "between 0 and 31999), got 4940" not in record.getMessage()
+
+    logger = logging.getLogger("transformers.configuration_utils")
+    logger.addFilter(is_true)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_true)
+
+
+class Encoders:
+    """A plain object rather than a module, so that the backbone never enters the reward's state dict."""
+
+    def __init__(
+        self,
+        backbone: str,
+        revision: str | None,
+        device: torch.device,
+        dtype: torch.dtype | None = None,
+        feature_cache: str | Path | None = None,
+        folder: Path | None = None,
+        **hub_options: object,
+    ) -> None:
+        self.backbone, self.device, self.dtype = backbone, device, dtype or fast_dtype(device)
+        source = str(folder or backbone)
+        with loading("backbone", source), _without_false_warning():
+            self._folder = Path(cached_file(source, "config.json", revision=revision, **hub_options)).parent
+            if not Path(source).is_dir():  # The Hub's cache names each snapshot's folder by its commit.
+                revision = self._folder.name
+            config = AutoConfig.from_pretrained(source, revision=revision, **hub_options)
+            if config.model_type != "siglip":
+                raise InputError(
+                    f"{backbone} is a {config.model_type} model. Use a fixed-resolution SigLIP or SigLIP 2."
+                )
+            self._processor = AutoProcessor.from_pretrained(source, revision=revision, **hub_options)
+            model = AutoModel.from_pretrained(source, revision=revision, dtype=torch.float32, **hub_options)
+        towers.multiply_in(model, self.dtype)
+        self._model = model.to(device).eval().requires_grad_(False)
+        self.revision = revision
+        self.width: int = config.text_config.hidden_size
+        self._context: int = config.text_config.max_position_embeddings
+        self._tokenizer_lock = threading.Lock()  # A fast tokenizer changes its own settings on each call.
+        self._batch_size = 8 if device.type == "cpu" else 64
+        self.identity = identity = f"{backbone}@{self.revision} {self.dtype}"
+        self._photo_cache = FeatureCache(f"{identity} photos", feature_cache)
+        self._text_cache = FeatureCache(f"{identity} texts", feature_cache)
+
+    def photos(self, photos: Sequence[Photo], progress: str | None = None) -> Tensor:
+        """Unit vectors, (photos, width)."""
+        found = self._photo_cache.get(photos, lambda photo: photo.key, self._encode_photos, self._batch_size, progress)
+        return self._stack(found)
+
+    def texts(self, texts: Sequence[str], progress: str | None = None) -> Tensor:
+        """Unit vectors, (texts, width), for normalised texts. A long text gets the mean of its windows."""
+        found = self._text_cache.get(texts, str, self._encode_texts, 2 * self._batch_size, progress)
+        return self._stack(found)
+
+    def pairs(
+        self, photos: Sequence[Photo], texts: Sequence[str], progress: bool = False
+    ) -> Iterator[tuple[Tensor, Tensor, Sequence[str]]]:
+        """Photo vectors, text vectors and texts, a chunk at a time. Memory follows the distinct photos and texts."""
+        distinct_photos, distinct_texts = {photo.key: photo for photo in photos}, list(dict.fromkeys(texts))
+        photo_vectors = self.photos(list(distinct_photos.values()), "Encoding photos" if progress else None)
+        text_vectors = self.texts(distinct_texts, "Encoding captions" if progress else None)
+        photo_rows = {key: row for row, key in enumerate(distinct_photos)}
+        text_rows = {text: row for row, text in enumerate(distinct_texts)}
+        for start in range(0, len(texts), _CHUNK):
+            yield (
+                photo_vectors[[photo_rows[photo.key] for photo in photos[start : start + _CHUNK]]],
+                text_vectors[[text_rows[text] for text in texts[start : start + _CHUNK]]],
+                texts[start : start + _CHUNK],
+            )
+
+    def cosines(self, photos: Sequence[Photo], texts: Sequence[str], progress: bool = False) -> Tensor:
+        chunks = self.pairs(photos, list(map(normalise, texts)), progress)
+        return torch.cat([(photo_vectors * text_vectors).sum(1) for photo_vectors, text_vectors, _ in chunks])
+
+    @property
+    def description(self) -> str:
+        revision = f" at {self.revision[:7]}" if self.revision else ""
+        return f"{self.backbone}{revision} in {str(self.dtype).removeprefix('torch.')}"
+
+    def tokenize(self, texts: Sequence[str]) -> list[list[int]]:
+        """Token ids, uncut and without the end token. A literal "<eos>" in a caption is only text."""
+        with self._tokenizer_lock:
+            return self._processor.tokenizer(
+                list(texts), add_special_tokens=False, split_special_tokens=True, verbose=False
+            )["input_ids"]
+
+    def form_tokens(self, texts: Sequence[str]) -> list[list[int]]:
+        """With a leading space, a word has the same token at the start of a text as anywhere else."""
+        return self.tokenize([f" {text}" if text else "" for text in texts])
+
+    def embed(self, token_ids: Tensor) -> Tensor:
+        """The backbone's input embeddings, which cost only a look-up."""
+        return self._model.text_model.embeddings.token_embedding(token_ids.to(self.device))
+
+    def copy_to(self, folder: Path) -> None:
+        """The backbone's files as they were published, whatever dtype it runs in."""
+        folder.mkdir(parents=True, exist_ok=True)
+        for path in self._folder.iterdir() if not folder.samefile(self._folder) else ():
+            if path.is_file():
+                shutil.copyfile(path, folder / path.name)
+
+    def _stack(self, vectors: list[Tensor]) -> Tensor:
+        return (torch.stack(vectors) if vectors else torch.empty(0, self.width)).to(self.device)
+
+    def _encode_photos(self, photos: list[Photo]) -> Tensor:
+        pixels = self._processor.image_processor([photo.open() for photo in photos], return_tensors="pt")
+        with inference(self.device):
+            vectors = towers.photo_vectors(self._model.vision_model, pixels["pixel_values"].to(self.device))
+        return F.normalize(vectors, dim=-1)
+
+    def _encode_texts(self, texts: list[str]) -> list[Tensor]:
+        tokenizer = self._processor.tokenizer
+        pieces = [windows(tokens, self._context - 1) for tokens in self.tokenize(texts)]
+        # SigLIP reads its last position and attends to the padding, so every row must fill the whole context.
+        rows = [
+            [*window, tokenizer.eos_token_id] + [tokenizer.pad_token_id] * (self._context - 1 - len(window))
+            for text in pieces
+            for window in text
+        ]
+        with inference(self.device):
+            batches = torch.tensor(rows, device=self.device).split(2 * self._batch_size)
+            vectors = torch.cat([towers.text_vectors(self._model.text_model, batch) for batch in batches])
+        by_text = F.normalize(vectors, dim=-1).split([len(text) for text in pieces])
+        return [F.normalize(text.mean(0), dim=-1) for text in by_text]

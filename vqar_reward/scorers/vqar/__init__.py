@@ -1,0 +1,1 @@
+"""VQAR: its config, its trained parts and the model that joins them."""

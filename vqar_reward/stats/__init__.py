@@ -1,0 +1,1 @@
+"""Metrics, intervals and thresholds, as pure functions of numbers."""

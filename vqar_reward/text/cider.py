@@ -1,0 +1,49 @@
+"""CIDEr-D (Vedantam, Zitnick and Parikh, 2015): agreement of a caption with reference captions."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from vqar_reward.text.words import words
+
+_ORDERS = (1, 2, 3, 4)
+_LENGTH_SIGMA = 6.0
+
+_Weights = dict[tuple[str, ...], float]
+
+
+def cider(captions: Sequence[str], references: Sequence[Sequence[str]]) -> np.ndarray:
+    """One value for each photo. Document frequencies come from `references`, so compare on the same photos only."""
+    documents = [[words(text) for text in texts] for texts in references]
+    frequency = Counter(
+        gram for texts in documents for gram in {g for text in texts for n in _ORDERS for g in _grams(text, n)}
+    )
+
+    def tf_idf(text: list[str], n: int) -> _Weights:
+        return {
+            gram: count * math.log(len(documents) / max(1, frequency[gram])) for gram, count in _grams(text, n).items()
+        }
+
+    def agreement(caption: list[str], reference: list[str]) -> float:
+        overlap = sum(_clipped_cosine(tf_idf(caption, n), tf_idf(reference, n)) for n in _ORDERS) / len(_ORDERS)
+        length_gap = max(len(caption), 1) - max(len(reference), 1)
+        return 10 * overlap * math.exp(-(length_gap**2) / (2 * _LENGTH_SIGMA**2))
+
+    return np.array(
+        [
+            np.mean([agreement(words(caption), text) for text in texts])
+            for caption, texts in zip(captions, documents, strict=True)
+        ]
+    )
+
+
+def _grams(text: list[str], n: int) -> Counter[tuple[str, ...]]:
+    return Counter(tuple(text[start : start + n]) for start in range(len(text) - n + 1))
+
+
+def _clipped_cosine(caption: _Weights, reference: _Weights) -> float:
+    norms = math.hypot(*caption.values()) * math.hypot(*reference.values())
+    shared = sum(min(caption[gram], reference[gram]) * reference[gram] for gram in caption if gram in reference)
+    return shared / norms if norms else 0.0

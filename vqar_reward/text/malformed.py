@@ -1,0 +1,126 @@
+"""Synthetic examples for the form critic: sound captions in many styles, and general ways of breaking them.
+
+The edits are the basic ones on a sequence (insert, delete, copy, move, cut), not a list of known tricks.
+"""
+
+import random
+from collections.abc import Callable, Sequence
+
+from vqar_reward.text.words import DETERMINERS, FUNCTION_WORDS, content_words, normalise
+
+_OPENINGS = (
+    "there is|there are|this is|here is|we can see|you can see|it is|it shows|it looks like|they are|i see|"
+    "a photo of|a picture of|an image of|a photograph of|a close-up of|a view of|a black and white photo of|"
+    "this is a picture of|this is an image of|in this image,|in the photo,|in this picture we can see|"
+    "in the foreground,|in the background,|in the background there is|nearby,|on the left,|to the right is"
+).split("|") + [
+    f"{article} {noun} {verb}"
+    for article in ("the", "this")
+    for noun in ("image", "photo", "picture", "scene")
+    for verb in ("shows", "depicts", "features", "is of")
+]
+_PLAIN_OPENING = ("a", "an", "two", "three", "several", "some", "many", "people")
+_WEB_WORDS = "stock photo royalty free image hd 4k high resolution quality best wallpaper jpg copyright alt www".split()
+_LINKS = "and or but of with in on at to from for into onto while as is are near by has who which".split()
+_CANNOT_END = DETERMINERS - {"her", "another", "this", "that"} | frozenset(_LINKS)
+
+Words = list[str]
+
+
+class Editor:
+    """Draws its inserted words from `captions`, which must be normalised."""
+
+    def __init__(self, captions: Sequence[str], rng: random.Random) -> None:
+        self._captions, self._rng = captions, rng
+        self._distinct = sorted({word for caption in captions for word in content_words(caption)}) or ["thing"]
+        self.kinds: dict[str, Callable[[Words], Words]] = {
+            "keywords": self._keywords,
+            "boilerplate": self._boilerplate,
+            "repetition": self._repetition,
+            "cut off": self._cut_off,
+            "shortened": self._shortened,
+            "shuffled": self._shuffled,
+            "inserted": self._inserted,
+            "deleted": self._deleted,
+        }
+
+    def restyle(self, caption: str) -> str:
+        """The same caption with an opening, more sentences or a rare word, none of which is a fault."""
+        rng = self._rng
+        sentences = [caption, *rng.choices(self._captions, k=rng.choices([0, 1, 2], [16, 3, 1])[0])]
+        if len(sentences) > 1 and rng.random() < 0.5:  # A later sentence often returns to the first one's subject.
+            subject = caption.split()[1 : rng.randint(2, 3)]
+            if subject and subject[-1] not in FUNCTION_WORDS and " is " in sentences[1]:
+                sentences[1] = " ".join(["the", *subject, "is", sentences[1].partition(" is ")[2]])
+        opened = [
+            f"{rng.choice(_OPENINGS)} {text}" if text.split()[0] in _PLAIN_OPENING and rng.random() < 0.2 else text
+            for text in sentences
+        ]
+        text = ". ".join(opened).split()
+        heads = [at for at in range(1, len(text)) if text[at - 1] in DETERMINERS and text[at].isalpha()]
+        if heads and rng.random() < 0.15:
+            text[rng.choice(heads)] = rng.choice(self._distinct)
+        return " ".join(text)
+
+    def damage(self, caption: str, kind: str | None = None) -> str:
+        """A malformed copy, or the caption itself where this kind of edit does not apply."""
+        edit = self.kinds[kind or self._rng.choice(list(self.kinds))]
+        return normalise(" ".join(edit(caption.split())))
+
+    def _any_words(self, count: int) -> Words:
+        return [self._rng.choice(self._rng.choice(self._captions).split()) for _ in range(count)]
+
+    def _attach(self, text: Words, extra: Words) -> Words:
+        rng = self._rng
+        glue = f" {rng.choice(['and', 'and', rng.choice(_LINKS)])} "
+        joined = rng.choice([" ", " ", ", ", glue]).join(extra)
+        mark = rng.choice(["", "", "", ",", ".", ";", ":", " -", " |"])
+        mark = glue if glue in joined and rng.random() < 0.7 else mark
+        parts = [" ".join(text), joined]
+        first, second = parts if rng.random() < 0.85 else parts[::-1]
+        return f"{first}{mark} {second}".split()
+
+    def _keywords(self, text: Words) -> Words:
+        sources = self._rng.choices(self._captions, k=self._rng.randint(2, 7))
+        return self._attach(text, [self._rng.choice(content_words(source) or self._distinct) for source in sources])
+
+    def _boilerplate(self, text: Words) -> Words:
+        source = self._rng.choice([_WEB_WORDS, self._distinct])
+        return self._attach(text, self._rng.choices(source, k=self._rng.randint(2, 6)))
+
+    def _repetition(self, text: Words) -> Words:
+        rng = self._rng
+        end = rng.choice([len(text), rng.randint(1, len(text))])
+        span = text[max(0, end - rng.choice([1, 2, 2, 3, 3, 4, 5, 6, len(text)])) : end]
+        link = [rng.choice(["and", "with", *self._any_words(1)])] if len(span) > 1 and rng.random() < 0.3 else []
+        place = rng.choice([end, end, len(text)]) if len(span) > 2 else end
+        return text[:place] + (link + span) * rng.choice([1, 1, 1, 2, 4]) + text[place:]
+
+    def _cut_off(self, text: Words) -> Words:
+        """Stop where no sentence can, either within the caption or on the way into another phrase."""
+        other = self._rng.choice(self._captions).split()
+        links = [at for at in range(1, len(other)) if other[at] in _CANNOT_END and other[at - 1] not in FUNCTION_WORDS]
+        longer = text + other[self._rng.choice(links) :][:3] if links else [*text, "and"]
+        ends = [at for at, word in enumerate(longer) if word in _CANNOT_END]
+        late = [at for at in ends if at >= len(text)]
+        return longer[: self._rng.choice(late if self._rng.random() < 0.5 else ends) + 1]
+
+    def _shortened(self, text: Words) -> Words:
+        count = self._rng.choice([0, 1, 1, 1, 2, 2, 2, 2])
+        return self._rng.choice([text, content_words(" ".join(text))])[:count]
+
+    def _shuffled(self, text: Words) -> Words:
+        size = self._rng.choice([len(text), min(len(text), self._rng.randint(4, 7))])
+        start = self._rng.randint(0, len(text) - size)
+        return text[:start] + self._rng.sample(text[start : start + size], size) + text[start + size :]
+
+    def _inserted(self, text: Words) -> Words:
+        place = self._rng.choice([len(text), self._rng.randint(0, len(text))])
+        return text[:place] + self._any_words(self._rng.randint(2, 5)) + text[place:]
+
+    def _deleted(self, text: Words) -> Words:
+        """Lose some of the small words that hold a sentence together. Losing another word often leaves it sound."""
+        glue = [at for at, word in enumerate(text) if word in FUNCTION_WORDS]
+        glue = self._rng.choice([glue, glue, [at for at in glue if text[at] in DETERMINERS]])
+        lost = self._rng.sample(glue, self._rng.randint(2, len(glue))) if len(glue) > 1 else []
+        return [word for at, word in enumerate(text) if at not in lost]

@@ -1,0 +1,56 @@
+"""One spelling for each caption, so that a score cannot depend on who typed or tokenised it."""
+
+import re
+import unicodedata
+
+from vqar_reward.errors import InputError
+
+MAX_CHARACTERS = 5_000
+
+DETERMINERS = frozenset("a an the his her its their some several another each this that these those".split())
+FUNCTION_WORDS = DETERMINERS | frozenset(
+    """
+    about above across after against along alongside also am among and are around as at atop away be been before
+    behind being below beneath beside between both but by can could did do does down during for from front had has
+    have he here him himself i if in inside into is it itself just like may near next no not of off on one onto or
+    other others out over past s she so someone something t than them then there they through to together top toward
+    towards under underneath up upon very was we were what when where which while who whom whose will with within
+    without would you
+    appears depicts features image photo photograph picture seen showing shown shows
+    """.split()  # The last line speaks of the picture rather than of anything in it.
+)
+
+_WORD = re.compile(r"[^\W_]+")
+
+
+def checked(caption: str) -> str:
+    """The caption as it is, if it can be scored."""
+    if not isinstance(caption, str):
+        raise InputError(f"A caption must be a string, got {type(caption).__name__}.")
+    if len(caption) > MAX_CHARACTERS:
+        raise InputError(f"A caption has {len(caption):,} characters and the limit is {MAX_CHARACTERS:,}. Shorten it.")
+    return caption
+
+
+def normalise(caption: str) -> str:
+    """Lower-case, undo tokenisers' spacing around punctuation, and drop a final full stop.
+
+    >>> normalise("A man 's  T - shirt , wet .")
+    "a man's t-shirt, wet"
+    """
+    text = " ".join(unicodedata.normalize("NFKC", checked(caption)).lower().replace("\u2019", "'").split())
+    text = re.sub(r" ?' ?(s|t|re)\b", r"'\1", text)
+    text = re.sub(r" ?- ?", "-", text)
+    text = re.sub(r" ([.,;:!?])", r"\1", text)
+    text = re.sub(r"([,;])(?=[^\W\d_])", r"\1 ", text)
+    return re.sub(r"(?<!\.)\.$", "", text).strip()
+
+
+def words(caption: str) -> list[str]:
+    """The lower-case runs of letters and digits."""
+    return _WORD.findall(caption.lower())
+
+
+def content_words(caption: str) -> list[str]:
+    """The words that claim something about the photo."""
+    return [word for word in words(caption) if word not in FUNCTION_WORDS]
