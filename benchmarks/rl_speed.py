@@ -24,7 +24,8 @@ from vqar_reward import VQARReward
 from vqar_reward.cli.options import print_table
 from vqar_reward.runtime import fast_dtype
 from vqar_trainers import PPOConfig, PPOTrainer, blip_trainer, load_photo_set
-from vqar_trainers.core.config import hardware_defaults, settle
+from vqar_trainers.core import launch
+from vqar_trainers.core.config import settle
 from vqar_trainers.core.trainer import remove_dropout
 from vqar_trainers.grpo import as_dataset
 from vqar_trainers.runs.arguments import ModelArguments
@@ -72,13 +73,16 @@ def make_trainer(name: str, folder: Path, batch: int, steps: int, **options: Any
     sampling = {"num_generations": COPIES, "max_completion_length": 16, "temperature": 0.7}
     learning = {"num_iterations": 1, "beta": 0.1, "learning_rate": 5e-6, "activation_checkpointing": False}
     running = {"output_dir": str(folder / "run"), "max_steps": steps, "save_strategy": "no", "disable_tqdm": True}
-    settings = sampling | learning | running | hardware_defaults() | options
+    with launch.hardware(bf16=options.pop("bf16", None), fp16=options.pop("fp16", False)) as chosen:
+        settings = sampling | learning | running | chosen | options
+        config, rows = (PPOConfig, batch) if name == PPO else (trl.GRPOConfig, batch * COPIES)
+        args = config(per_device_train_batch_size=rows, **settings)
     if name == PPO:
-        trainer = PPOTrainer(model, reward, PPOConfig(per_device_train_batch_size=batch, **settings), photos, processor)
+        trainer = PPOTrainer(model, reward, args, photos, processor)
     else:
-        args, rows = trl.GRPOConfig(per_device_train_batch_size=batch * COPIES, **settings), as_dataset(photos, "")
         settle(args)
-        trainer = blip_trainer(trl.GRPOTrainer, model, processor, reward_funcs=reward, args=args, train_dataset=rows)
+        dataset = as_dataset(photos, "")
+        trainer = blip_trainer(trl.GRPOTrainer, model, processor, reward_funcs=reward, args=args, train_dataset=dataset)
     for blip in (trainer.model, trainer.ref_model) if name == PLAIN else ():
         blip._encode = lambda pixels, blip=blip: blip.vision_model(pixel_values=pixels).last_hidden_state
     trainer.remove_callback(PrinterCallback)

@@ -11,11 +11,11 @@ from vqar_reward.errors import as_program
 from vqar_reward.scorers.reranking import LIKELIHOOD_WEIGHT
 from vqar_trainers.core.config import option
 from vqar_trainers.runs.arguments import parse
-from vqar_trainers.runs.captioning import CaptionTable
+from vqar_trainers.runs.captioning import CaptionArguments, CaptionTable
 
 
 @dataclass
-class Arguments:
+class Arguments(CaptionArguments):
     dataset_name: str
     output: str
     model_name_or_path: str = option(DEFAULT_CAPTIONER, "A captioner or a LoRA adapter.")
@@ -29,8 +29,10 @@ class Arguments:
 @as_program()
 def main() -> None:
     (args,) = parse([Arguments], None)
-    table, reward = CaptionTable(args.dataset_name, args.output), load_reward(args.reward_name_or_path)
+    table = CaptionTable(args.dataset_name, args.output, ["score", "candidates"])
+    reward = load_reward(args.reward_name_or_path)
     settings = {name: getattr(args, name) for name in ("num_candidates", "likelihood_weight", "threshold", "prompt")}
+    settings |= args.generate_options
     table.write(
         [
             (photo.name, choice)

@@ -12,11 +12,11 @@ from transformers import set_seed
 from vqar_reward.errors import as_program
 from vqar_trainers.core.config import option
 from vqar_trainers.runs.arguments import parse
-from vqar_trainers.runs.captioning import CaptionTable, sampling
+from vqar_trainers.runs.captioning import CaptionArguments, CaptionTable, sampling
 
 
 @dataclass
-class Arguments:
+class Arguments(CaptionArguments):
     model_name_or_path: str
     dataset_name: str
     output: str
@@ -31,9 +31,9 @@ class Arguments:
 @as_program()
 def main() -> None:
     (args,) = parse([Arguments], None)
-    table = CaptionTable(args.dataset_name, args.output, limit=args.photos)
+    table = CaptionTable(args.dataset_name, args.output, [], limit=args.photos)
     set_seed(args.seed)
-    written = table.captions(args.model_name_or_path, {"sampled": sampling(args.temperature)})
+    written = table.captions(args.model_name_or_path, {"sampled": sampling(args.temperature)}, **args.generate_options)
     table.write([(photo.name, {"caption": caption}) for photo, caption, _ in written])
 
 

@@ -18,6 +18,7 @@ from vqar_reward.data.images import Photo
 from vqar_reward.scorers.encoders import Encoders
 from vqar_reward.scorers.vqar.config import VQARConfig
 from vqar_reward.stats import intervals
+from vqar_trainers import ppo
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -127,3 +128,39 @@ def flickr8k():
     if not folder.is_dir():
         pytest.skip("Flickr8k is not in data/flickr8k or $FLICKR8K.")
     return folder
+
+
+def flags(**settings):
+    return [word for name, value in settings.items() if value is not None for word in (f"--{name}", str(value))]
+
+
+@pytest.fixture
+def run_settings(tmp_path, blip_folder, reward_folder, photo_folder):
+    return {
+        "model_name_or_path": blip_folder,
+        "reward_name_or_path": reward_folder,
+        "dataset_name": photo_folder,
+        "output_dir": tmp_path / "run",
+        "max_steps": 4,
+        "per_device_train_batch_size": 2,
+        "num_generations": 3,
+        "max_completion_length": 6,
+        "learning_rate": 1e-3,
+        "logging_steps": 1,
+        "eval_steps": 2,
+        "use_cpu": True,
+    }
+
+
+@pytest.fixture
+def run_with_report(run_settings):
+    def run(**changes):
+        ppo.main(flags(**run_settings | changes))
+        return (run_settings | changes)["output_dir"]
+
+    return run
+
+
+@pytest.fixture
+def run(run_with_report, no_run_report):
+    return run_with_report

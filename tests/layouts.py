@@ -1,6 +1,7 @@
 """Each way of keeping the same (file name, caption) rows. Each function returns the source to read."""
 
 import json
+import shutil
 
 import datasets
 import pandas as pd
@@ -37,4 +38,69 @@ def as_coco_results(folder, rows):
     return folder / "results.json"
 
 
-ALL = [as_folder, as_metadata, as_coco, as_coco_results, as_hub_dataset]
+def _as_json(folder, document):
+    (folder / "captions.json").write_text(json.dumps(document))
+    return folder / "captions.json"
+
+
+def as_karpathy(folder, rows):
+    splits = ["train", "restval", "train"]
+    images = [{"filename": n, "split": s, "sentences": [{"raw": c}]} for (n, c), s in zip(rows, splits, strict=True)]
+    return _as_json(folder, {"images": images, "dataset": "toy"})
+
+
+def as_map(folder, rows):
+    return _as_json(folder, {name.removesuffix(".png"): caption for name, caption in rows})
+
+
+def as_llava(folder, rows):
+    question = {"from": "human", "value": "<image>\nWhat is this?"}
+    return _as_json(folder, [{"image": n, "conversations": [question, {"from": "gpt", "value": c}]} for n, c in rows])
+
+
+def as_messages(folder, rows):
+    chats = [{"images": [n], "messages": [{"role": "assistant", "content": f"<image> {c}"}]} for n, c in rows]
+    (folder / "chats.jsonl").write_text("\n".join(map(json.dumps, chats)))
+    return folder / "chats.jsonl"
+
+
+def _copy(folder, rows, inside):
+    (folder / inside).mkdir(parents=True)
+    for name, _ in rows:
+        shutil.copy(folder / name, folder / inside)
+    return folder / inside
+
+
+def as_kaggle_flickr8k(folder, rows):
+    root = _copy(folder, rows, "kaggle/Images").parent
+    pd.DataFrame(rows, columns=["image", "caption"]).to_csv(root / "captions.txt", index=False)
+    return root
+
+
+def as_kaggle_flickr30k(folder, rows):
+    root = _copy(folder, rows, "kaggle/flickr30k_images").parent
+    lines = ["image_name| comment_number| comment", *(f"{name}| 0| {caption}" for name, caption in rows)]
+    (root / "results.csv").write_text("\n".join(lines))
+    return root / "results.csv"
+
+
+def as_image_folder_root(folder, rows):
+    return as_metadata(_copy(folder, rows, "dataset/train"), rows).parent
+
+
+def as_caption_files_behind_a_link(folder, rows):
+    photos = _copy(folder, rows, "elsewhere")
+    for name, caption in rows:
+        (photos / name).with_suffix(".caption").write_text(caption + "\n")
+    (folder / "links").mkdir()
+    (folder / "links" / "photos").symlink_to(photos)
+    (photos / "loop").symlink_to(folder / "links")
+    return folder / "links"
+
+
+def as_excel(folder, rows):
+    pd.DataFrame(rows, columns=["image", "caption"]).to_excel(folder / "captions.xlsx", index=False, startrow=2)
+    return folder / "captions.xlsx"
+
+
+ALL = [layout for name, layout in list(globals().items()) if name.startswith("as_")]

@@ -200,7 +200,7 @@ def test_photos_with_one_caption_have_no_variability(audit, photo_folder, tmp_pa
 def test_a_missing_extra_gives_the_command_that_installs_it(audit, monkeypatch):
     monkeypatch.setitem(sys.modules, "statsmodels.regression.linear_model", None)
     monkeypatch.delitem(sys.modules, "vqar_reward.audit.regression")
-    with pytest.raises(InputError, match=r"pip install 'vqar-reward\[audit\]'"):
+    with pytest.raises(InputError, match=r'pip install "\.\[audit\]"'):
         audit("pairs.csv", category_column="tags")
 
 

@@ -12,7 +12,7 @@ from vqar_trainers.captioners import adapt, family_of
 from vqar_trainers.core.trainer import remove_dropout
 
 FAMILIES = pytest.mark.parametrize("family", tiny.CAPTIONERS)
-PHOTOS = [Photo(tiny.picture(seed)) for seed in range(3)]
+PHOTOS = [Photo(tiny.picture(seed).resize(size)) for seed, size in enumerate([(48, 32), (32, 32), (64, 64)])]
 
 
 def draw(captioner):
@@ -50,13 +50,25 @@ def test_greedy_captions_are_those_of_stock_generate(family):
     stock, _ = tiny.make(family)
     removed = [*captioner._banned_tokens, *range(len(processor.tokenizer), stock.config.get_text_config().vocab_size)]
     for photo, tokens, mask in zip(PHOTOS, ours.tokens, ours.mask, strict=True):
-        if family not in (tiny.smolvlm, tiny.llava):
-            inputs, start = processor(images=photo.open(), return_tensors="pt"), 5 if family is tiny.blip2 else 1
-        else:
-            text = f"<image> {CHAT_PROMPT} there is"
-            inputs = processor(text=[text], images=[[photo.open()]], return_tensors="pt")
+        picture, plain = photo.open(), {"num_beams": 1, "do_sample": False, "repetition_penalty": 1.0}
+        if family is tiny.florence2:
+            inputs, start, plain["no_repeat_ngram_size"] = processor(picture, "<CAPTION>", return_tensors="pt"), 2, 0
+        elif family is tiny.paligemma or processor.chat_template:
+            text = "<image>caption en" if family is tiny.paligemma else f"<image> {CHAT_PROMPT} there is"
+            text = text.replace("<image>", "<see><image><seen>") if "qwen" in family.__name__ else text
+            inputs = processor(text=[text], images=[[picture]], return_tensors="pt")
+            inputs.pop("labels", None)
             start = inputs["input_ids"].shape[1]
-        written = stock.generate(**inputs, max_new_tokens=10, suppress_tokens=removed)
+        else:
+            inputs, start = processor(images=picture, return_tensors="pt"), 5 if family is tiny.blip2 else 1
+        if family is tiny.blip2:  # The policy also stops at the tokenizer's EOS, which `generate` would write past.
+            plain["eos_token_id"] = [stock.config.text_config.eos_token_id, processor.tokenizer.eos_token_id]
+        first = stock.generation_config.forced_bos_token_id
+        limits = {"max_new_tokens": 10, "suppress_tokens": removed}
+        if first is not None:  # Suppressing it would undo the forcing.
+            limits |= {"forced_bos_token_id": None, "forced_eos_token_id": None}
+            inputs["decoder_input_ids"] = torch.tensor([[stock.generation_config.decoder_start_token_id, first]])
+        written = stock.generate(**inputs, **plain, **limits)
         assert tokens[mask].tolist() == written[0, start:].tolist()
 
 
@@ -89,3 +101,25 @@ def test_a_policy_that_favours_special_tokens_never_writes_them(family):
 def test_an_unknown_family_is_named():
     with pytest.raises(InputError, match=r"'bert' models are not supported.*blip"):
         family_of("bert")
+
+
+def test_a_model_whose_generate_and_forward_disagree_is_refused():
+    model, processor = tiny.make(tiny.llava_next)
+    adapt(model, processor).check()
+
+    def differ_when_cached(_, inputs, logits):
+        return logits.flip(-1) if logits.shape[1] == 1 else logits
+
+    model.lm_head.register_forward_hook(differ_when_cached)
+    with pytest.raises(InputError, match="'llava_next' models cannot be tuned: `generate` and `forward` differ"):
+        adapt(model, processor).check()
+
+
+@pytest.mark.parametrize("family", [tiny.blip, tiny.smolvlm])
+def test_ended_captions_leave_the_batch(family):
+    model, processor = tiny.make(family)
+    rows = []
+    head = (model.text_decoder if family is tiny.blip else model).get_output_embeddings()
+    head.register_forward_hook(lambda *call: rows.append(len(call[2])))
+    running = draw(adapt(model, processor)).mask.view(3, 8, -1).sum(1)
+    assert rows[1:] == (running.amax(0) * (running > 0).sum(0))[1:].tolist() and rows[-1] < 24

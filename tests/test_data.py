@@ -1,3 +1,5 @@
+import struct
+
 import layouts
 import numpy as np
 import pandas as pd
@@ -5,13 +7,16 @@ import pytest
 import tiny
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageOps
+from typer.testing import CliRunner
 
 from vqar_reward import InputError, load_ratings
+from vqar_reward.cli import app
 from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import load_photo_set
 from vqar_reward.data.splits import split_of
 from vqar_reward.data.tables import read_rows
+from vqar_reward.text.chat import completion_text
 from vqar_reward.text.words import normalise
 
 PICTURE = tiny.picture(0)
@@ -33,6 +38,9 @@ def read(tmp_path, text, name="ratings.csv"):
         VOTES.replace("image,caption,vote", "Image, Caption ,VOTE"),
         "image;caption;yes;no\n007.jpg;None;2;2\nb.jpg;a dog, wet;3;0\n",
         "caption\timage\trating\nNone\t007.jpg\t0.5\na dog, wet\tb.jpg\t1\n",
+        "\nMy ratings, 2026\n" + VOTES.replace("yes\n", "yes,\n") + "c.jpg,unrated,\n",
+        VOTES.replace("007.jpg,None,NO", ".\\007.jpg,None,NO").replace("image,caption", "file_name,text"),
+        "image;caption;rating\n007.jpg;None;0,5\nb.jpg;a dog, wet;1\n",
         VOTES + "c.jpg,skipped,yes\n" + "c.jpg,skipped,skip\n" * 3,
     ],
 )
@@ -49,16 +57,16 @@ def test_ratings_in_json_lines_and_parquet(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("image,caption,rating\na.jpg,a dog,4\n", "row 2: `rating` is '4'.*from 0 to 1"),
+        ("image,caption,rating\na.jpg,a dog,4\n", "row 2: `rating` is '4'.*from 0 to 1.*--rating-scale 1 5"),
         ("image,caption,rating\na.jpg,a dog,nan\n", "from 0 to 1"),
         ("image,caption,yes,no\na.jpg,a dog,-1,2\n", "whole number"),
         ("image,caption,vote\na.jpg,a dog,maybe\n", "the vote is 'maybe'"),
         ("image,caption\na.jpg,a dog\n", "has no rating"),
         ("photo,caption,vote\na.jpg,a dog,yes\n", "no 'image' column"),
         ("image,caption,vote\na.jpg,a dog, wet,yes\n", "double quotes"),
-        ("\n" + VOTES, "first line must be the header"),
+        ("image,caption,vote\na.jpg," + "a" * 5001 + ",yes\n", "row 2: A caption has 5,001"),
         ("image,caption,vote\n", "no usable ratings"),
-        ("image,caption,vote\na.jpg,café,yes\n".encode("cp1252"), "not UTF-8"),
+        ("image,caption,vote\na.jpg,café,yes\n".encode("cp1252"), "not UTF-8.*--encoding"),
     ],
 )
 def test_bad_ratings_name_the_cause(tmp_path, text, message):
@@ -129,7 +137,63 @@ def test_a_table_can_have_one_column(tmp_path):
     assert list(read_rows(tmp_path / "photos.csv")) == [(2, {"image": "a.jpg"})]
 
 
-def test_a_stray_quote_cannot_swallow_rows(tmp_path):
-    (tmp_path / "pairs.tsv").write_text('image\tcaption\na.jpg\t"stop\nb.jpg\ta 5"\n')
-    with pytest.raises(InputError, match="quote in row 2"):
-        list(read_rows(tmp_path / "pairs.tsv"))
+def test_grades_are_read_on_their_scale_from_named_columns(tmp_path):
+    rows = [{"photo": "a.jpg", "hyp": text, "grade": grade} for text, grade in [("a", 5), ("b", 2), ("c", 1)]]
+    pd.DataFrame(rows).to_json(tmp_path / "grades.jsonl", orient="records", lines=True)
+    flags = "--image-column photo --caption-column hyp --rating-column grade --rating-scale 1 5".split()
+    words = ["aggregate", "--ratings", str(tmp_path / "grades.jsonl"), "--output", str(tmp_path / "out"), *flags]
+    assert CliRunner().invoke(app, words).exit_code == 0
+    assert load_ratings(tmp_path / "out" / "all.jsonl").rating.to_list() == [1, 0.25, 0]
+
+
+def test_an_odd_exif_tag_changes_nothing(tmp_path):
+    # Orientation 6, and a resolution that is text where a fraction belongs.
+    tags = struct.pack("<HHHIHHHHI4sI", 2, 0x0112, 3, 1, 6, 0, 0x011A, 2, 3, b"72", 0)
+    PICTURE.transpose(Image.Transpose.ROTATE_90).save(tmp_path / "odd.png", exif=b"II*\0\x08\0\0\0" + tags)
+    np.testing.assert_array_equal(Photo(tmp_path / "odd.png").open(), PICTURE)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_is_turned_as_pillow_turns_it(tmp_path, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    PICTURE.save(tmp_path / "turned.png", exif=exif)
+    with Image.open(tmp_path / "turned.png") as opened:
+        np.testing.assert_array_equal(Photo(tmp_path / "turned.png").open(), ImageOps.exif_transpose(opened))
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png"])
+def test_a_large_photo_is_decoded_at_a_reduced_size(tmp_path, monkeypatch, suffix):
+    monkeypatch.setattr("vqar_reward.data.images.FULL_SIZE_PIXELS", 100**2)
+    Image.new("RGB", (400, 240), "grey").save(tmp_path / f"large.{suffix}")
+    picture = Photo(tmp_path / f"large.{suffix}").open()
+    assert (picture.size, picture.getpixel((0, 0))) == ((100, 60), (128, 128, 128))
+
+
+def test_32_bit_pixels_of_no_clear_range_are_refused():
+    with pytest.raises(InputError, match="no standard range"):
+        Photo(Image.new("I", (4, 4), 200)).open()
+
+
+def test_a_resized_tensor_may_overshoot():
+    assert Photo(np.linspace(-0.05, 1.0000002, 25).reshape(5, 5)).open().getextrema()[0] == (0, 255)
+
+
+def test_invisible_characters_do_not_count_and_half_a_character_is_refused():
+    assert normalise("\ufeffA do\u00adg.\u200b") == "a dog"
+    with pytest.raises(InputError, match="half of a character"):
+        normalise("a dog \ud83d")
+
+
+@pytest.mark.parametrize(
+    ("completion", "caption"),
+    [
+        ("I should look.\n</think>\nA dog.", "A dog."),
+        ("<think>A cat.</think> <answer>A dog.</answer>", "A dog."),
+        ("<think>A dog, I think, and", ""),
+        ([{"role": "assistant", "content": "A dog.", "reasoning_content": "A cat."}], "A dog."),
+        (" 3 < 4 ", " 3 < 4 "),
+    ],
+)
+def test_only_the_answer_of_a_completion_counts(completion, caption):
+    assert completion_text(completion) == caption

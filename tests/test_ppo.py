@@ -13,7 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 from vqar_reward import InputError, VQARReward
 from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import Example
-from vqar_trainers import PPOConfig, PPOTrainer, RewardMonitor, detail_reward, repetition_reward
+from vqar_trainers import PPOConfig, PPOTrainer, RewardMonitor, detail_reward, load_photo_set, repetition_reward
 from vqar_trainers.captioners import Samples, adapt
 from vqar_trainers.objectives.ppo_maths import clipped_loss, leave_one_out_advantages
 
@@ -138,6 +138,38 @@ def test_rewards_are_mixed_by_weight(tmp_path):
     trainer = trainer_for(tmp_path, rewards, reward_weights=[0.5, -1.0], max_steps=1)
     trainer.train()
     assert logged(trainer, "reward") == [-9.0]
+
+
+def test_a_reward_of_none_is_masked_as_trl_masks_it(tmp_path):
+    def every_other(completions, **_):
+        return [None if at % 2 else -3.0 for at in range(len(completions))]
+
+    async def always(completions, **_):
+        return [1.0] * len(completions)
+
+    alone, mixed = (trainer_for(tmp_path, rewards, max_steps=1) for rewards in (every_other, [every_other, always]))
+    alone.train()
+    mixed.train()
+    assert (logged(alone, "reward"), logged(alone, "ignored_captions"), logged(alone, "loss")) == ([-3], [0.5], [0])
+    assert (logged(mixed, "reward"), logged(mixed, "ignored_captions")) == ([-0.5], [0])
+
+
+def test_a_reward_gets_the_datasets_columns_and_trls_loggers(tmp_path):
+    def by_price(completions, price, image, log_metric, log_extra, **_):
+        assert [Photo(picture).key for picture in image] == [keys[int(cell)] for cell in price]
+        log_metric("highest", max(map(float, price)))
+        log_extra("price", price)
+        return list(map(float, price))
+
+    keys = [example.photo.key for example in PHOTOS]
+    for seed in range(4):
+        tiny.picture(seed).save(tmp_path / f"{seed}.png")
+    (tmp_path / "photos.csv").write_text("image,price\n" + "".join(f"{seed}.png,{seed}\n" for seed in range(4)))
+    trainer = trainer_for(tmp_path, by_price, photos=load_photo_set(tmp_path / "photos.csv"), max_steps=1)
+    trainer.train()
+    rows = [json.loads(line) for line in (tmp_path / "completions.jsonl").read_text().splitlines()]
+    assert logged(trainer, "highest") == [3] and logged(trainer, "reward") == [1.5]
+    assert len(rows) == 32 and all(float(row["price"]) == row["reward"] for row in rows)
 
 
 def test_the_detail_reward_counts_each_claim_once():

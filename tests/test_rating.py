@@ -158,7 +158,7 @@ def test_a_missing_extra_gives_the_command_that_installs_it(monkeypatch):
     monkeypatch.delitem(sys.modules, server.__name__)
     monkeypatch.delattr("vqar_reward.rating.server")
     result = CliRunner().invoke(app, ["rate", "pairs.csv", "--output", "votes.sqlite"])
-    assert result.exit_code == 1 and "pip install 'vqar-reward[rate]'" in result.output
+    assert result.exit_code == 1 and 'pip install ".[rate]"' in result.output
 
 
 def test_an_acknowledged_answer_survives_a_killed_server(photo_folder, tmp_path):

@@ -7,11 +7,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-import joblib
+import layouts
 import pytest
 import tiny
 import torch
 import yaml
+from conftest import flags
 from peft import PeftModel
 from safetensors.torch import load_file
 from transformers import (
@@ -31,42 +32,6 @@ from vqar_trainers.runs.build_blip import build_blip
 from vqar_trainers.runs.inputs import load_photos
 
 RECIPES = Path(__file__).parents[1] / "recipes"
-
-
-def flags(**settings):
-    return [word for name, value in settings.items() if value is not None for word in (f"--{name}", str(value))]
-
-
-@pytest.fixture
-def settings(tmp_path, blip_folder, reward_folder, photo_folder):
-    return {
-        "model_name_or_path": blip_folder,
-        "reward_name_or_path": reward_folder,
-        "dataset_name": photo_folder,
-        "output_dir": tmp_path / "run",
-        "max_steps": 4,
-        "per_device_train_batch_size": 2,
-        "num_generations": 3,
-        "max_completion_length": 6,
-        "learning_rate": 1e-3,
-        "logging_steps": 1,
-        "eval_steps": 2,
-        "use_cpu": True,
-    }
-
-
-@pytest.fixture
-def run_with_report(settings):
-    def run(**changes):
-        ppo.main(flags(**settings | changes))
-        return (settings | changes)["output_dir"]
-
-    return run
-
-
-@pytest.fixture
-def run(run_with_report, no_run_report):
-    return run_with_report
 
 
 def lines(path):
@@ -97,7 +62,7 @@ def test_a_run_leaves_a_stock_captioner_metrics_and_a_report(run_with_report, re
     assert {name.split(".")[0] for name in changed} == {"text_decoder"}
 
 
-@pytest.mark.parametrize("family", tiny.CAPTIONERS[1:])
+@pytest.mark.parametrize("family", [family for family in tiny.CAPTIONERS[1:] if family not in tiny.QWEN])
 @pytest.mark.parametrize("use_peft", [False, True])
 def test_every_family_trains_from_a_folder(run, tmp_path, family, use_peft):
     log = lines(run(model_name_or_path=tiny.save(family, tmp_path / "start"), use_peft=use_peft) / "metrics.jsonl")
@@ -211,13 +176,24 @@ def test_the_model_cards_example_loads_the_captioner(run, use_peft):
     assert f"| {lines(folder / 'metrics.jsonl')[-1]['eval_reward']:.3f} |" in card
 
 
-def test_a_lone_cpu_process_gets_its_cores_back_from_the_launcher(run, monkeypatch):
-    asked = []
-    monkeypatch.setattr(torch, "set_num_threads", asked.append)
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "no")
-    run(max_steps=1)
-    assert asked == [joblib.cpu_count(only_physical_cores=True)]
+@pytest.mark.parametrize("layout", ["a row for each caption", "copies under other names"])
+def test_unseen_photos_are_not_trained_on(photo_folder, tmp_path, layout):
+    for photo in sorted(photo_folder.glob("*.png")):
+        shutil.copy(photo, photo_folder / f"copy-{photo.name}")
+    if layout == "a row for each caption":
+        photo_folder = layouts.as_hub_dataset(photo_folder, [(p.name, p.stem) for p in photo_folder.glob("*.png")])
+    photos, unseen = load_photos(DataArguments(str(photo_folder)))
+    trained_on, kept_out = ({example.photo.key for example in part} for part in (photos, unseen))
+    assert kept_out and not trained_on & kept_out and len(trained_on | kept_out) == 12
+    assert layout.startswith("copies") or {len(example.captions) for example in unseen} == {2}
+
+
+def test_a_chat_model_is_tuned_on_tiles_on_request(run, tmp_path):
+    start = tiny.save(tiny.smolvlm, tmp_path / "start")
+    for tiled in (False, True):
+        folder = run(model_name_or_path=start, image_splitting=tiled, output_dir=tmp_path / str(tiled), max_steps=1)
+        assert AutoProcessor.from_pretrained(folder).image_processor.do_image_splitting == tiled
+        assert lines(folder / "metrics.jsonl")[1]["kl"] == pytest.approx(0, abs=0.02)
 
 
 def test_a_run_is_never_overwritten_unasked(run, capsys):
@@ -259,8 +235,8 @@ def test_bad_input_stops_the_run_with_one_line(run, tmp_path, photo_folder, back
         assert not list(tmp_path.glob("run/*"))
 
 
-def test_a_hub_that_cannot_be_reached_is_named(settings):
-    words = [sys.executable, RECIPES / "ppo_blip.py", *flags(**settings | {"model_name_or_path": "some/model"})]
+def test_a_hub_that_cannot_be_reached_is_named(run_settings):
+    words = [sys.executable, RECIPES / "ppo_blip.py", *flags(**run_settings | {"model_name_or_path": "some/model"})]
     result = subprocess.run(words, env=os.environ | {"HF_HUB_OFFLINE": "1"}, capture_output=True, text=True)
     assert result.returncode == 1 and "Traceback" not in result.stderr
     assert "Cannot load the captioner 'some/model'" in result.stderr

@@ -90,8 +90,9 @@ def test_a_rater_counts_once_for_a_caption_however_it_is_spelt():
 
 
 def test_aggregate_never_replaces_its_input():
-    with pytest.raises(InputError, match="would be replaced"):
-        aggregate(save("votes.csv", "image caption vote", [["0.png", "a dog", "yes"]]), ".")
+    Path("all.jsonl").write_text('{"image": "0.png", "caption": "a dog", "vote": "yes"}')
+    with pytest.raises(InputError, match="is an input"):
+        aggregate("all.jsonl", ".")
 
 
 def test_training_can_round_to_eighths(reward):

@@ -5,6 +5,7 @@ import torch
 from scipy.special import logit
 
 from vqar_reward import InputError
+from vqar_reward.captioning.generation import warn_of_cut_captions
 from vqar_reward.data.images import Photo
 from vqar_trainers.captioners import adapt
 
@@ -73,6 +74,24 @@ def test_a_sample_has_the_captioners_mean_log_prob(reward):
         tokens = captioner.tokenize([row["caption"]], 32)[0][0].tolist()
         policy = model(pixels, torch.tensor([captioner._prompt_tokens + tokens])).logits[0].log_softmax(-1)
         assert row["log_prob"] == pytest.approx(policy[range(len(tokens)), tokens].mean().item(), abs=1e-4)
+
+
+def test_cut_captions_get_a_warning_that_names_the_option(reward, caplog):
+    warn_of_cut_captions.cache_clear()
+    model, processor = tiny.make(tiny.blip)
+    reward.best_captions(model, processor, PHOTOS, 1, max_new_tokens=4, forced_eos_token_id=3)
+    assert not caplog.text
+    reward.best_captions(model, processor, PHOTOS, 1, max_new_tokens=4, min_new_tokens=4, suppress_tokens=[0, 1, 2, 4])
+    assert "limit of 4 tokens and were cut. `max_new_tokens`" in caplog.text
+
+
+@pytest.mark.parametrize(("tiled", "pictures"), [(False, 1), (True, 5)])
+def test_tiles_are_an_option(reward, tiled, pictures):
+    model, processor = tiny.make(tiny.smolvlm)
+    seen = []
+    model.model.vision_model.register_forward_hook(lambda *call: seen.append(len(call[2].last_hidden_state)))
+    reward.best_captions(model, processor, PHOTOS[0], 1, image_splitting=tiled, max_new_tokens=1)
+    assert seen == [pictures]
 
 
 def test_the_gate_abstains_below_the_threshold(reward):

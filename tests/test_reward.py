@@ -1,6 +1,7 @@
 import io
 import json
 import pickle
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -136,6 +137,20 @@ def test_drift_grows_away_from_the_training_captions(reward):
     assert reward.drift([tiny.sentence(seed) for seed in range(30)]) < reward.drift(["two two", "with with , of"]) / 3
 
 
+def test_drift_takes_one_string_as_one_caption(reward):
+    assert reward.drift("a red dog") == reward.drift(["a red dog"])
+
+
+def test_a_local_backbone_with_new_weights_gets_new_features(reward, backbone, tmp_path):
+    reward.config.backbone = str(shutil.copytree(backbone, tmp_path / "backbone"))
+    reward.save_pretrained(tmp_path / "reward")
+    before = fresh(tmp_path / "reward", feature_cache=tmp_path / "cache").logits(PHOTOS, CAPTIONS)
+    tiny.siglip()[0].save_pretrained(tmp_path / "backbone")
+    after = fresh(tmp_path / "reward", feature_cache=tmp_path / "cache").logits(PHOTOS, CAPTIONS)
+    np.testing.assert_allclose(after, fresh(tmp_path / "reward").logits(PHOTOS, CAPTIONS), atol=1e-5)
+    assert abs(after - before).max() > 0.01
+
+
 @pytest.mark.parametrize(
     "wrap",
     [str, lambda text: [{"role": "assistant", "content": text}], lambda text: [{"content": [{"text": text}]}]],
@@ -156,11 +171,11 @@ def test_saving_and_loading_keeps_scores_and_writes_no_pickle(reward, tmp_path):
 
 
 def test_push_to_hub_uploads_a_folder_that_loads(reward):
-    def upload(repo_id, folder_path):
+    def upload(repo_id, folder_path, revision):
         assert "VQAR reward" in Path(folder_path, "README.md").read_text()
         return repo_id, fresh(folder_path).score(PHOTOS, CAPTIONS)
 
-    with mock.patch("vqar_reward.scorers.vqar.reward.HfApi") as api:
+    with mock.patch("vqar_reward.hub.HfApi") as api:
         api().create_repo().repo_id, api().upload_folder = "someone/reward", upload
         repo_id, scores = reward.push_to_hub("reward")
     assert repo_id == "someone/reward"

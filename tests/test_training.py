@@ -59,6 +59,14 @@ def test_train_needs_only_ratings_and_compares_with_the_packaged_model(command, 
     assert again.exit_code == 1 and "--overwrite" in again.stderr
 
 
+def test_train_says_when_the_heads_cannot_carry_on(reward, other_ratings, quick, caplog):
+    corpus = load_corpus(other_ratings)
+    fit(reward, corpus, replace(quick, epochs=0))
+    assert "anew" not in caplog.text
+    fit(reward, corpus, replace(quick, epochs=0, members=1))
+    assert "the heads start anew" in caplog.text and "has --members 2." in caplog.text
+
+
 def test_train_warns_when_the_new_model_loses(reward, other_ratings, quick, caplog):
     train(load_corpus(other_ratings), reward, replace(quick, terms=["length", "photo_hubness"], epochs=0))
     assert "test rho is below that of: packaged, cosine" in caplog.text

@@ -2,6 +2,7 @@
 
 import random
 import string
+from unittest import mock
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ PLACES = "grass beach street snow".split()
 WORDS = [*COLOURS, *THINGS, *PLACES, *"a the on in with and is of photo runs sits two there".split(), ".", ","]
 LAYERS = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
 VISION = {**LAYERS, "image_size": 32, "patch_size": 8}
+_BART = {"layers": 2, "attention_heads": 2, "ffn_dim": 64}
 SIZE = {"height": 32, "width": 32}
 CHAT_TEMPLATE = (
     "{% for message in messages %}{% for part in message.content %}"
@@ -72,6 +74,7 @@ def _llama(words):
 
 
 def smolvlm():
+    """As in the published SmolVLM, photos are tiled by default."""
     words = tokenizer()
     edge = {"longest_edge": 32}
     images = hf.Idefics3ImageProcessorPil(size={"longest_edge": 64}, max_image_size=edge)
@@ -93,9 +96,10 @@ def llava():
 
 
 def blip2():
+    """As in the published BLIP-2, a caption ends with an ordinary token, and not with the tokenizer's EOS."""
     words = tokenizer()
     processor = hf.Blip2Processor(hf.BlipImageProcessorPil(size=SIZE), words, num_query_tokens=4)
-    ids = {"pad_token_id": 0, "eos_token_id": 1, "bos_token_id": 1}
+    ids = {"pad_token_id": 0, "eos_token_id": words.vocab["."], "bos_token_id": 1}
     config = hf.Blip2Config(
         text_config=hf.OPTConfig(**LAYERS, **ids, ffn_dim=64, vocab_size=len(words), init_std=0.1, layerdrop=0.3),
         vision_config={**VISION, "initializer_range": 0.1},
@@ -115,14 +119,95 @@ def git():
 
 
 def vit_gpt2():
+    """As with GPT-2, one token starts, ends and pads a caption."""
     words = tokenizer()
-    ids = {"bos_token_id": 1, "eos_token_id": 1, "pad_token_id": 0}
+    words.pad_token = words.eos_token
+    ids = {"bos_token_id": 1, "eos_token_id": 1, "pad_token_id": 1}
     decoder = hf.GPT2Config(n_embd=16, n_layer=2, n_head=2, **ids, vocab_size=len(words), initializer_range=0.2)
     config = hf.VisionEncoderDecoderConfig.from_encoder_decoder_configs(hf.ViTConfig(**VISION), decoder)
     return hf.VisionEncoderDecoderModel(config), hf.TrOCRProcessor(hf.ViTImageProcessorPil(size=SIZE), words)
 
 
-CAPTIONERS = [blip, blip2, git, vit_gpt2, smolvlm, llava]
+def llava_next():
+    words, grids = tokenizer(image_token="<image>"), [[32, 64], [64, 32], [64, 64]]
+    images = hf.LlavaNextImageProcessorPil(size={"shortest_edge": 32}, crop_size=SIZE, image_grid_pinpoints=grids)
+    processor = hf.LlavaNextProcessor(images, words, 8, "default", CHAT_TEMPLATE, num_additional_image_tokens=1)
+    config = hf.LlavaNextConfig(
+        text_config=_llama(words),
+        vision_config=hf.CLIPVisionConfig(**VISION),
+        image_token_index=words.image_token_id,
+        image_grid_pinpoints=grids,
+    )
+    return hf.LlavaNextForConditionalGeneration(config), processor
+
+
+def paligemma():
+    """Its prefix attends both ways, and it has no chat template."""
+    words = tokenizer(image_token="<image>")
+    words.add_special_tokens({"bos_token": "<bos>"})
+    processor = hf.PaliGemmaProcessor(hf.SiglipImageProcessorPil(size=SIZE, image_seq_length=16), words)
+    ids = {"pad_token_id": 0, "eos_token_id": 1, "bos_token_id": words.bos_token_id}
+    text = hf.GemmaConfig(**LAYERS, **ids, vocab_size=len(words), num_key_value_heads=1, initializer_range=0.1)
+    vision = hf.SiglipVisionConfig(**VISION, vision_use_head=False)
+    config = hf.PaliGemmaConfig(
+        vision_config=vision, text_config=text, image_token_index=words.image_token_id, projection_dim=32
+    )
+    model = hf.PaliGemmaForConditionalGeneration(config)
+    with torch.no_grad():  # Its processor adds a thousand tokens for places, and captions should still end.
+        model.get_output_embeddings().weight[words.bos_token_id :] *= 0.01
+        model.get_output_embeddings().weight[: words.bos_token_id] *= 4
+    return model, processor
+
+
+def florence2():
+    """An encoder and a decoder. Its decoding settings ask for beams and force a first token."""
+    words = tokenizer(image_token="<image>")
+    words.add_special_tokens({"bos_token": "<s>"})
+    ids = {"pad_token_id": 0, "eos_token_id": 1, "bos_token_id": words.bos_token_id, "decoder_start_token_id": 1}
+    sizes = {f"{side}_{name}": n for side in ("encoder", "decoder") for name, n in _BART.items()}
+    text = hf.BartConfig(d_model=32, **sizes, **ids, vocab_size=len(words), init_std=0.2, dropout=0.3)
+    stages = {"embed_dim": [32], "num_heads": [2], "num_groups": [2], "patch_prenorm": [False]}
+    patches = {"patch_size": [8], "patch_stride": [8], "patch_padding": [0], "window_size": 4, "drop_path_rate": 0.3}
+    vision = {**stages, **patches, "depths": [2], "projection_dim": 32, "initializer_range": 0.2}
+    config = hf.Florence2Config(text_config=text, vision_config=vision, image_token_id=words.image_token_id)
+    model = hf.Florence2ForConditionalGeneration(config)
+    model.generation_config.update(num_beams=3, no_repeat_ngram_size=3, forced_bos_token_id=words.bos_token_id)
+    images = hf.CLIPImageProcessorPil(size=SIZE, do_center_crop=False, image_seq_length=17)
+    return model, hf.Florence2Processor(images, words)
+
+
+def _qwen(config_class, model_class, processor_class, **vision):
+    """Photos take unequal numbers of tokens, positions have three parts, and decoding penalises repeats."""
+    marks = {"image_token": "<image>", "video_token": "<video>", "vision_start_token": "<see>"}
+    words = tokenizer(**marks, vision_end_token="<seen>")
+    ids = {f"{name}_id": getattr(words, f"{name}_id") for name in (*marks, "vision_end_token")}
+    rope = {"rope_type": "default", "mrope_section": [2, 3, 3], "rope_theta": 100.0}
+    text = {**_llama(words).to_diff_dict(), "rope_parameters": rope}
+    text.pop("model_type")
+    vision |= {"depth": 2, "hidden_size": 32, "intermediate_size": 64, "num_heads": 2, "out_hidden_size": 32}
+    model = model_class(config_class(text_config=text, vision_config=vision | {"patch_size": 8}, **ids))
+    model.generation_config.update(repetition_penalty=1.5, do_sample=True, top_k=1)
+    images = hf.Qwen2VLImageProcessorPil(patch_size=8, size={"shortest_edge": 16**2, "longest_edge": 64**2})
+    template = CHAT_TEMPLATE.replace("<image>", "<see><image><seen>")
+    # Its video processor needs torchvision, and no caption needs a video.
+    with mock.patch.object(processor_class, "check_argument_for_proper_class"):
+        return model, processor_class(images, words, None, template)
+
+
+def qwen2_5_vl():
+    classes = hf.Qwen2_5_VLConfig, hf.Qwen2_5_VLForConditionalGeneration, hf.Qwen2_5_VLProcessor
+    return _qwen(*classes, fullatt_block_indexes=[1], window_size=32)
+
+
+def qwen3_vl():
+    classes = hf.Qwen3VLConfig, hf.Qwen3VLForConditionalGeneration, hf.Qwen3VLProcessor
+    return _qwen(*classes, deepstack_visual_indexes=[0], num_position_embeddings=16)
+
+
+FAST_PATHS = [blip, blip2, git, vit_gpt2, smolvlm, llava]
+QWEN = [qwen2_5_vl, qwen3_vl]  # Without torchvision their processors can be neither saved nor loaded.
+GENERAL = [llava_next, paligemma, florence2, *QWEN]
+CAPTIONERS = FAST_PATHS + GENERAL
 
 
 def vit():

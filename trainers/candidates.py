@@ -15,7 +15,7 @@ from vqar_reward.runtime import choose_device
 from vqar_reward.text.words import normalise
 from vqar_trainers.core.config import option
 from vqar_trainers.runs.arguments import parse
-from vqar_trainers.runs.captioning import CaptionTable, sampling
+from vqar_trainers.runs.captioning import CaptionArguments, CaptionTable, sampling
 from vqar_trainers.runs.people import PersonDetector
 
 logger = logging.getLogger("vqar_trainers.candidates")
@@ -24,7 +24,7 @@ BEAMS = 5
 
 
 @dataclass
-class Arguments:
+class Arguments(CaptionArguments):
     dataset_name: str = field(metadata={"help": "A folder of photos, a COCO JSON file or a table."})
     model_name_or_path: list[str] = field(metadata={"help": "One or more captioners, checkpoints or LoRA adapters."})
     output: str = field(metadata={"help": "A .csv, .tsv, .jsonl or .parquet file."})
@@ -42,7 +42,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     (args,) = parse([Arguments], argv)
     if args.num_samples < 0 or args.batch_size < 1 or args.temperature <= 0:
         raise InputError("--num_samples must be 0 or more, and --batch_size and --temperature above 0.")
-    table = CaptionTable(args.dataset_name, args.output, args.images)
+    table = CaptionTable(args.dataset_name, args.output, ["source"], args.images)
     if not all(Path(photo.name).is_file() for photo in table.photos):
         raise InputError(f"The photos of {args.dataset_name} are not files, which rating needs. Save them first.")
     if args.no_people:
@@ -54,7 +54,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         decodings["sampled"] = sampling(args.temperature, args.num_samples)
     sources: dict[tuple[str, str], list[str]] = defaultdict(list)
     for name in args.model_name_or_path:
-        for photo, caption, decoding in table.captions(name, decodings, args.prompt, args.batch_size):
+        written = table.captions(name, decodings, args.batch_size, args.prompt, **args.generate_options)
+        for photo, caption, decoding in written:
             sources[photo.name, normalise(caption)].append(f"{name}: {decoding}")
     rows = [
         (image, {"caption": caption, "source": "; ".join(dict.fromkeys(names))})

@@ -7,15 +7,15 @@ from typing import Any, Literal
 import datasets
 import trl
 
-from vqar_reward.captioning.prompts import CHAT_PROMPT
+from vqar_reward.captioning.prompts import CHAT_PROMPT, MAX_NEW_TOKENS, is_chat
 from vqar_reward.data.photo_sets import PhotoSet
 from vqar_reward.errors import InputError, as_program
 from vqar_trainers.captioners import adapt
 from vqar_trainers.captioners.blip import Blip
-from vqar_trainers.captioners.chat import Chat
-from vqar_trainers.core.config import hardware_defaults, option, settle
+from vqar_trainers.core.config import IMAGE_SPLITTING, option, settle
+from vqar_trainers.core.launch import hardware
 from vqar_trainers.core.trainer import remove_dropout
-from vqar_trainers.objectives.trl_blip import blip_trainer
+from vqar_trainers.objectives.trl_blip import blip_trainer, trl_trainer
 from vqar_trainers.runs.arguments import DataArguments, ModelArguments, RewardArguments, parse, peek
 from vqar_trainers.runs.inputs import (
     load_photos,
@@ -28,7 +28,7 @@ from vqar_trainers.runs.run import Run
 DEFAULTS = {
     "output_dir": "runs/grpo",
     "per_device_train_batch_size": 64,
-    "max_completion_length": 32,
+    "max_completion_length": MAX_NEW_TOKENS,
     "num_train_epochs": 1.0,
     "temperature": 0.5,
     "beta": 0.04,
@@ -41,6 +41,7 @@ DEFAULTS = {
 class Arguments:
     algorithm: Literal["grpo", "rloo"] = option("grpo", "Which of TRL's trainers to run.")
     prompt: str | None = option(None, "A text prefix for BLIP, or the user's message for a chat model.")
+    image_splitting: bool = option(False, IMAGE_SPLITTING)
     freeze_vision_encoder: bool = option(True, "Tune the decoder only.")
 
 
@@ -54,16 +55,18 @@ def main(argv: Sequence[str] | None = None) -> None:
     }
     rloo = given.algorithm == "rloo"
     config_class, trainer_class = (trl.RLOOConfig, trl.RLOOTrainer) if rloo else (trl.GRPOConfig, trl.GRPOTrainer)
-    data, model_args, reward_args, own, args = parse([*groups, config_class], argv, **defaults, **hardware_defaults())
+    with hardware(given.use_cpu, given.bf16, given.fp16) as chosen:
+        data, model_args, reward_args, own, args = parse([*groups, config_class], argv, **defaults | chosen)
     settle(args)
+    args.model_init_kwargs = {"revision": model_args.model_revision} | (args.model_init_kwargs or {})
     if model_args.model_name_or_path is None:
         raise InputError("Pass --model_name_or_path: a BLIP, or a chat model such as SmolVLM.")
-    run = Run(data, args)
+    run = Run(data, args, model_args, reward_args)
 
     photos, unseen = load_photos(data)
     model, processor = load_policy(model_args.model_name_or_path, model_args, args.bf16)
-    captioner = adapt(model, processor, own.prompt)
-    if not isinstance(captioner, Blip | Chat):
+    captioner = adapt(model, processor, own.prompt, image_splitting=own.image_splitting)
+    if not (isinstance(captioner, Blip) or is_chat(model, processor)):
         raise InputError(f"TRL's trainers cannot run '{model.config.model_type}' models. Use the PPO recipe.")
     for weight in captioner.vision_weights if own.freeze_vision_encoder else ():
         weight.requires_grad_(False)
@@ -79,7 +82,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         "train_dataset": as_dataset(photos, own.prompt or ("" if is_blip else CHAT_PROMPT)),
         "peft_config": lora_config(model, model_args),
     }
-    run.train(blip_trainer(trainer_class, **parts) if is_blip else trainer_class(**parts))
+    run.train((blip_trainer if is_blip else trl_trainer)(trainer_class, **parts))
 
 
 def as_dataset(photos: PhotoSet, prompt: str) -> datasets.Dataset:

@@ -22,7 +22,7 @@ FALLBACK_CAPTIONER = "HuggingFaceTB/SmolVLM-256M-Instruct"
 @as_program()
 def main(argv: Sequence[str] | None = None) -> None:
     data, model_args, reward_args, args = _parse(argv)
-    run = Run(data, args)
+    run = Run(data, args, model_args, reward_args)
 
     notices: list[str] = []
     photos: PhotoSet

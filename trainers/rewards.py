@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from vqar_reward.scorers.trl_reward import completion_text
+from vqar_reward.text.chat import completion_text
 from vqar_reward.text.health import repeats_a_phrase
 from vqar_reward.text.words import content_words
 

@@ -28,7 +28,7 @@ class BuildArguments:
 @as_program()
 def main(argv: Sequence[str] | None = None) -> None:
     data, model_args, build, args = parse([DataArguments, ModelArguments, BuildArguments, SFTConfig], argv)
-    run = Run(data, args)
+    run = Run(data, args, model_args, build)
     photos, unseen = load_photos(data)
     captions = [normalise(caption) for example in photos for caption in example.captions]
     if not captions:

@@ -2,7 +2,6 @@
 
 import hashlib
 import threading
-import uuid
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -12,6 +11,8 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 from tqdm.auto import tqdm
+
+from vqar_reward.files import whole_file
 
 Item = TypeVar("Item")
 
@@ -75,10 +76,8 @@ class FeatureCache:
 
     def _write(self, name: str, tensor: torch.Tensor) -> None:
         if self._folder is not None:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            partial = self._folder / f"{uuid.uuid4().hex}.partial"  # Other processes must never see half a file.
-            partial.write_bytes(save({"features": tensor}))
-            partial.replace(self._folder / name)
+            with whole_file(self._folder / name) as draft:  # Other processes must never see half a file.
+                draft.write_bytes(save({"features": tensor}))
 
 
 def _digest(text: str) -> str:

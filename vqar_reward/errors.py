@@ -4,7 +4,9 @@ import logging
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 
 
 class InputError(ValueError):
@@ -24,12 +26,35 @@ def loading(kind: str, name: str | Path) -> Iterator[None]:
         raise
     except Exception as error:
         cause = (str(error).strip() or type(error).__name__).splitlines()[0]
+        if isinstance(error, ImportError):  # such as torchvision, which Qwen's processors need
+            raise LoadError(f"The {kind} {name} needs a package that is not installed: {cause}") from error
         if Path(name).exists():
             raise LoadError(f"Cannot load the {kind} in {name}: {cause}") from error
         raise LoadError(
             f"Cannot load the {kind} '{name}': there is no such folder, and the Hugging Face Hub did not serve it. "
             f"Check the name, the connection and `hf auth login`, or pass a local folder. ({cause})"
         ) from error
+
+
+def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
+    try:
+        return import_module(module)
+    except ImportError:
+        raise InputError(f'{purpose} needs the `{extra}` extra. In the clone, run: pip install ".[{extra}]"') from None
+
+
+@contextmanager
+def without_message(logger: str, text: str) -> Iterator[None]:
+    """Hold back a library's warning that is not true here."""
+
+    def is_other(record: logging.LogRecord) -> bool:
+        return text not in record.getMessage()
+
+    logging.getLogger(logger).addFilter(is_other)
+    try:
+        yield
+    finally:
+        logging.getLogger(logger).removeFilter(is_other)
 
 
 @contextmanager

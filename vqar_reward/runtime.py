@@ -10,6 +10,9 @@ import torch
 from vqar_reward.errors import InputError
 
 Item = TypeVar("Item")
+# For every `from_pretrained`. On a GPU, a model otherwise fetches kernels from the Hub at each `train()` and `eval()`,
+# which fails offline, and a copy of it runs other kernels than it does.
+PLAIN_KERNELS = {"use_kernels": False}
 
 
 def choose_device(device: str | torch.device | None) -> torch.device:

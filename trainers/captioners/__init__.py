@@ -1,11 +1,15 @@
-"""One small adapter for each family of captioners. A new family is a new file in this folder."""
+"""One small adapter for each family of captioners. A model with none gets the general one, which is slower."""
 
 import pkgutil
 from importlib import import_module
 from typing import Any
 
+from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
+
 from vqar_reward.errors import InputError
 from vqar_trainers.captioners.base import FAMILIES, Captioner, Samples
+from vqar_trainers.captioners.chat import Chat
+from vqar_trainers.captioners.general import General
 
 __all__ = ["Captioner", "Samples", "adapt", "family_of"]
 
@@ -13,12 +17,23 @@ for _module in pkgutil.iter_modules(__path__):
     import_module(f"{__name__}.{_module.name}")
 
 
-def family_of(model_type: str) -> type[Captioner]:
-    if model_type not in FAMILIES:
-        raise InputError(f"'{model_type}' models are not supported. Use a captioner of type {', '.join(FAMILIES)}.")
-    return FAMILIES[model_type]
+def family_of(model_type: str, image_splitting: bool = False) -> type[Captioner]:
+    if model_type not in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES:
+        raise InputError(
+            f"'{model_type}' models are not supported. Use a captioner that `AutoModelForImageTextToText` loads, "
+            f"such as one of type {', '.join(FAMILIES)}."
+        )
+    family = FAMILIES.get(model_type, General)
+    return General if image_splitting and family is Chat else family  # Tiles differ in number from photo to photo.
 
 
-def adapt(model: Any, processor: Any, prompt: str | None = None, feature_cache: str | None = None) -> Captioner:
+def adapt(
+    model: Any,
+    processor: Any,
+    prompt: str | None = None,
+    feature_cache: str | None = None,
+    image_splitting: bool = False,
+) -> Captioner:
     """The adapter for a stock or peft model."""
-    return family_of(model.config.model_type)(model, processor, prompt, feature_cache)
+    family = family_of(model.config.model_type, image_splitting)
+    return family(model, processor, prompt, feature_cache, image_splitting)

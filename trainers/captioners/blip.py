@@ -9,11 +9,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import Cache
 
-from vqar_trainers.captioners.base import Captioner
+from vqar_trainers.captioners.encoded import EncodedCaptioner
 from vqar_trainers.captioners.prefix_tree import prefix_tree
 
 
-class Blip(Captioner):
+class Blip(EncodedCaptioner):
     """`prompt` is an optional prefix such as "a photography of", and is not part of the caption."""
 
     model_types = ("blip",)
@@ -24,10 +24,6 @@ class Blip(Captioner):
         super().__init__(*args, **kwargs)
         for layer in self.stock.text_decoder.bert.encoder.layer:
             share_photos(layer.crossattention)
-
-    @property
-    def stop_tokens(self) -> list[int]:
-        return [self.stock.config.text_config.sep_token_id]  # BLIP never writes its config's EOS.
 
     @cached_property
     def _prompt_tokens(self) -> list[int]:
@@ -48,6 +44,10 @@ class Blip(Captioner):
 
     def _step(self, states: Tensor, tokens: Tensor, cache: Cache) -> Tensor:
         return self.stock.text_decoder(tokens, encoder_hidden_states=states, cache=cache, use_cache=True).logits
+
+    def _keep(self, cache: Cache, rows: Tensor, photos: Tensor) -> None:
+        cache.self_attention_cache.batch_select_indices(rows)
+        cache.cross_attention_cache.batch_select_indices(photos)
 
     def _teacher_force(self, states: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
         prompt = tokens.new_tensor(self._prompt_tokens).expand(len(tokens), -1)

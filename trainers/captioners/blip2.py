@@ -26,10 +26,6 @@ class Blip2(PrefixCaptioner):
                 "BLIP-2 with a T5 language model is not supported. Use an OPT one, such as blip2-opt-2.7b."
             )
 
-    @property
-    def _generation_config(self) -> Any:
-        return self.stock.language_model.generation_config
-
     @cached_property
     def _prompt_tokens(self) -> list[int]:
         return [self.stock.config.text_config.bos_token_id, *self._prefix_tokens]

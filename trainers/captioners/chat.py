@@ -1,7 +1,6 @@
 """Chat-style vision models, such as SmolVLM and LLaVA, that give every photo the same number of tokens."""
 
 from functools import cached_property
-from typing import Any
 
 import torch
 from PIL import Image
@@ -9,7 +8,7 @@ from torch import Tensor
 from transformers import Cache
 from transformers.modeling_outputs import BaseModelOutputWithPooling
 
-from vqar_reward.captioning.prompts import captioner_inputs, whole_photo
+from vqar_reward.captioning.prompts import captioner_inputs
 from vqar_trainers.captioners.prefix import PrefixCaptioner
 
 
@@ -19,12 +18,6 @@ class Chat(PrefixCaptioner):
     model_types = ("idefics3", "smolvlm", "llava")
     lora_targets = r".*\.(text_model|language_model)\..*\.(q_proj|k_proj|v_proj|o_proj)"
     vision_parts = ("model.vision_model", "model.connector", "model.vision_tower", "model.multi_modal_projector")
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        # Set on the processor, since TRL calls it by itself and a saved captioner should be shown what it was tuned on.
-        for name, value in whole_photo(self.processor).items():
-            setattr(self.processor.image_processor, name, value)
 
     @cached_property
     def _prompt_tokens(self) -> list[int]:
@@ -37,8 +30,10 @@ class Chat(PrefixCaptioner):
 
     def _read(self, states: Tensor, tokens: Tensor, last: int, use_cache: bool) -> tuple[Tensor, Cache]:
         images = {"image": BaseModelOutputWithPooling(pooler_output=list(states))}
-        output = self.stock(input_ids=tokens, mm_encoder_outputs=images, logits_to_keep=last, use_cache=use_cache)
+        output = self.stock.forward(
+            input_ids=tokens, mm_encoder_outputs=images, logits_to_keep=last, use_cache=use_cache
+        )
         return output.logits, output.cache
 
     def _step(self, states: Tensor, tokens: Tensor, cache: Cache) -> Tensor:
-        return self.stock(input_ids=tokens, cache=cache, use_cache=True).logits
+        return self.stock.forward(input_ids=tokens, cache=cache, use_cache=True).logits

@@ -8,10 +8,10 @@ from PIL import Image
 from torch import Tensor
 from transformers import Cache
 
-from vqar_trainers.captioners.base import Captioner
+from vqar_trainers.captioners.encoded import EncodedCaptioner
 
 
-class EncoderDecoder(Captioner):
+class EncoderDecoder(EncodedCaptioner):
     """`prompt` is an optional prefix, and is not part of the caption."""
 
     model_types = ("vision-encoder-decoder",)
@@ -20,7 +20,7 @@ class EncoderDecoder(Captioner):
 
     @cached_property
     def _prompt_tokens(self) -> list[int]:
-        settings = self._generation_config
+        settings = self.stock.generation_config
         start = settings.bos_token_id if settings.decoder_start_token_id is None else settings.decoder_start_token_id
         return [start, *self._prefix_tokens]
 
@@ -37,4 +37,4 @@ class EncoderDecoder(Captioner):
 
     def _decode(self, states: Tensor, tokens: Tensor, cache: Cache | None, use_cache: bool) -> Any:
         encoded = (states.repeat_interleave(len(tokens) // len(states), 0),)
-        return self.stock(decoder_input_ids=tokens, encoder_outputs=encoded, cache=cache, use_cache=use_cache)
+        return self.stock.forward(decoder_input_ids=tokens, encoder_outputs=encoded, cache=cache, use_cache=use_cache)

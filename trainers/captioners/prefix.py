@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 from transformers import Cache
 
-from vqar_trainers.captioners.base import Captioner
+from vqar_trainers.captioners.encoded import EncodedCaptioner
 
 
-class PrefixCaptioner(Captioner):
+class PrefixCaptioner(EncodedCaptioner):
     @abstractmethod
     def _read(self, states: Tensor, tokens: Tensor, last: int, use_cache: bool) -> tuple[Tensor, Cache]:
         """The `last` logits of a pass over each photo and its row of `tokens`, which starts with the prompt."""

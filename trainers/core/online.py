@@ -2,14 +2,16 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
+from accelerate.utils import gather_object
 from peft import PeftModel
 from PIL import Image
 from torch import Tensor
@@ -19,6 +21,7 @@ from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import Example, PhotoSet
 from vqar_reward.errors import InputError
 from vqar_trainers.captioners import Samples
+from vqar_trainers.captioners.base import token_lists
 from vqar_trainers.core.config import CaptionerConfig, option
 from vqar_trainers.core.mixing import RewardFunction, RewardMix
 from vqar_trainers.core.rollout import Rollout, RolloutSampler, load_rollouts, save_rollouts
@@ -77,6 +80,8 @@ class OnlineTrainer(CaptionerTrainer):
         self._reference.model.to(args.device)  # FSDP and DeepSpeed move only the policy, and only later.
         self.rollouts: list[Rollout] = []
         self._totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros(2, device=args.device))
+        self._reward_metrics: list[tuple[str, float]] = []
+        self._extras: list[dict] = []
         self.add_callback(SkipNonFiniteSteps())
         if args.max_minutes is not None:
             self.add_callback(TimeLimit(args.max_minutes, self.accelerator))
@@ -113,6 +118,7 @@ class OnlineTrainer(CaptionerTrainer):
                 total, count = self.accelerator.reduce(totals, "sum").tolist()
                 logs.update({name: total / count} if count else {})
             self._totals.clear()
+            self._log_for_rewards(logs)
         super().log(logs, start_time)
 
     def train(self, resume_from_checkpoint: str | Path | bool | None = None, *args: Any, **kwargs: Any) -> Any:
@@ -148,15 +154,35 @@ class OnlineTrainer(CaptionerTrainer):
         return Rollout(readable, samples.tokens, samples.mask, rewards, reference_log_probs, beta.clone())
 
     def _reward(self, examples: list[Example], pictures: list[Image.Image], samples: Samples) -> Tensor:
-        copies = range(self.args.num_generations)
-        return self._mix(
-            prompts=[self.args.prompt or ""] * len(samples.texts),
-            completions=samples.texts,
-            completion_ids=[row[kept].tolist() for row, kept in zip(samples.tokens, samples.mask, strict=True)],
-            image=[picture for picture in pictures for _ in copies],
-            references=[example.captions for example in examples for _ in copies],
-            trainer_state=self.state,
-        ).to(self.args.device)
+        def for_each_caption(cells: Iterable[Any]) -> list[Any]:
+            return [cell for cell in cells for _ in range(self.args.num_generations)]
+
+        names = dict.fromkeys(name for example in examples for name in example.columns if name != "completions")
+        columns = {name: for_each_caption(example.columns.get(name) for example in examples) for name in names}
+        extras: dict[str, list] = defaultdict(list)
+        own = {
+            "prompts": [self.args.prompt or ""] * len(samples.texts),
+            "completion_ids": token_lists(samples.tokens, samples.mask),
+            "image": for_each_caption(pictures),
+            "references": for_each_caption(example.captions for example in examples),
+            "trainer_state": self.state,
+            "log_metric": lambda name, value: self._reward_metrics.append((name, float(value))),
+            "log_extra": lambda name, values: extras[name].extend(values),
+        }
+        rewards = self._mix(samples.texts, **columns | own)
+        if extras:
+            table = pd.DataFrame({"completion": samples.texts, "reward": rewards.tolist(), **extras})
+            self._extras += table.assign(step=self.state.global_step).to_dict("records")
+        return rewards.to(self.args.device)
+
+    def _log_for_rewards(self, logs: dict[str, float]) -> None:
+        """What reward functions passed to `log_metric` and `log_extra`, in every process, since the last entry."""
+        metrics, extras = gather_object(self._reward_metrics), gather_object(self._extras)
+        self._reward_metrics, self._extras = [], []
+        logs.update(pd.DataFrame(metrics, columns=["name", "value"]).groupby("name").value.mean().to_dict())
+        if extras and self.is_world_process_zero():
+            with Path(self.args.output_dir, "completions.jsonl").open("a", encoding="utf-8") as file:
+                pd.DataFrame(extras).to_json(file, orient="records", lines=True, default_handler=str)
 
     @property
     def _rollout_file(self) -> str:

@@ -1,5 +1,6 @@
 """Callbacks that keep a run from ruining its weights or overstaying its time."""
 
+import copy
 import logging
 import time
 from typing import Any
@@ -21,6 +22,20 @@ class SkipNonFiniteSteps(TrainerCallback):
         if gradients and not torch.nn.utils.get_total_norm(gradients).isfinite():
             logger.warning("Step %d had non-finite gradients and was skipped.", state.global_step + 1)
             model.zero_grad()
+
+
+class KeepSpecialTokens(TrainerCallback):
+    """`Trainer` replaces a model's special tokens with its tokenizer's. BLIP-2 would lose the newline that stops it."""
+
+    def __init__(self, model: Any) -> None:
+        holders = model.config.get_text_config(), model.generation_config
+        names = "bos_token_id", "eos_token_id", "pad_token_id"
+        self._kept = [(holder, name, copy.copy(getattr(holder, name, None))) for holder in holders for name in names]
+
+    def on_train_begin(self, *_: Any, **__: Any) -> None:
+        for holder, name, value in self._kept:
+            if value is not None:
+                setattr(holder, name, value)
 
 
 class TimeLimit(TrainerCallback):

@@ -8,10 +8,15 @@ from torch import nn
 from torch.utils.data import DataLoader, Sampler
 from transformers import Trainer
 
+from vqar_reward.captioning.prompts import MAX_NEW_TOKENS
 from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import PhotoSet
+from vqar_reward.errors import without_message
 from vqar_trainers.captioners import Captioner, adapt
 from vqar_trainers.core.config import CaptionerConfig
+from vqar_trainers.core.publishing import push_model_only
+from vqar_trainers.core.safeguards import KeepSpecialTokens
+from vqar_trainers.core.sharding import prepare_sharding
 
 Result = TypeVar("Result")
 
@@ -22,12 +27,21 @@ class CaptionerTrainer(Trainer):
     def __init__(
         self, model: Any, args: CaptionerConfig, train_dataset: PhotoSet, processing_class: Any, **kwargs: Any
     ) -> None:
-        self.captioner = adapt(model, processing_class, args.prompt, args.feature_cache)
+        self.captioner = adapt(model, processing_class, args.prompt, args.feature_cache, args.image_splitting)
+        self.captioner.stock.use_kernels = False  # See `PLAIN_KERNELS`.
         if args.freeze_vision_encoder:
             for weight in self.captioner.vision_weights:
                 weight.requires_grad_(False)
         super().__init__(model, args, _collate, train_dataset, processing_class=processing_class, **kwargs)
         self.model_accepts_loss_kwargs = False  # Have Trainer average the loss over an accumulation window.
+        self.captioner.check()
+        self.add_callback(KeepSpecialTokens(model))
+        push_model_only(self)
+
+    def train(self, *args: Any, **kwargs: Any) -> Any:
+        prepare_sharding(self, autocasts=True)
+        with without_message("transformers.trainer_utils", "new PAD/BOS/EOS tokens"):  # They are put back.
+            return super().train(*args, **kwargs)
 
     def photo_order(self) -> Sampler[int]:
         raise NotImplementedError
@@ -63,7 +77,7 @@ def through_forward(trainer: Trainer, compute: Callable[[], Result]) -> Result:
 @torch.no_grad()
 def greedy_captions(trainer: Trainer, captioner: Captioner, photos: Sequence[Photo]) -> list[str]:
     """Every process must call this, even with no photos."""
-    length = getattr(trainer.args, "max_completion_length", None) or 32
+    length = getattr(trainer.args, "max_completion_length", None) or MAX_NEW_TOKENS
     return through_forward(trainer, lambda: captioner.caption(photos, length, trainer.args.per_device_eval_batch_size))
 
 
@@ -73,7 +87,7 @@ def remove_dropout(model: nn.Module) -> None:
         if isinstance(module, nn.Dropout):
             module.p = 0.0
         for name, value in vars(module).items():  # Attention layers keep their rate as a plain number.
-            if isinstance(value, float) and ("dropout" in name or name == "layerdrop"):
+            if isinstance(value, float) and ("dropout" in name or name in ("layerdrop", "drop_prob")):
                 setattr(module, name, 0.0)
 
 

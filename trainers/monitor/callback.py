@@ -4,7 +4,6 @@ import copy
 import json
 import logging
 import math
-import shutil
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -15,7 +14,6 @@ from scipy.special import expit
 from tqdm.auto import tqdm
 from transformers import Trainer, TrainerCallback
 
-from vqar_reward import internals
 from vqar_reward.data.images import ImageLike, Photo
 from vqar_reward.data.objects import load_objects
 from vqar_reward.data.photo_sets import Example
@@ -28,6 +26,7 @@ from vqar_reward.stats import metrics
 from vqar_reward.text.chair import chair
 from vqar_reward.text.cider import cider
 from vqar_trainers.captioners import Captioner, adapt
+from vqar_trainers.core.publishing import push_model_only, save_model
 from vqar_trainers.core.trainer import greedy_captions
 from vqar_trainers.monitor import alarm, figures
 from vqar_trainers.monitor.figures import Pair
@@ -122,8 +121,10 @@ class RewardMonitor(TrainerCallback):
         self._judge = Judge(self._judge_name, device) if self._judge_name else None
         self._captioner: Captioner | None = getattr(trainer, "captioner", None)
         if self._captioner is None and self._photos:
-            # An adapter may change the processor's settings, and the trainer's must stay as they are.
-            self._captioner = adapt(trainer.model, copy.deepcopy(trainer.processing_class), self._prompt)
+            processor = copy.deepcopy(trainer.processing_class)  # An adapter may change its settings.
+            tiled = getattr(processor.image_processor, "do_image_splitting", False)
+            self._captioner = adapt(trainer.model, processor, self._prompt, image_splitting=tiled)
+        push_model_only(trainer, self._reward.description)
         trainer.add_callback(self)
         return self
 
@@ -234,12 +235,7 @@ class RewardMonitor(TrainerCallback):
             logger.warning("Alarm at step %d. %s %s", step, " ".join(alarms), alarm.ADVICE)
 
     def _save_best(self) -> None:
-        writing = self._best_folder.with_suffix(".partial")
-        internals.save_without_pushing(self._trainer, str(writing))
-        if self._log:
-            (writing / _RECORD).write_text(json.dumps(self._best))
-            shutil.rmtree(self._best_folder, ignore_errors=True)
-            writing.rename(self._best_folder)
+        save_model(self._trainer, self._best_folder, {_RECORD: json.dumps(self._best)})
 
 
 def _objects_of(photos: list[Photo], instances: str | Path) -> tuple[list[set[str]], list[str]]:

@@ -8,6 +8,7 @@ from transformers import Trainer
 
 from vqar_reward.audit import STRONG, variability
 from vqar_reward.audit.models import Embedder, Sentiment
+from vqar_reward.captioning.prompts import MAX_NEW_TOKENS
 from vqar_reward.data.images import Photo
 from vqar_reward.runtime import batched
 from vqar_trainers.captioners import Captioner
@@ -35,7 +36,7 @@ class Tone:
 
 @torch.no_grad()
 def _sample(trainer: Trainer, captioner: Captioner, photos: Sequence[Photo]) -> list[str]:
-    length = getattr(trainer.args, "max_completion_length", None) or 32
+    length = getattr(trainer.args, "max_completion_length", None) or MAX_NEW_TOKENS
     temperature = getattr(trainer.args, "temperature", 1.0)
     generator = torch.Generator(captioner.device).manual_seed(0)  # Its own, so that watching does not change the run.
 

@@ -30,8 +30,9 @@ class PPOConfig(OnlineConfig):
 class PPOTrainer(OnlineTrainer):
     """Maximise `reward - beta * KL`, with a leave-one-out baseline in place of a value head.
 
-    Reward functions are called as TRL calls them, with `prompts`, `completions`, `completion_ids`, `image`,
-    `references` and `trainer_state`, and their weighted sum is the reward.
+    The reward is the weighted sum of functions that are called as TRL calls them: with `prompts`, `completions`,
+    `completion_ids`, `trainer_state`, `log_metric`, `log_extra` and the dataset's columns. The photo is `image`, and
+    its captions are `references`.
     """
 
     def next_beta(self) -> Tensor:

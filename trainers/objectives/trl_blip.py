@@ -9,10 +9,26 @@ from torch import Tensor, nn
 from transformers.modeling_outputs import BaseModelOutput
 
 from vqar_reward import internals
-from vqar_reward.errors import InputError
+from vqar_reward.errors import InputError, without_message
+from vqar_reward.runtime import PLAIN_KERNELS
+from vqar_trainers.core.safeguards import KeepSpecialTokens
+from vqar_trainers.core.sharding import prepare_sharding
 
 # The user's message is BLIP's text prefix.
 _TEMPLATE = "{% for part in messages[-1].content if part.type == 'text' %}{{ part.text }}{% endfor %}"
+
+
+def trl_trainer(trainer_class: type, model: Any, processing_class: Any, **kwargs: Any) -> Any:
+    """TRL's own trainer, with the reference model, special tokens and sharding that a captioner needs."""
+    model.use_kernels = False
+    if args := kwargs.get("args"):
+        args.model_init_kwargs = PLAIN_KERNELS | (args.model_init_kwargs or {})  # The reference is loaded with these.
+    keeper = KeepSpecialTokens(model)
+    with without_message(trainer_class.__module__, "`model_init_kwargs` will be ignored"):
+        trainer = trainer_class(model, processing_class=processing_class, **kwargs)
+    trainer.add_callback(keeper)
+    prepare_sharding(trainer, autocasts=False)
+    return trainer
 
 
 def blip_trainer(trainer_class: type, model: Any, processing_class: Any, **kwargs: Any) -> Any:
@@ -26,7 +42,7 @@ def blip_trainer(trainer_class: type, model: Any, processing_class: Any, **kwarg
     internals.become(model, BlipForConditionalGeneration)
     model.generation_config.eos_token_id = text.sep_token_id
     model.config.image_token_id = None  # TRL reads this once. BLIP has no placeholder for the photo.
-    trainer = trainer_class(model, processing_class=processor, **kwargs)
+    trainer = trl_trainer(trainer_class, model, processor, **kwargs)
     del model.config.image_token_id
     if trainer.ref_model is not None:  # TRL loaded it again from disk, as a plain BLIP.
         internals.become(trainer.accelerator.unwrap_model(trainer.ref_model), BlipForConditionalGeneration)

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import trl
 import yaml
 
+from vqar_reward.data.sources import Source
 from vqar_reward.errors import InputError
 from vqar_reward.scorers.judge import DEFAULT_JUDGE
 from vqar_trainers.core.config import option
@@ -26,6 +27,17 @@ class DataArguments:
     skip_unreadable: bool = option(False, "Leave out missing and unreadable photos instead of refusing to start.")
     overwrite_output_dir: bool = option(False, "Delete the run that --output_dir holds, and start again.")
     dry_run: bool = option(False, "Check the inputs, take two steps, and report the batch, memory and hours.")
+    image_column: str | None = option(None, "By default image, file_name or the like.")
+    caption_column: str | None = option(None, "By default caption, text or the like.")
+    header: str | None = option(None, "For a table with none: its columns, such as caption,image.")
+    encoding: str | None = option(None, "Of text that is not UTF-8, such as cp1252 or utf-16.")
+    quoting: bool = option(True, "Without it, a table's double quotes are plain text.")
+    one_caption_per_file: bool = option(False, "A .txt beside a photo is one caption, and not one on each line.")
+
+    def source(self, name: str) -> Source:
+        shared = "image_column caption_column header encoding quoting one_caption_per_file".split()
+        options = {flag: getattr(self, flag) for flag in shared}
+        return Source(name, self.images, self.dataset_train_split, self.dataset_config, **options)
 
 
 @dataclass
@@ -59,7 +71,9 @@ class _Parser(trl.TrlParser):
 
 def parse(groups: Sequence[type], argv: Sequence[str] | None, **defaults: Any) -> tuple[Any, ...]:
     """One dataclass for each group. Flags override `--config FILE.yaml`, which overrides `defaults`."""
-    parser, flags = _prepare(groups, argv, defaults)
+    parser, flags, unknown = _prepare(groups, argv, defaults)
+    if unknown:
+        raise InputError(f"The --config file sets '{unknown[0][2:]}', which is not a setting. See --help.")
     try:
         return parser.parse_args_into_dataclasses(flags, look_for_args_file=False)[: len(groups)]  # less --config
     except ValueError as error:
@@ -67,19 +81,21 @@ def parse(groups: Sequence[type], argv: Sequence[str] | None, **defaults: Any) -
 
 
 def peek(groups: Sequence[type], argv: Sequence[str] | None) -> argparse.Namespace:
-    """The values as given, before `TrainingArguments` sets up devices from them."""
-    parser, flags = _prepare(groups, argv, {})
-    return parser.parse_args(flags)
+    """The values as given, before `TrainingArguments` sets up devices from them. `parse` checks the rest."""
+    parser, flags, _ = _prepare(groups, argv, {})
+    return parser.parse_known_args([flag for flag in flags if flag not in ("-h", "--help")])[0]
 
 
-def _prepare(groups: Sequence[type], argv: Sequence[str] | None, defaults: dict[str, Any]) -> tuple[_Parser, list[str]]:
+def _prepare(
+    groups: Sequence[type], argv: Sequence[str] | None, defaults: dict[str, Any]
+) -> tuple[_Parser, list[str], list[str]]:
+    """The parser, the flags for it, and the settings in the file that it does not know."""
     config = _Parser(add_help=False, allow_abbrev=False)
     config.add_argument("--config", type=Path, metavar="FILE.yaml", help="Settings, named as the flags are.")
     named, flags = config.parse_known_args(argv)
     parser = _Parser(list(groups), usage=argparse.SUPPRESS, parents=[config])
-    if unknown := parser.set_defaults_with_config(**defaults | (_read_yaml(named.config) if named.config else {})):
-        raise InputError(f"{named.config} sets '{unknown[0][2:]}', which is not a setting. See --help.")
-    return parser, flags
+    settings = defaults | (_read_yaml(named.config) if named.config else {})
+    return parser, flags, parser.set_defaults_with_config(**settings)
 
 
 def _read_yaml(path: Path) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from transformers import (
 )
 
 from vqar_reward.errors import InputError, loading
+from vqar_reward.runtime import PLAIN_KERNELS
 
 _SHAPE = (
     "hidden_size",
@@ -93,7 +94,7 @@ def _load(model_class: type, name: str) -> ViTForImageClassification | BertForPr
         found = AutoConfig.from_pretrained(name).model_type
         if found != expected:
             raise InputError(f"{name} is a '{found}' model. Name a '{expected}' checkpoint here.")
-        return model_class.from_pretrained(name, dtype=torch.float32)  # type: ignore[attr-defined]
+        return model_class.from_pretrained(name, dtype=torch.float32, **PLAIN_KERNELS)  # type: ignore[attr-defined]
 
 
 def _vision_weights(vit: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -1,6 +1,7 @@
 """What the scripts that caption photos into a table share."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -9,18 +10,33 @@ from tqdm.auto import tqdm
 
 from vqar_reward.captioning.generation import generate
 from vqar_reward.captioning.loading import load_captioner
+from vqar_reward.captioning.prompts import MAX_NEW_TOKENS
 from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import load_photo_set
-from vqar_reward.data.writing import check_output, write_rows
+from vqar_reward.data.writing import claim_table, write_rows
 from vqar_reward.runtime import batched, choose_device
+from vqar_trainers.core.config import IMAGE_SPLITTING, option
+
+
+@dataclass(kw_only=True)
+class CaptionArguments:
+    max_new_tokens: int = option(MAX_NEW_TOKENS, "The most tokens in a caption.")
+    image_splitting: bool = option(False, IMAGE_SPLITTING)
+
+    @property
+    def generate_options(self) -> dict[str, Any]:
+        return {"max_new_tokens": self.max_new_tokens, "image_splitting": self.image_splitting}
 
 
 class CaptionTable:
     """The photos and the output are checked at once, before any model is loaded."""
 
-    def __init__(self, source: str, output: str, images: str | None = None, limit: int | None = None) -> None:
-        self._output = Path(output)
-        check_output(self._output)
+    def __init__(
+        self, source: str, output: str, columns: list[str], images: str | None = None, limit: int | None = None
+    ) -> None:
+        """`columns` follow `image` and `caption`. They tell an earlier output from another file."""
+        self._output, self._columns = Path(output), ["image", "caption", *columns]
+        claim_table(self._output, [source], lambda row: [*row] == self._columns and Path(row["image"]).is_absolute())
         self.photos = [example.photo for example in islice(load_photo_set(source, images=images), limit)]
         for photo in self.photos:
             photo.check()
@@ -32,19 +48,19 @@ class CaptionTable:
         return ((captioner, processor, batch) for batch in batched(tqdm(self.photos, desc=name), size))
 
     def captions(
-        self, name: str, decodings: dict[str, dict[str, Any]], prompt: str | None = None, size: int = 8
+        self, name: str, decodings: dict[str, dict[str, Any]], size: int = 8, prompt: str | None = None, **shared: Any
     ) -> Iterator[tuple[Photo, str, str]]:
         """Each photo with each caption, and the name of the options for `generate` that wrote it."""
         for captioner, processor, batch in self.batches(name, size):
             for decoding, options in decodings.items():
                 count = options.get("num_return_sequences", 1)
-                captions, _ = generate(captioner, processor, batch, count, prompt, **options)
+                captions, _ = generate(captioner, processor, batch, count, prompt, **shared, **options)
                 yield from ((batch[at // count], caption, decoding) for at, caption in enumerate(captions))
 
     def write(self, rows: Sequence[tuple[str, Any]]) -> None:
         """Each row is a photo's name and its further cells."""
         table = [{"image": str(Path(name).absolute()), **cells} for name, cells in rows]
-        write_rows(self._output, lambda: table, {"image": "", "caption": ""})
+        write_rows(self._output, lambda: table, dict.fromkeys(self._columns, ""))
 
 
 def sampling(temperature: float, count: int = 1) -> dict[str, Any]:

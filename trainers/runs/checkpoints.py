@@ -8,30 +8,26 @@ from accelerate import PartialState
 from transformers import TrainerState, TrainingArguments
 
 from vqar_reward.errors import InputError
+from vqar_reward.files import Inputs, claim, holds
 
-_RUN_FILES = (
-    "checkpoint-*",
-    "best",
-    "best.partial",
-    "README.md",
-    "metrics.jsonl",
-    "samples.jsonl",
-    "report.html",
-    "config.json",
-    "adapter_config.json",
-    "adapter_model.safetensors",
-    "model*.safetensors*",
-)
+_RUN_FILES = """
+    checkpoint-* best best.partial README.md report.html metrics.jsonl samples.jsonl completions.jsonl training_args.bin
+    config.json generation_config.json model*.safetensors* adapter_config.json adapter_model.safetensors
+    processor_config.json preprocessor_config.json tokenizer.json tokenizer_config.json chat_template.jinja
+""".split()
 
 
-def claim_output_dir(output_dir: str, resume: str | None, overwrite: bool) -> str | None:
-    """Refuse a folder that holds another run, and return the checkpoint to resume from, if any.
+def claim_output_dir(output_dir: str, resume: str | None, overwrite: bool, inputs: Inputs) -> str | None:
+    """Refuse a folder where the run would replace an input or another's file, and find the checkpoint to resume from.
 
     Nothing is deleted here: `Run.train` does that once the inputs have proved good.
     """
-    folder = Path(output_dir)
+    folder, inputs = Path(output_dir), [name for name in inputs if name]
     if folder.is_file():
         raise InputError(f"--output_dir {folder} is a file. Name a folder.")
+    configs = [Path(name, config) for name in inputs for config in ("config.json", "adapter_config.json")]
+    is_run = _holds_a_run(folder)
+    claim([*_run_files(folder), folder / "config.json"], inputs + configs, lambda path: is_run and _fits_a_run(path))
     if resume and overwrite:
         raise InputError("--resume_from_checkpoint and --overwrite_output_dir contradict each other. Pass one.")
     newest = _newest_checkpoint(folder)
@@ -64,12 +60,25 @@ def clear_output_dir(output_dir: str) -> None:
     state = PartialState()
     state.wait_for_everyone()
     if state.is_main_process:
-        for path in _run_files(Path(output_dir)):
+        # A model's config goes first, so that a killed run cannot leave one that loads with weights missing.
+        for path in sorted(_run_files(Path(output_dir)), key=lambda path: "config" not in path.name):
             if path.is_dir():
                 shutil.rmtree(path)
             else:
                 path.unlink()
     state.wait_for_everyone()
+
+
+def _holds_a_run(folder: Path) -> bool:
+    """The monitor starts its two logs before the first step, and a trainer of ours names itself in its arguments."""
+    arguments = [folder / "training_args.bin", *folder.glob("checkpoint-*/training_args.bin")]
+    monitored = all((folder / name).exists() for name in ("metrics.jsonl", "samples.jsonl"))
+    return monitored or any(holds(path, "vqar_trainers") for path in arguments)
+
+
+def _fits_a_run(path: Path) -> bool:
+    """People keep their own notes under this name. Model cards, ours and the libraries', name a library."""
+    return path.name != "README.md" or holds(path, "\nlibrary_name: ")
 
 
 def _run_files(folder: Path) -> list[Path]:

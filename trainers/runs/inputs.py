@@ -62,7 +62,7 @@ def load_photos(args: DataArguments, decode: bool = True) -> tuple[PhotoSet, lis
     source = args.dataset_name
     if source is None:
         raise InputError("Pass --dataset_name: a folder of photos, Flickr8k folder, COCO JSON file or Hub dataset.")
-    photos = load_photo_set(source, args.dataset_train_split, args.images, args.dataset_config)
+    photos = load_photo_set(args.source(source))
     readable = _readable(photos, args.skip_unreadable, decode)
     has_tuning_split = Flickr8k.is_at(Path(source)) and args.dataset_train_split != "tune"
     if has_tuning_split and (tuning := list(Flickr8k(Path(source)).split("tune"))[: args.eval_photos]):
@@ -72,7 +72,19 @@ def load_photos(args: DataArguments, decode: bool = True) -> tuple[PhotoSet, lis
         by_name = sorted(readable, key=lambda index: photo_position(photos[index].photo.name))
         readable, unseen = sorted(by_name[count:]), _Subset(photos, by_name[:count])
     whole = _readable(unseen, args.skip_unreadable, decode=True) if len(unseen) else []
-    return _Subset(photos, readable), [unseen[index] for index in whole]
+    probes = [unseen[index] for index in whole]
+    return _Subset(photos, _without_copies(photos, readable, probes)), probes
+
+
+def _without_copies(photos: PhotoSet, indices: list[int], unseen: list[Example]) -> list[int]:
+    """An unseen photo may be there again under another name. Only a file of the same size is read to find out."""
+    sizes, keys = {example.photo.size for example in unseen}, {example.photo.key for example in unseen}
+    kept = [index for index in indices if (photo := photos[index].photo).size not in sizes or photo.key not in keys]
+    if not kept:
+        raise InputError("Every photo is a copy of one that is kept out of training. Add others.")
+    if copies := len(indices) - len(kept):
+        logger.warning("Left out %d copies of the photos that are kept out of training.", copies)
+    return kept
 
 
 def _readable(photos: PhotoSet, skip: bool, decode: bool) -> list[int]:

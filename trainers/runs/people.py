@@ -5,6 +5,7 @@ from transformers import DetrConfig, DetrForObjectDetection, DetrImageProcessorP
 
 from vqar_reward.data.images import Photo
 from vqar_reward.errors import InputError, loading
+from vqar_reward.runtime import PLAIN_KERNELS
 
 DETECTOR = "facebook/detr-resnet-50"
 THRESHOLD = 0.3  # Low, since keeping a photo of a person is worse than losing one of a dog.
@@ -33,7 +34,7 @@ class PersonDetector:
             config = DetrConfig.from_pretrained(DETECTOR)
             config.backbone_config = ResNetConfig(out_features=["stage4"])
             model, found = DetrForObjectDetection.from_pretrained(
-                DETECTOR, config=config, key_mapping=_FROM_TIMM, output_loading_info=True
+                DETECTOR, config=config, key_mapping=_FROM_TIMM, output_loading_info=True, **PLAIN_KERNELS
             )
             self._processor = DetrImageProcessorPil.from_pretrained(DETECTOR)
         if missing := found["missing_keys"]:

@@ -11,11 +11,12 @@ from vqar_reward import internals
 from vqar_reward.data.photo_sets import Example
 from vqar_reward.errors import InputError
 from vqar_reward.scorers.loading import load_reward
-from vqar_trainers.core.config import use_all_cores
+from vqar_trainers.core.card import model_card
+from vqar_trainers.core.launch import use_all_cores
+from vqar_trainers.core.publishing import push_model_only, save_model
 from vqar_trainers.monitor.callback import RewardMonitor
 from vqar_trainers.rewards import detail_reward, repetition_reward
 from vqar_trainers.runs.arguments import DataArguments, RewardArguments
-from vqar_trainers.runs.card import write_card
 from vqar_trainers.runs.checkpoints import claim_output_dir, clear_output_dir, finished_state
 from vqar_trainers.runs.dry_run import dry_run
 
@@ -25,9 +26,13 @@ logger = logging.getLogger(__name__)
 class Run:
     """Claims the output folder at once, and changes it only in `train`, when every input has proved good."""
 
-    def __init__(self, data: DataArguments, args: Any) -> None:
+    def __init__(self, data: DataArguments, args: Any, *others: Any) -> None:
+        """`others` are the recipe's further groups of flags. Any file or folder that one of them names is an input."""
         self._data, self._args = data, args
-        self._checkpoint = claim_output_dir(args.output_dir, args.resume_from_checkpoint, data.overwrite_output_dir)
+        inputs = [value for group in (data, *others) for value in vars(group).values() if isinstance(value, str)]
+        resume = args.resume_from_checkpoint
+        self._checkpoint = claim_output_dir(args.output_dir, resume, data.overwrite_output_dir, inputs)
+        args.push_to_hub &= not data.dry_run
         self._monitor: RewardMonitor | None = None
         self._reward: str | None = None  # as the model card describes it
         set_seed(args.seed)
@@ -65,18 +70,21 @@ class Run:
         if self._data.dry_run:
             dry_run(trainer)
             return
-        if self._data.overwrite_output_dir:
-            clear_output_dir(args.output_dir)
         if checkpoint and Path(checkpoint, "adapter_config.json").exists() != isinstance(trainer.model, PeftModel):
             raise InputError(f"{checkpoint} was saved with another --use_peft. Resume with the run's own flags.")
+        if self._data.overwrite_output_dir:
+            clear_output_dir(args.output_dir)
         if checkpoint and (state := finished_state(checkpoint, args)):
             logger.info("%s is the end of the run, so no step is left.", checkpoint)
+            trainer.is_deepspeed_enabled = False  # Its engine starts with the first step, and the weights need none.
             internals.load_weights(trainer, checkpoint)
             trainer.state = state
         else:
             trainer.train(checkpoint)
-        trainer.save_model()
+        about = self._reward, self._data.dataset_name or "the demo's photos"
+        save_model(trainer, Path(args.output_dir), {"README.md": model_card(trainer, *about)})
         if trainer.is_world_process_zero():
-            if self._reward:
-                write_card(trainer, self._reward, self._data.dataset_name or "the demo's photos")
             logger.info("Saved the captioner to %s", args.output_dir)
+        if args.push_to_hub:
+            push_model_only(trainer, *about)
+            trainer.push_to_hub()

@@ -11,7 +11,7 @@ from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassificati
 
 from vqar_reward.audit import SENTIMENT_MODEL
 from vqar_reward.errors import InputError, LoadError, loading
-from vqar_reward.runtime import batched
+from vqar_reward.runtime import PLAIN_KERNELS, batched
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ class _TextModel:
     def __init__(self, kind: str, auto_class: Any, name: str, device: torch.device) -> None:
         with loading(kind, name):
             self._tokenizer = AutoTokenizer.from_pretrained(name)
-            self._model = auto_class.from_pretrained(name, dtype=torch.float32).to(device)
+            self._model = auto_class.from_pretrained(name, dtype=torch.float32, **PLAIN_KERNELS).to(device)
         self.name = name
         self._limit = min(self._tokenizer.model_max_length, MAX_TOKENS)
 

@@ -8,6 +8,7 @@ from tqdm.auto import tqdm
 
 from vqar_reward.captioning.generation import generate
 from vqar_reward.captioning.loading import load_captioner
+from vqar_reward.captioning.prompts import MAX_NEW_TOKENS
 from vqar_reward.data.images import Photo
 from vqar_reward.runtime import batched
 from vqar_reward.scorers.base import Scorer
@@ -35,7 +36,7 @@ def write_captions(
     """Greedy captions of at least `min_length` tokens."""
     captioner, processor = load_captioner(name)
     captioner.to(device)
-    lengths = {"min_new_tokens": min_length, "max_new_tokens": min_length + 32}
+    lengths: dict = {"min_new_tokens": min_length, "max_new_tokens": min_length + MAX_NEW_TOKENS}
     rows: list[tuple[str, str]] = []
     for batch in map(dict, batched(tqdm(photos, "Captioning", delay=2), 8)):
         written, _ = generate(captioner, processor, list(batch.values()), 1, None, **lengths)

@@ -8,12 +8,9 @@ import numpy as np
 from scipy.linalg import null_space
 from scipy.stats import false_discovery_control
 
-from vqar_reward.errors import InputError
+from vqar_reward.errors import import_extra
 
-try:
-    from statsmodels.regression.linear_model import OLS
-except ImportError as error:
-    raise InputError("Regressing on categories needs an extra. Run: pip install 'vqar-reward[audit]'") from error
+OLS = import_extra("statsmodels.regression.linear_model", "audit", "Regressing on categories").OLS
 
 MIN_ROWS = 5  # for each coefficient, and with and without each category
 MAX_CATEGORIES = 200

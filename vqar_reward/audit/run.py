@@ -20,6 +20,7 @@ from vqar_reward.data.sources import Source
 from vqar_reward.data.tables import Row
 from vqar_reward.data.writing import write_rows
 from vqar_reward.errors import InputError
+from vqar_reward.files import claim_results, whole_folder
 from vqar_reward.report.results import to_json, versions
 from vqar_reward.runtime import choose_device
 from vqar_reward.scorers.base import Scorer
@@ -58,13 +59,12 @@ def audit_captions(
         reward: Scores the captions, and gives the categories if nothing else does. It needs the photos.
         sample: Audit only this many photos.
     """
-    source, output = captions if isinstance(captions, Source) else Source(captions), Path(output)
+    source, output = Source.of(captions), Path(output)
     if instances and category_column:
         raise InputError("--instances and --category-column both give the categories. Pass one.")
     if supercategories and not instances:
         raise InputError("Supercategories come from a COCO instances file. Add --instances.")
-    if (output / TABLE).resolve() in {Path(name).resolve() for name in (source.name, *model_captions)}:
-        raise InputError(f"{output / TABLE} is an input, and would be replaced. Choose another --output.")
+    claim_results(output, [TABLE, "report.html"], [source, instances, *model_captions], "audit.json", "embedding_model")
     if instances or category_column or reward is not None:
         import_module("vqar_reward.audit.regression")  # A missing extra should show before the work.
 
@@ -79,7 +79,6 @@ def audit_captions(
     categories, groups = _categories(main, instances, supercategories) if instances or category_column else (None, None)
     for _, photo in photos_of(source, main.image) if captioner or reward is not None else ():
         photo.check()
-    output.mkdir(parents=True, exist_ok=True)
 
     place = choose_device(device)
     sentiment = Sentiment(sentiment_model, place) if sentiment_model else None
@@ -102,15 +101,20 @@ def audit_captions(
         **summarise(main, categories),
         "models": {n: summarise(t, categories) | (against(t, main) if sentiment else {}) for n, t in models.items()},
     }
-    (output / "audit.json").write_text(to_json(results, indent=2))
-    write_rows(output / TABLE, lambda: _rows([(str(source.name), main), *models.items()]), {})
-    audit_report(results, main, models, groups).write(output / "report.html")
+    with whole_folder(output, "audit.json") as draft:
+        (draft / "audit.json").write_text(to_json(results, indent=2))
+        write_rows(draft / TABLE, lambda: _rows([(str(source.name), main), *models.items()]), {})
+        audit_report(results, main, models, groups).write(draft / "report.html")
     return results
 
 
 def _alike(source: Source, name: str | Path) -> Source:
     """A model's captions are laid out as the main ones, unless they are COCO results."""
-    return Source(name, source.images) if Path(name).suffix.lower() == ".json" else replace(source, name=name)
+    return (
+        Source(name, source.images, encoding=source.encoding)
+        if Path(name).suffix.lower() == ".json"
+        else replace(source, name=name)
+    )
 
 
 def _categories(

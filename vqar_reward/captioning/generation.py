@@ -1,22 +1,33 @@
 """Captions from a captioner's own `generate`."""
 
+import logging
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import torch
 
-from vqar_reward.captioning.prompts import captioner_inputs
+from vqar_reward.captioning.prompts import MAX_NEW_TOKENS, captioner_inputs
 from vqar_reward.data.images import Photo
 from vqar_reward.errors import InputError
 
+logger = logging.getLogger(__name__)
+
 
 def generate(
-    captioner: Any, processor: Any, photos: Sequence[Photo], count: int, prompt: str | None, **options: Any
+    captioner: Any,
+    processor: Any,
+    photos: Sequence[Photo],
+    count: int,
+    prompt: str | None,
+    image_splitting: bool = False,
+    **options: Any,
 ) -> tuple[list[str], list[float]]:
     """`count` captions for each photo from the captioner's own `generate`, and their mean log-probabilities."""
-    inputs = captioner_inputs(captioner, processor, [photo.open() for photo in photos], prompt)
+    inputs = captioner_inputs(captioner, processor, [photo.open() for photo in photos], prompt, image_splitting)
     sample = options.get("do_sample", False)
-    defaults = {"num_beams": 1 if sample else count, "max_new_tokens": 32, "do_sample": False}
+    defaults = {"num_beams": 1 if sample else count, "do_sample": False}
+    defaults |= {} if "max_length" in options else {"max_new_tokens": MAX_NEW_TOKENS}
     options = defaults | options | {"num_return_sequences": count, "return_dict_in_generate": True}
     options["output_scores" if options["num_beams"] > 1 else "output_logits"] = True
     output = captioner.generate(**inputs.to(captioner.device, captioner.dtype), **options)
@@ -28,7 +39,26 @@ def generate(
     else:
         written = output.sequences[:, -len(output.logits) :]
         log_probs = _mean_log_probs(written, torch.stack(output.logits, 1), processor.tokenizer.all_special_ids)
+    if written.shape[1] == options.get("max_new_tokens"):
+        ends = written.new_tensor([*processor.tokenizer.all_special_ids, *stop_tokens(captioner, processor)])
+        if not torch.isin(written[:, -1], ends).all():
+            warn_of_cut_captions(written.shape[1], "max_new_tokens")
     return decode(processor, written), log_probs.tolist()
+
+
+def stop_tokens(captioner: Any, processor: Any) -> list[int]:
+    """The first is the one that written captions end with."""
+    if captioner.config.model_type == "blip":
+        return [captioner.config.text_config.sep_token_id]  # BLIP never writes its config's EOS.
+    writer = captioner.language_model if captioner.config.model_type == "blip-2" else captioner
+    configured = writer.generation_config.eos_token_id
+    stops = [*(configured if isinstance(configured, list) else [configured]), processor.tokenizer.eos_token_id]
+    return [token for token in dict.fromkeys(stops) if token is not None]
+
+
+@cache  # Once for each limit, and not for every batch.
+def warn_of_cut_captions(limit: int, option: str) -> None:
+    logger.warning("Some captions reached the limit of %d tokens and were cut. `%s` raises it.", limit, option)
 
 
 def read_generated(generated: Any, processor: Any, prompt_length: int | None) -> tuple[list[str], list[float] | None]:

@@ -5,6 +5,7 @@ from typing import Any
 from transformers import AutoImageProcessor, AutoModelForImageTextToText, AutoProcessor, AutoTokenizer, TrOCRProcessor
 
 from vqar_reward.errors import InputError, loading
+from vqar_reward.runtime import PLAIN_KERNELS
 
 DEFAULT_CAPTIONER = "Salesforce/blip-image-captioning-base"
 
@@ -13,7 +14,7 @@ def load_captioner(name: str, revision: str | None = None, dtype: Any = "float32
     """The stock model and its processor. A LoRA adapter comes on its base model. `options` go to the model's loader."""
     with loading("captioner", name):
         model, found = AutoModelForImageTextToText.from_pretrained(
-            name, revision=revision, dtype=dtype, output_loading_info=True, **options
+            name, revision=revision, dtype=dtype, output_loading_info=True, **PLAIN_KERNELS | options
         )
         if found["missing_keys"]:
             raise InputError(f"{name} lacks weights such as {min(found['missing_keys'])}. Use a captioning checkpoint.")

@@ -10,11 +10,11 @@ from vqar_reward.training.settings import VARIANTS, Settings
 
 
 @options.with_settings
+@options.with_grades
 def ablate(
     *,
     ratings: options.Ratings,
     output: Annotated[Path, Option(help="The folder for ablations.csv, which has a row for each variant and seed.")],
-    images: options.Images = None,
     model: Annotated[str | None, Option(help="The reward whose vocabulary and form critic are used.")] = None,
     captioned_photos: options.CaptionedPhotos = None,
     exploits: options.Exploits = None,
@@ -23,16 +23,18 @@ def ablate(
     device: options.Device = None,
     dtype: options.Dtype = None,
     feature_cache: options.FeatureCache = None,
+    grades: options.Grades,
     settings: Settings,
 ) -> None:
     """Train one new head for each of the paper's variants and each seed, and compare them on the test split."""
     from vqar_reward import ablate, load_corpus
+    from vqar_reward.data.writing import claim_table, write_rows
 
-    corpus = load_corpus(ratings, images, captioned_photos, (), exploits, settings.pretraining_photos)
-    output.mkdir(parents=True, exist_ok=True)
+    corpus = load_corpus(grades.source(ratings), None, captioned_photos, (), exploits, settings.pretraining_photos)
+    claim_table(output / "ablations.csv", [ratings], lambda row: list(row)[:2] == ["variant", "seed"])
     base = options.load_vqar(model, device, dtype, feature_cache)
     trials = ablate(corpus, base, settings, variant or VARIANTS, seeds)
-    trials.to_csv(output / "ablations.csv", index=False)
+    write_rows(output / "ablations.csv", trials.to_dict("records").copy, {})
     by_variant = trials.drop(columns="seed").groupby("variant", sort=False)
     means, spreads = by_variant.mean().map("{:.4f}".format), by_variant.std(ddof=0).map(" ± {:.4f}".format)
     print(f"On the test split, mean ± standard deviation over {seeds} seeds:")

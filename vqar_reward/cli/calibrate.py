@@ -8,23 +8,25 @@ from typer import Option
 from vqar_reward.cli import options
 
 
+@options.with_grades
 def calibrate(
+    *,
     ratings: options.Ratings,
     output: Annotated[Path, Option(help="The folder to save the recalibrated reward in.")],
-    images: options.Images = None,
     model: options.Model = None,
     overwrite: options.Overwrite = False,
     device: options.Device = None,
     dtype: options.Dtype = None,
     feature_cache: options.FeatureCache = None,
+    grades: options.Grades,
 ) -> None:
     """Refit a reward's probabilities and thresholds to your raters. The order of its scores stays."""
-    options.claim_model_folder(output, overwrite)
+    options.claim_model_folder(output, overwrite, ratings, model)
 
     from vqar_reward import calibrate
     from vqar_reward.data.ratings import load_split
 
-    rated = load_split(ratings, "dev", images)
+    rated = load_split(grades.source(ratings), "dev")
     reward = options.load_vqar(model, device, dtype, feature_cache)
     figures = calibrate(reward, rated)
     reward.config.provenance["recalibration"]["command"] = options.command_line()

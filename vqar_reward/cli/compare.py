@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from vqar_reward.cli import options, rows
 from vqar_reward.errors import InputError
+from vqar_reward.files import claim_results
 
 
 @rows.with_reading
@@ -22,10 +23,12 @@ def compare(
         raise InputError("Pass two or more different sets of captions, one for each captioner.")
 
     from vqar_reward import load_ratings
+    from vqar_reward.data.sources import Source
     from vqar_reward.jobs.comparison import compare
     from vqar_reward.report.document import show
 
-    rated = load_ratings(ratings, reading.images) if ratings else None
+    claim_results(output, ["report.html"], [*captions, ratings], "metrics.json", "captioners")
+    rated = load_ratings(Source(ratings, reading.images, encoding=reading.encoding)) if ratings else None
     journals = {name: rows.journal_of(output / str(place)) for place, name in enumerate(captions)}
     with rows.scored(journals, reading) as (jobs, reward):
         results = compare(dict(zip(captions, jobs, strict=True)), reward, output, rated)

@@ -14,23 +14,25 @@ _HEADLINES = {
 }
 
 
+@options.with_grades
 def evaluate(
+    *,
     ratings: options.Ratings,
     output: Annotated[Path, Option(help="The folder for metrics.json and report.html.")],
-    images: options.Images = None,
     model: options.Model = None,
     pascal50s: Annotated[Path | None, Option(help="The folder of Pascal-50S, to add it.")] = None,
     perturbed: Annotated[int, Option(min=0, help="Captions to edit for each perturbation. 0 skips them.")] = 200,
     device: options.Device = None,
     dtype: options.Dtype = None,
     feature_cache: options.FeatureCache = None,
+    grades: options.Grades,
 ) -> None:
     """Measure a reward against ratings of photos that it never trained on, beside plain cosine."""
     from vqar_reward import evaluate
     from vqar_reward.report.document import show
 
     reward = options.load_reward(model, device, dtype, feature_cache)
-    results = evaluate(reward, ratings, output, images=images, pascal50s=pascal50s, perturbed=perturbed)
+    results = evaluate(reward, grades.source(ratings), output, pascal50s=pascal50s, perturbed=perturbed)
     print(f"{results['pairs']:,} pairs of {results['photos']:,} photos, with 95% intervals:")
     options.print_table(
         {

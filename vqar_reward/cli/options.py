@@ -5,7 +5,7 @@ import inspect
 import shlex
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import fields
+from dataclasses import dataclass, fields
 from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -13,10 +13,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from vqar_reward.errors import InputError
+from vqar_reward.files import claim, holds, read_json
 from vqar_reward.training.settings import Settings
 
 if TYPE_CHECKING:
     from vqar_reward import Scorer, VQARReward
+    from vqar_reward.data.sources import Source
 
 Ratings = Annotated[
     Path, Option(help="The votes of `rate`, a Flickr8k folder, or a table with a vote, yes and no counts, or a rating.")
@@ -33,8 +35,39 @@ FeatureCache = Annotated[
 ]
 
 
-def spread(command: Callable[..., None], name: str, group: Any, flags: Mapping[str, Any]) -> Callable[..., None]:
-    """Replace the command's parameter `name`, a dataclass `group`, by one option for each annotation in `flags`."""
+@dataclass
+class Columns:
+    """How to read a file."""
+
+    images: Images = None
+    image_column: Annotated[str | None, Option(help="Default: image, file_name or the like.")] = None
+    caption_column: Annotated[str | None, Option(help="Default: caption, text or the like.")] = None
+    header: Annotated[str | None, Option(help="For a table with none: its columns, such as caption,image.")] = None
+    encoding: Annotated[str | None, Option(help="Of text that is not UTF-8, such as cp1252 or utf-16.")] = None
+    quoting: Annotated[bool, Option(help="Without it, a table's double quotes are plain text.")] = True
+
+    def source(self, name: str | Path, **more: Any) -> "Source":
+        from vqar_reward.data.sources import Source
+
+        return Source(name, **{column.name: getattr(self, column.name) for column in fields(Columns)}, **more)
+
+
+@dataclass
+class Grades(Columns):
+    """How to read ratings."""
+
+    rating_column: Annotated[str | None, Option(help="The column of votes or grades. Default: vote or rating.")] = None
+    rating_scale: Annotated[
+        tuple[float, float] | None, Option(help="The worst grade and the best, such as 1 5. Default: 0 1.")
+    ] = None
+
+    def source(self, name: str | Path, **more: Any) -> "Source":
+        return super().source(name, rating_column=self.rating_column, rating_scale=self.rating_scale, **more)
+
+
+def spread(command: Callable[..., None], name: str, group: Any, flags: Mapping[str, Any] | None = None) -> Callable:
+    """Replace the command's parameter `name`, a dataclass `group`, by an option for each of its fields or `flags`."""
+    flags = flags or {option.name: option.type for option in fields(group)}
     added = [
         inspect.Parameter(flag, inspect.Parameter.KEYWORD_ONLY, default=getattr(group, flag), annotation=annotation)
         for flag, annotation in flags.items()
@@ -48,6 +81,10 @@ def spread(command: Callable[..., None], name: str, group: Any, flags: Mapping[s
     wrapper.__signature__ = inspect.Signature(own + added)  # type: ignore[attr-defined]
     wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in own + added}
     return wrapper
+
+
+def with_grades(command: Callable[..., None]) -> Callable[..., None]:
+    return spread(command, "grades", Grades)
 
 
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:
@@ -80,13 +117,14 @@ def load_vqar(model: str | None, device: str | None, dtype: str | None, feature_
     return reward
 
 
-def claim_model_folder(folder: Path, overwrite: bool) -> None:
+def claim_model_folder(folder: Path, overwrite: bool, *inputs: str | Path | None) -> None:
     """Fail before the work, not after it."""
-    held = [name for name in ("config.json", "model.safetensors", "README.md") if (folder / name).exists()]
-    if held and not overwrite:
-        raise InputError(f"{folder} already holds {held[0]}. Choose another --output, or replace it with --overwrite.")
-    if any(path.is_file() for path in (folder, *folder.parents)):
-        raise InputError(f"--output {folder} is a file, or lies inside one. Name a folder.")
+    is_reward = read_json(folder / "config.json").get("model_type") == "vqar"
+    files = [folder / name for name in ("config.json", "model.safetensors", "README.md")]
+    inputs += tuple(Path(name, "config.json") for name in inputs if name)  # A model is named by its folder.
+    claim(files, inputs, lambda path: is_reward and (path.suffix != ".md" or holds(path, "library_name: vqar-reward")))
+    if is_reward and not overwrite:
+        raise InputError(f"{folder} already holds a reward. Choose another --output, or replace it with --overwrite.")
 
 
 def command_line() -> str:

@@ -7,15 +7,15 @@ from urllib.parse import urlencode
 
 from typer import Argument, Option
 
-from vqar_reward.cli import options
+from vqar_reward.cli import options, rows
 from vqar_reward.errors import InputError
 
 
+@rows.with_source
 def rate(
     pairs: Annotated[list[Path] | None, Argument(help="Tables, COCO files or folders with captions, to add.")] = None,
     *,
     output: Annotated[Path, Option(help="The .sqlite file for the votes. One that exists is continued.")],
-    images: options.Images = None,
     votes_per_pair: Annotated[int, Option(min=1, help="How many raters answer for each pair.")] = 3,
     uncertain_first: Annotated[
         bool, Option("--uncertain-first", help="In the train split, start where the reward is least sure.")
@@ -27,16 +27,16 @@ def rate(
     device: options.Device = None,
     dtype: options.Dtype = None,
     feature_cache: options.FeatureCache = None,
+    layout: rows.Layout,
 ) -> None:
     """Serve a page on which people say whether each caption is good."""
     from vqar_reward.data import store
-    from vqar_reward.data.sources import Source
     from vqar_reward.rating import queue, server
 
     server.check_access(host, token)
     if output.suffix != store.SUFFIX:
         raise InputError(f"Votes are kept in SQLite. Name an --output that ends in {store.SUFFIX}.")
-    waiting = queue.read_pairs(Source(path, images) for path in pairs) if pairs else []
+    waiting = queue.read_pairs(layout.source(path) for path in pairs) if pairs else []
     if uncertain_first and waiting:
         waiting = queue.uncertain_first(waiting, options.load_reward(model, device, dtype, feature_cache))
     votes = store.Store(output, create=bool(pairs))

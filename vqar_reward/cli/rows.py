@@ -10,30 +10,30 @@ from typer import Argument, Option
 
 from vqar_reward.cli import options
 from vqar_reward.errors import InputError
+from vqar_reward.files import claim
 
 if TYPE_CHECKING:
     from vqar_reward.data.sources import Source
     from vqar_reward.jobs.scoring import Job
     from vqar_reward.scorers.base import Scorer
 
-SOURCES = "A table, a COCO file, a folder of photos with captions, or a Hub dataset."
+SOURCES = "A table, a JSON file, a folder of photos with captions, or a Hub dataset."
 Pairs = Annotated[str, Argument(help=SOURCES)]
 Output = Annotated[Path, Option(help="A .csv, .tsv, .jsonl or .parquet file.")]
 Gallery = Annotated[Path | None, Option(help="Also write an HTML gallery of the best and worst pairs here.")]
 
 
 @dataclass
-class Layout:
-    images: options.Images = None
-    image_column: Annotated[str | None, Option(help="Default: image or file_name.")] = None
-    caption_column: Annotated[str | None, Option(help="Default: caption, captions or text.")] = None
-    split: Annotated[str, Option(help="Of a Hub dataset or a Flickr8k folder.")] = "train"
+class Layout(options.Columns):
+    split: Annotated[str | None, Option(help="Default: train for Flickr8k or the Hub, and otherwise all.")] = None
     dataset_config: Annotated[str | None, Option(help="Of a Hub dataset.")] = None
+    one_caption_per_file: Annotated[
+        bool, Option("--one-caption-per-file", help="A .txt beside a photo is one caption, and not one on each line.")
+    ] = False
 
-    def source(self, name: str) -> "Source":
-        from vqar_reward.data.sources import Source
-
-        return Source(name, self.images, self.split, self.dataset_config, self.image_column, self.caption_column)
+    def source(self, name: str | Path, **more: Any) -> "Source":
+        whole = self.one_caption_per_file
+        return super().source(name, split=self.split, config=self.dataset_config, one_caption_per_file=whole, **more)
 
 
 @dataclass
@@ -52,18 +52,16 @@ class Reading(Layout):
 
 
 def with_source(command: Callable[..., None]) -> Callable[..., None]:
-    return options.spread(command, "layout", Layout, Layout.__annotations__)
+    return options.spread(command, "layout", Layout)
 
 
 def with_reading(command: Callable[..., None]) -> Callable[..., None]:
-    return options.spread(command, "reading", Reading, Layout.__annotations__ | Reading.__annotations__)
+    return options.spread(command, "reading", Reading)
 
 
 def check_outputs(pairs: str, *tables: Path | None, gallery: Path | None = None) -> None:
-    from vqar_reward.data.writing import check_output
+    from vqar_reward.data.writing import claim_table
 
-    for path in filter(None, tables):
-        check_output(path)
     paths = [Path(path).resolve() for path in (pairs, *tables, gallery) if path]
     if len(set(paths)) < len(paths):
         raise InputError("The input and each output must be different files. Choose another name.")
@@ -71,6 +69,12 @@ def check_outputs(pairs: str, *tables: Path | None, gallery: Path | None = None)
     for path in outputs:
         if source in path.parents and (path.stem == "metadata" or path.suffix.lower() == ".parquet"):
             raise InputError(f"{path} would be read as part of the input folder. Write it outside {pairs}.")
+    for path in filter(None, tables):
+        claim_table(path, [pairs], lambda row: list(row)[-1] == "score" or list(row)[-2:] == ["score", "error"])
+    if gallery:
+        from vqar_reward.report.document import is_report
+
+        claim([gallery], [pairs], is_report)
 
 
 @contextmanager
@@ -99,14 +103,18 @@ def journal_of(output: Path) -> Path:
 
 
 def _checked_job(name: str, journal: Path, reading: Reading) -> "Job":
-    """Most faults of a whole file show in its first row, before any model is loaded."""
+    """The faults of a whole file show before any model is loaded."""
     from vqar_reward.jobs.scoring import Job
 
     source = reading.source(name)
     if next(iter(source), None) is None:
         raise InputError(f"{name} has no rows. It needs an image and a caption in each.")
-    if all(record.caption is None for record in source):
+    # Reading all of a file now finds a broken line or another encoding. A dataset has neither, and holds its photos.
+    captioned = (record.caption is not None for record in source)
+    if not (any(captioned) if source.is_dataset else sum(captioned)):
         raise InputError(
             f"{name} has no captions. Name their column with --caption-column, or put a .txt by each photo."
         )
-    return Job(source, journal, reading.strict, reading.fetch_urls)
+    job = Job(source, journal, reading.strict, reading.fetch_urls)
+    job.claim_journal()
+    return job

@@ -11,11 +11,11 @@ from vqar_reward.training.settings import VARIANTS, Settings
 
 
 @options.with_settings
+@options.with_grades
 def train(
     *,
     ratings: options.Ratings,
     output: Annotated[Path, Option(help="The folder to save the new reward in.")],
-    images: options.Images = None,
     model: Annotated[str | None, Option(help="The reward to start from. Default: the packaged one.")] = None,
     backbone: Annotated[str | None, Option(help="Start instead from nothing but this SigLIP model.")] = None,
     captioned_photos: options.CaptionedPhotos = None,
@@ -30,6 +30,7 @@ def train(
     device: options.Device = None,
     dtype: options.Dtype = None,
     feature_cache: options.FeatureCache = None,
+    grades: options.Grades,
     settings: Settings,
 ) -> None:
     """Train a reward on human ratings, and compare it with the packaged one and cosine."""
@@ -38,11 +39,13 @@ def train(
     if extra_captions and not backbone:
         raise InputError("--extra-captions feed the vocabulary and form critic of a new reward. Add --backbone.")
     settings = settings.variant(variant)
-    options.claim_model_folder(output, overwrite)
+    options.claim_model_folder(output, overwrite, ratings, model, backbone)
 
     from vqar_reward import build, load_corpus, train
 
-    corpus = load_corpus(ratings, images, captioned_photos, extra_captions or (), exploits, settings.pretraining_photos)
+    corpus = load_corpus(
+        grades.source(ratings), None, captioned_photos, extra_captions or (), exploits, settings.pretraining_photos
+    )
     if backbone:
         base = build(corpus, backbone, settings, **options.backbone_options(device, dtype, feature_cache))
     else:

@@ -7,15 +7,24 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeAlias, Union
+from typing import IO, Any, TypeAlias, Union
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
-from vqar_reward.errors import InputError
+from vqar_reward.errors import InputError, import_extra
 
 MAX_PIXELS = 120_000_000
+FULL_SIZE_PIXELS = 4096**2  # A larger photo is decoded at a half, a quarter or an eighth of its width.
+PHOTO_SUFFIXES = frozenset(
+    ".avif .bmp .gif .heic .heif .jfif .jp2 .jpe .jpeg .jpg .pgm .png .ppm .tif .tiff .webp".split()
+)
+
+_OVERSHOOT = 0.25  # Resizing takes values a little past 0 and 1. Normalising takes them much further.
+# By EXIF orientation. Pillow's `exif_transpose` also rewrites the other tags, and fails on an odd one.
+_TURNS = "FLIP_LEFT_RIGHT ROTATE_180 FLIP_TOP_BOTTOM TRANSPOSE ROTATE_270 TRANSVERSE ROTATE_90".split()
+_UPRIGHT = {orientation: Image.Transpose[turn] for orientation, turn in enumerate(_TURNS, start=2)}
 
 ImageLike: TypeAlias = Union[str, os.PathLike, bytes, Image.Image, np.ndarray, torch.Tensor, Mapping[str, Any], "Photo"]
 
@@ -43,6 +52,12 @@ class Photo:
                 content = source.read_bytes() if isinstance(source, Path) else source
         return hashlib.sha256(content).hexdigest()[:16]
 
+    @property
+    def size(self) -> int:
+        """In bytes, or 0 for pixels in memory. Copies of a file agree on it, and it is found without reading them."""
+        source = self._source
+        return source.stat().st_size if isinstance(source, Path) else len(source) if isinstance(source, bytes) else 0
+
     def check(self) -> None:
         """Raise if the file is missing, too large or not an image. Reads the header only."""
         with self._header():
@@ -51,14 +66,14 @@ class Photo:
     def open(self) -> Image.Image:
         """Decode to upright RGB, with transparency flattened on white."""
         with self._header() as image:
-            upright = ImageOps.exif_transpose(image)
-            if upright.mode.startswith("I"):  # Pillow's own conversion clips 16-bit values instead of scaling them.
-                upright = Image.fromarray((np.asarray(upright).clip(0, 65535) >> 8).astype(np.uint8))
-            elif upright.mode == "F":
-                raise InputError("its floating-point pixels have no standard range; convert it to 8 or 16 bits")
-            if upright.has_transparency_data:
-                upright = Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright.convert("RGBA"))
-            return upright.convert("RGB")
+            if image is not self._source:  # JPEG can skip the detail while it decodes.
+                image.draft(None, (image.width // _reduction(image), image.height // _reduction(image)))
+            image.load()
+            turn, picture = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1)), _eight_bit(image)
+            picture = picture.reduce(_reduction(picture))
+            if picture.mode == "RGBA":
+                picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture)
+            return (picture if turn is None else picture.transpose(turn)).convert("RGB")
 
     @contextmanager
     def _header(self) -> Iterator[Image.Image]:
@@ -67,8 +82,8 @@ class Photo:
             if isinstance(source, Image.Image):
                 yield _within_limit(source)
             else:
-                with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source) as image:
-                    yield _within_limit(image)
+                with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
+                    yield _within_limit(_opened(file))
 
     @contextmanager
     def _naming_errors(self) -> Iterator[None]:
@@ -78,8 +93,30 @@ class Photo:
             raise InputError(f"Photo {self.name} does not exist. Check the path.") from None
         except UnidentifiedImageError:
             raise InputError(f"Photo {self.name} is not an image that Pillow reads. Replace or remove it.") from None
-        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        except Exception as error:  # Decoders fail on a damaged file in every way there is.
             raise InputError(f"Photo {self.name} cannot be read: {str(error).rstrip('.')}.") from error
+
+
+def _opened(file: IO[bytes]) -> Image.Image:
+    is_heic = file.read(12)[4:11] in (b"ftyphei", b"ftyphev")
+    file.seek(0)
+    return import_extra("pillow_heif", "heic", "HEIC").HeifImageFile(file) if is_heic else Image.open(file)
+
+
+def _reduction(image: Image.Image) -> int:
+    fitting = (factor for factor in (1, 2, 4, 8) if image.width * image.height <= FULL_SIZE_PIXELS * factor**2)
+    return min(next(fitting), *image.size)
+
+
+def _eight_bit(image: Image.Image) -> Image.Image:
+    """In RGB, or RGBA if it has transparency."""
+    if image.mode.startswith("I") or image.mode == "F":
+        values = np.asarray(image)
+        if not (image.mode.startswith("I;16") or (image.mode == "I" and 255 < values.max() <= 65535)):
+            raise InputError("its 32-bit pixels have no standard range; convert it to 8 or 16 bits")
+        image = Image.fromarray((values.clip(0) >> 8).astype(np.uint8))  # Pillow would clip 16 bits, not scale them.
+    mode = "RGBA" if image.has_transparency_data else "RGB"
+    return image if image.mode == mode else image.convert(mode)
 
 
 def _within_limit(image: Image.Image) -> Image.Image:
@@ -115,8 +152,8 @@ def _from_array(array: np.ndarray) -> Image.Image:
             f"Cannot tell how an array of shape {array.shape} is laid out. Pass one image as (height, width), "
             "(height, width, channels) or (channels, height, width), and several as a list."
         )
-    if array.dtype.kind == "f" and ((array >= 0) & (array <= 1)).all():
-        array = (array * 255).round().astype(np.uint8)
+    if array.dtype.kind == "f" and ((array >= -_OVERSHOOT) & (array <= 1 + _OVERSHOOT)).all():
+        array = (array.clip(0, 1) * 255).round().astype(np.uint8)
     if array.dtype != np.uint8:
         raise InputError(
             f"The range of this {array.dtype} array is ambiguous. Pass uint8 from 0 to 255 or floats from 0 to 1, "

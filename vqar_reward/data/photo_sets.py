@@ -2,12 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from vqar_reward.data.images import Photo
-from vqar_reward.data.sources import PHOTO_SUFFIXES, Record, Source
+from tqdm.auto import tqdm
+
+from vqar_reward.data.images import PHOTO_SUFFIXES, Photo
+from vqar_reward.data.sources import Record, Source, SourceLike
+from vqar_reward.data.tables import Row
 from vqar_reward.errors import InputError
 
 
@@ -15,6 +18,7 @@ from vqar_reward.errors import InputError
 class Example:
     photo: Photo
     captions: list[str]
+    columns: Row = field(default_factory=dict)  # the cells of the photo's first row, for reward functions
 
 
 class PhotoSet(Protocol):
@@ -26,14 +30,14 @@ class PhotoSet(Protocol):
 
 
 def load_photo_set(
-    source: str | Path, split: str = "train", images: str | Path | None = None, config: str | None = None
+    source: SourceLike, split: str = "train", images: str | Path | None = None, config: str | None = None
 ) -> PhotoSet:
     """Read a Flickr8k folder, a folder of photos, a COCO JSON file, a table or a Hub dataset. No photo is opened.
 
-    `split` applies to Flickr8k and the Hub, `config` to the Hub, and `images` is the folder that the photo names
-    in a file are relative to.
+    `split` applies to sources that have splits, `config` to the Hub, and `images` is the folder that the photo names
+    in a file are relative to. A `Source` brings its own. All rows of one photo become one example.
     """
-    rows = Source(source, images, split, config)
+    rows = source if isinstance(source, Source) else Source(source, images, split, config)
     photos: PhotoSet = _DatasetPhotos(rows) if rows.is_dataset else _by_photo(rows)
     if not len(photos):
         raise InputError(f"{source} holds no photos. Expected files ending in {', '.join(sorted(PHOTO_SUFFIXES))}.")
@@ -41,12 +45,14 @@ def load_photo_set(
 
 
 def _by_photo(records: Iterable[Record]) -> list[Example]:
-    captions: dict[Path, list[str]] = defaultdict(list)
+    examples: dict[Path, Example] = {}
     for record in records:
         if not isinstance(record.image, Path):
             raise InputError(f"{record.where}: the image cell must hold a path. For embedded photos, pass the folder.")
-        captions[record.image] += _captions([record])
-    return [Example(Photo(path), texts) for path, texts in captions.items()]
+        if record.image not in examples:
+            examples[record.image] = Example(Photo(record.image), [], record.cells)
+        examples[record.image].captions.extend(_captions([record]))
+    return list(examples.values())
 
 
 def _captions(records: list[Record]) -> list[str]:
@@ -59,15 +65,22 @@ def _captions(records: list[Record]) -> list[str]:
 class _DatasetPhotos:
     def __init__(self, source: Source) -> None:
         self._source, self._rows = source, source.dataset()
+        by_photo: dict[int, list[int]] = defaultdict(list)
+        for record in tqdm(self._records(range(len(self._rows))), "Finding each photo's rows", delay=2):
+            by_photo[record.photo_id].append(record.row)
+        self._groups = [sorted(set(rows)) for rows in by_photo.values()]
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return len(self._groups)
 
     def __getitem__(self, index: int) -> Example:
-        name = self._source.name
-        records = list(self._source.records(name, [(index, self._rows[index])], Path(name)))
+        records = list(self._records(self._groups[index]))
         # An empty cell becomes an unreadable photo, which is reported like any other.
-        return Example(Photo(records[0].image or b"", records[0].where), _captions(records))
+        return Example(Photo(records[0].image or b"", records[0].where), _captions(records), records[0].cells)
 
     def __iter__(self) -> Iterator[Example]:
         return (self[index] for index in range(len(self)))
+
+    def _records(self, rows: Iterable[int]) -> Iterator[Record]:
+        name = self._source.name
+        return self._source.records(name, ((row, self._rows[row]) for row in rows), Path(name))

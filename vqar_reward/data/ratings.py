@@ -12,10 +12,11 @@ from vqar_reward.data import store
 from vqar_reward.data.flickr8k import Flickr8k
 from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import Example
+from vqar_reward.data.sources import Source, SourceLike
 from vqar_reward.data.splits import split_of
-from vqar_reward.data.tables import Row, find_column, read_rows, require_column
+from vqar_reward.data.tables import Row, find_column, require_column
 from vqar_reward.errors import InputError
-from vqar_reward.text.words import normalise
+from vqar_reward.text.words import checked, normalise
 
 logger = logging.getLogger(__name__)
 
@@ -25,6 +26,7 @@ _VOTES = {
     **dict.fromkeys(("no", "n", "false", "0", "0.0"), (0.0, 1.0, 0)),
     "skip": (0.0, 0.0, 1),
 }
+_WORDS = {vote for vote in _VOTES if vote.isalpha()}  # In a column of the user's naming, a digit is a grade.
 
 
 class _Tally(NamedTuple):
@@ -37,7 +39,7 @@ class _Tally(NamedTuple):
     rater: str = ""
 
 
-def load_ratings(source: str | Path, images: str | Path | None = None) -> pd.DataFrame:
+def load_ratings(source: SourceLike, images: str | Path | None = None) -> pd.DataFrame:
     """Read a Flickr8k folder, the votes of `vqar-reward rate`, or a table of votes, counts or shares.
 
     Returns the columns `image` (a path), `caption`, `rating` (the share of yes), `votes` and `split`. Rows of one
@@ -46,18 +48,18 @@ def load_ratings(source: str | Path, images: str | Path | None = None) -> pd.Dat
     return pool(read_tallies(source, images), source)
 
 
-def read_tallies(source: str | Path, images: str | Path | None = None) -> pd.DataFrame:
+def read_tallies(source: SourceLike, images: str | Path | None = None) -> pd.DataFrame:
     """The rows before they are pooled, with the fields of `_Tally`."""
-    path = Path(source)
+    source, path = Source.of(source, images), Path(source)
     if Flickr8k.is_at(path):
         tallies = [
-            _Tally(str(photo), caption, _number(yes, "yes", f"{path}"), _number(no, "no", f"{path}"))
+            _Tally(str(photo), caption, _count(yes, "yes"), _count(no, "no"))
             for photo, caption, yes, no in Flickr8k(path).crowd_votes()
         ]
     elif path.is_dir():
         raise InputError(f"{path} is a folder with no Flickr8k_text in it. Pass a Flickr8k folder or a ratings table.")
     else:
-        tallies = list(_table(path, Path(images or path.parent)))
+        tallies = list(_table(source))
     table = pd.DataFrame(tallies, columns=_Tally._fields)
     # Captions that differ only in case or spacing score the same, so they are one caption, spelt as it first was.
     table["caption"] = table.groupby([table.image, table.caption.map(normalise)]).caption.transform("first")
@@ -67,7 +69,7 @@ def read_tallies(source: str | Path, images: str | Path | None = None) -> pd.Dat
     return table[~repeated]
 
 
-def pool(tallies: pd.DataFrame, name: str | Path) -> pd.DataFrame:
+def pool(tallies: pd.DataFrame, name: SourceLike) -> pd.DataFrame:
     pairs = tallies.groupby(["image", "caption"], sort=False, as_index=False)[["yes", "no", "skips"]].sum()
     pairs = pairs[(pairs.skips <= MAX_SKIPS) & (pairs.yes + pairs.no > 0)]
     if pairs.empty:
@@ -77,7 +79,7 @@ def pool(tallies: pd.DataFrame, name: str | Path) -> pd.DataFrame:
     return rated.reset_index(drop=True)
 
 
-def load_split(source: str | Path, flickr8k_split: str, images: str | Path | None = None) -> pd.DataFrame:
+def load_split(source: SourceLike, flickr8k_split: str, images: str | Path | None = None) -> pd.DataFrame:
     """One split of a Flickr8k folder, or all of a table."""
     ratings = load_ratings(source, images)
     return ratings[ratings.split == flickr8k_split] if Flickr8k.is_at(Path(source)) else ratings
@@ -112,42 +114,70 @@ def require_both_classes(ratings: pd.DataFrame, name: str) -> None:
         )
 
 
-def _table(path: Path, root: Path) -> Iterator[_Tally]:
-    for number, row in enumerate(store.Store(path).votes(), 1) if is_store(path) else read_rows(path):
-        where = f"{path}, row {number}"
-        image, caption = (row[require_column(path, row, name)] for name in ("image", "caption"))
-        if not (isinstance(image, str) and image.strip() and isinstance(caption, str)):
-            raise InputError(f"{where}: `image` must be a path and `caption` must be text.")
-        rater = row.get(find_column(row, "rater") or "rater")
-        yield _Tally(
-            str(root / image.strip()), caption, *_tally(row, where), "" if rater is None else str(rater).strip()
-        )
+def _table(source: Source) -> Iterator[_Tally]:
+    path, blank = Path(source), 0
+    if not path.is_file():
+        raise InputError(f"There is no table at {path}. Check the path.")
+    for record in source.records(path, enumerate(store.Store(path).votes(), 1), path) if is_store(path) else source:
+        try:
+            if not (isinstance(record.image, Path) and isinstance(record.caption, str)):
+                raise InputError("`image` must be a path and `caption` text; --caption-column names another column.")
+            caption, tally = checked(record.caption), _tally(record.cells, source)
+        except InputError as error:
+            raise InputError(f"{record.where}: {error}") from None
+        rater = _text(record.cells.get(find_column(record.cells, "rater") or "rater"))
+        if tally:
+            yield _Tally(str(record.image), caption, *tally, rater)
+        blank += not tally
+    if blank:
+        logger.warning("%s: left out %d rows whose rating is blank.", path, blank)
 
 
-def _tally(row: Row, where: str) -> tuple[float, float, float, bool]:
+def _tally(row: Row, source: Source) -> tuple[float, float, float, bool] | None:
     vote, yes, no, rating = (find_column(row, name) for name in ("vote", "yes", "no", "rating"))
-    skip = find_column(row, "skip", "skips", "skipped")
+    if source.rating_column:
+        rating = require_column("it", row, source.rating_column, fix="Check --rating-column.")
+        vote, yes = rating if _text(row[rating]).lower() in _WORDS else None, None
+    if not (columns := [vote] if vote else [yes, no] if yes and no else [rating] if rating else []):
+        raise InputError(
+            "it has no rating. Add a `vote` column, `yes` and `no` counts or a `rating`, or pass --rating-column."
+        )
+    cells = [_text(row[column]) for column in columns]
+    if not any(cells):
+        return None
     if vote:
-        answer = str(row[vote]).strip().lower()
-        if answer not in _VOTES:
-            raise InputError(f"{where}: the vote is {row[vote]!r}. Use yes/no/skip, 1/0 or true/false.")
-        return *_VOTES[answer], False
+        if cells[0].lower() not in _VOTES:
+            raise InputError(f"the vote is {cells[0]!r}. Use yes/no/skip, 1/0 or true/false.")
+        return *_VOTES[cells[0].lower()], False
     if yes and no:
-        skips = _number(row[skip] or 0, "skip", where) if skip else 0
-        return _number(row[yes], "yes", where), _number(row[no], "no", where), skips, False
-    if rating:
-        share = _number(row[rating], "rating", where, most=1)
-        return share, 1 - share, 0, True
-    raise InputError(f"{where} has no rating. Add a `vote` column, `yes` and `no` counts, or a `rating` from 0 to 1.")
+        skips = _text(row.get(find_column(row, "skip", "skips", "skipped") or "skip")) or "0"
+        return _count(cells[0], "yes"), _count(cells[1], "no"), _count(skips, "skip"), False
+    share = _share(cells[0], columns[0], *(source.rating_scale or (0, 1)))
+    return share, 1 - share, 0, True
 
 
-def _number(cell: Any, column: str, where: str, most: float = math.inf) -> float:
+def _count(cell: str, column: str) -> float:
+    if not (_number(cell) >= 0 and _number(cell).is_integer()):
+        raise InputError(f"`{column}` is {cell!r}. It must be a whole number, 0 or more.")
+    return _number(cell)
+
+
+def _share(cell: str, column: str, worst: float, best: float) -> float:
+    share = (_number(cell.replace(",", ".")) - worst) / (best - worst or math.nan)
+    if not 0 <= share <= 1:
+        raise InputError(
+            f"`{column}` is {cell!r}. It must be a number from {worst:g} to {best:g}; "
+            "for other grades, pass the worst and the best, as in --rating-scale 1 5."
+        )
+    return share
+
+
+def _number(cell: str) -> float:
     try:
-        value = float(cell)
-    except (TypeError, ValueError):
-        value = math.nan
-    is_share = most == 1
-    if not (0 <= value <= most and (is_share or value.is_integer())):
-        expected = "a number from 0 to 1, such as 0.75" if is_share else "a whole number, 0 or more"
-        raise InputError(f"{where}: `{column}` is {cell!r}. It must be {expected}.")
-    return value
+        return float(cell)
+    except ValueError:
+        return math.nan
+
+
+def _text(cell: Any) -> str:
+    return "" if cell is None else str(cell).strip()

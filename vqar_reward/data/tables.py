@@ -1,95 +1,164 @@
 """The one reader of tables. Cells come back as written: `007` and `None` stay text."""
 
+import codecs
 import csv
 import json
+import re
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain, islice, zip_longest
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TextIO
 
 import pandas as pd
 
-from vqar_reward.errors import InputError
+from vqar_reward.data.images import PHOTO_SUFFIXES
+from vqar_reward.errors import InputError, import_extra, loading
+from vqar_reward.text.words import visible
 
 Row = dict[str, Any]
+IMAGE_COLUMNS = ("image", "file_name", "images", "image_name", "filename", "image_path")
+# What a spreadsheet would run. The writer puts an apostrophe before it, and the reader takes one off.
+FORMULA = re.compile(r"'*(?![-+]?\d+([.,]\d+)?([eE][-+]?\d+)?\Z)(\s*[-+=@]|[\t\r])")
+
 _CHUNK_ROWS = 4096
+_TITLE_LINES = 20  # The header is looked for among this many.
+_LARGEST_CELL = 1 << 27
+_LATER_PHOTO = re.compile(rf"[\r\n].*({'|'.join(map(re.escape, sorted(PHOTO_SUFFIXES)))})\b", re.IGNORECASE)
+
+
+class Dialect(NamedTuple):
+    """What a table cannot say about itself."""
+
+    encoding: str | None = None  # UTF-8
+    header: str | None = None  # the columns' names between commas, for a table that has none
+    quoting: bool = True
+    image_column: str | None = None  # It marks the header below a title, as the usual names do.
 
 
 def is_table(path: Path) -> bool:
     return path.suffix.lower() in _READERS
 
 
-def read_rows(path: Path) -> Iterator[tuple[int, Row]]:
-    """Stream a table's rows, each with its number as an editor shows it. Blank rows are passed over."""
+def read_rows(path: Path, dialect: Dialect | None = None) -> Iterator[tuple[int, Row]]:
+    """Stream a table's rows, each with its number as a spreadsheet shows it. Blank rows are passed over."""
     if not path.is_file():
         raise InputError(f"There is no table at {path}. Check the path.")
     if not is_table(path):
         raise InputError(f"Cannot tell the format of {path}. Name it with one of: {', '.join(_READERS)}.")
+    yield from _READERS[path.suffix.lower()](path, dialect or Dialect())
+
+
+@contextmanager
+def open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
+    """The one way that a user's text is decoded."""
     try:
-        yield from _READERS[path.suffix.lower()](path)
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+        name = codecs.lookup(encoding or "utf-8").name
+    except LookupError:
+        raise InputError(f"There is no encoding '{encoding}'. Pass --encoding with one such as cp1252.") from None
+    try:
+        with path.open(encoding="utf-8-sig" if name == "utf-8" else name, newline="") as file:
+            yield file
+    except UnicodeError:
+        raise InputError(
+            f"{path} is not {name.upper()} text. Name its encoding, such as --encoding cp1252 or --encoding utf-16."
+        ) from None
 
 
 def find_column(columns: Iterable[str], *names: str) -> str | None:
     """The column that has the first of `names` to occur, whatever its case or surrounding spaces."""
-    by_name = {column.strip().lower(): column for column in columns}
+    by_name = {visible(column).strip().lower(): column for column in columns}
     return next((by_name[name.lower()] for name in names if name.lower() in by_name), None)
 
 
-def require_column(source: str | Path, columns: Iterable[str], *names: str) -> str:
+def require_column(source: str | Path, columns: Iterable[str], *names: str, fix: str = "Rename it.") -> str:
     columns = list(columns)
     column = find_column(columns, *names)
     if column is None:
-        raise InputError(
-            f"{source} has no '{names[0]}' column; its columns are {columns}. "
-            "Rename the column, and remove any lines above the header."
-        )
+        raise InputError(f"{source} has no '{names[0]}' column; its columns are {[c[:40] for c in columns]}. {fix}")
     return column
 
 
-def _delimited(path: Path) -> Iterator[tuple[int, Row]]:
-    header: list[str] | None = None
-    with path.open(encoding="utf-8-sig") as file:
-        separator = max(",;\t|", key=file.readline().count)  # Left to itself, pandas splits a lone `image` at the m.
+def _delimited(path: Path, dialect: Dialect) -> Iterator[tuple[int, Row]]:
+    csv.field_size_limit(max(csv.field_size_limit(), _LARGEST_CELL))
+    with open_text(path, dialect.encoding) as file:
+        start = [line for line in islice(file, _TITLE_LINES) if line.strip()]
+        header = next((line for line in start if _is_header(re.split(r'[,;\t|"]', line), dialect)), "".join(start[:1]))
+        separator = "\t" if path.suffix.lower() == ".tsv" and "\t" in header else max(",;\t|", key=header.count)
+
+        def lines(quoting: bool) -> Iterator[list[str]]:
+            file.seek(0)
+            return _split(file, path, separator, quoting)
+
+        # Programs write tabs and bars both with and without quoting, so a quote that breaks its rules is plain text.
+        quoting = dialect.quoting and (separator in ",;" or _can_be_read(lines(True)))
+        yield from _named(path, lines(quoting), dialect)
+
+
+def _split(file: TextIO, path: Path, separator: str, quoting: bool) -> Iterator[list[str]]:
+    style: Any = csv.QUOTE_MINIMAL if quoting else csv.QUOTE_NONE
+    done = 0
     try:
-        # With header=None a row with too many cells is an error. Otherwise pandas shifts the columns silently.
-        with pd.read_csv(
-            path,
-            dtype=str,
-            keep_default_na=False,
-            skip_blank_lines=False,
-            sep=separator,
-            engine="python",
-            encoding="utf-8-sig",
-            header=None,
-            chunksize=_CHUNK_ROWS,
-        ) as chunks:
-            for chunk in chunks:
-                for index, *cells in chunk.fillna("").itertuples():
-                    if not "".join(cells).strip():
-                        continue
-                    if separator == "\t" and any("\t" in cell and "\n" in cell for cell in cells):
-                        raise csv.Error(f"a double quote in row {index + 1} runs on into the next row")
-                    if header is None:
-                        header = _distinct(cells, path)
-                    else:
-                        yield index + 1, dict(zip(header, cells, strict=True))
-    except (pd.errors.ParserError, pd.errors.EmptyDataError, csv.Error) as error:
+        for cells in csv.reader(file, delimiter=separator, quoting=style, skipinitialspace=True, strict=True):
+            if any(separator in cell and _LATER_PHOTO.search(cell) for cell in cells if "\n" in cell or "\r" in cell):
+                raise csv.Error("it runs on into the next rows")
+            yield [cell[1:] if cell[:1] == "'" and FORMULA.match(cell) else cell for cell in cells]
+            done += 1
+    except csv.Error as error:
         raise InputError(
-            f"{path} is not a regular table ({error}). The first line must be the header, "
-            "and a cell that holds the separator or a quote must be in double quotes."
+            f"{path}, row {done + 1}: a double quote is out of place ({error}). Write it twice within a quoted cell, "
+            "or pass --no-quoting if the table's quotes are plain text."
         ) from None
 
 
+def _can_be_read(lines: Iterator[list[str]]) -> bool:
+    try:
+        deque(lines, maxlen=0)
+    except InputError:
+        return False
+    return True
+
+
+def _excel(path: Path, dialect: Dialect) -> Iterator[tuple[int, Row]]:
+    import_extra("openpyxl", "excel", "An Excel file")
+    with loading("workbook", path):
+        sheet = pd.read_excel(path, header=None, dtype=str, keep_default_na=False)
+    return _named(path, map(list, sheet.itertuples(index=False)), dialect)
+
+
+def _named(path: Path, lines: Iterable[list[str]], dialect: Dialect) -> Iterator[tuple[int, Row]]:
+    """Cells under their columns' names. A cell that a short row lacks is None."""
+    rows = ((number, cells) for number, cells in enumerate(lines, start=1) if "".join(cells).strip())
+    start = list(islice(rows, _TITLE_LINES))
+    if dialect.header:
+        header = _distinct([name.strip() for name in dialect.header.split(",")], path)
+    else:
+        at = next((at for at, (_, cells) in enumerate(start) if _is_header(cells, dialect)), 0)
+        header, start = _distinct(start[at][1] if start else [], path), start[at + 1 :]
+    for number, cells in chain(start, rows):
+        if "".join(cells[len(header) :]).strip():
+            raise InputError(
+                f"{path}, row {number} has {len(cells)} cells and the header has {len(header)}. "
+                "A cell that holds the separator must be in double quotes."
+            )
+        yield number, dict(zip_longest(header, cells[: len(header)]))
+
+
+def _is_header(cells: Iterable[str], dialect: Dialect) -> bool:
+    return find_column(cells, *([dialect.image_column] if dialect.image_column else IMAGE_COLUMNS)) is not None
+
+
 def _distinct(header: list[str], path: Path) -> list[str]:
+    """The first column with no name stays so, as pandas' index does, and any others are named by their place."""
     names = [name.strip().lower() for name in header if name.strip()]
     if repeated := {name for name in names if names.count(name) > 1}:
         raise InputError(f"{path} has more than one column named '{min(repeated)}'. Rename or remove one.")
-    return header
+    return [f"column {at + 1}" if name in header[:at] else name for at, name in enumerate(header)]
 
 
-def _json_lines(path: Path) -> Iterator[tuple[int, Row]]:
-    with path.open(encoding="utf-8-sig") as lines:
+def _json_lines(path: Path, dialect: Dialect) -> Iterator[tuple[int, Row]]:
+    with open_text(path, dialect.encoding) as lines:
         for number, line in enumerate(lines, start=1):
             if not line.strip():
                 continue
@@ -102,7 +171,7 @@ def _json_lines(path: Path) -> Iterator[tuple[int, Row]]:
             yield number, row
 
 
-def _parquet(path: Path) -> Iterator[tuple[int, Row]]:
+def _parquet(path: Path, _: Dialect) -> Iterator[tuple[int, Row]]:
     import pyarrow.parquet
 
     try:
@@ -112,9 +181,11 @@ def _parquet(path: Path) -> Iterator[tuple[int, Row]]:
         raise InputError(f"{path} is not a whole Parquet file ({error}). Write it again.") from None
 
 
-_READERS: dict[str, Callable[[Path], Iterator[tuple[int, Row]]]] = {
+_READERS: dict[str, Callable[[Path, Dialect], Iterator[tuple[int, Row]]]] = {
     ".csv": _delimited,
     ".tsv": _delimited,
+    ".txt": _delimited,
+    ".xlsx": _excel,
     ".jsonl": _json_lines,
     ".parquet": _parquet,
 }

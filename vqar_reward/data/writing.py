@@ -2,34 +2,43 @@
 
 import csv
 import json
-import re
 from collections.abc import Callable, Iterable
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import pyarrow
 import pyarrow.parquet
 
-from vqar_reward.data.tables import Row, is_table
+from vqar_reward.data.tables import FORMULA, Row, read_rows
 from vqar_reward.errors import InputError
+from vqar_reward.files import Inputs, claim, whole_file
 from vqar_reward.runtime import batched
 
 Rows = Callable[[], Iterable[Row]]  # called twice: for the columns, and then to write
 
 _CHUNK_ROWS = 1024
-_FORMULA = re.compile(r"(?![-+]?\d+([.,]\d+)?([eE][-+]?\d+)?\Z)(\s*[-+=@]|[\t\r])")
+_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet")
 
 
-def check_output(path: Path) -> None:
-    if not is_table(path) or path.is_dir():
+def claim_table(path: Path, inputs: Inputs, is_ours: Callable[[Row], bool]) -> None:
+    """Fail before the work. A table that is there may be replaced if it has no rows, or if its first row `is_ours`."""
+    if path.suffix.lower() not in _SUFFIXES or path.is_dir():
         raise InputError(f"Cannot tell the format of {path}. Name a file ending in .csv, .tsv, .jsonl or .parquet.")
+
+    def starts_as_ours(table: Path) -> bool:
+        try:
+            return all(is_ours(row) for _, row in islice(read_rows(table), 1))
+        except InputError:
+            return False
+
+    claim([path], inputs, starts_as_ours)
 
 
 def write_rows(path: Path, rows: Rows, template: Row, types: Iterable[pyarrow.Field] = ()) -> None:
     """`template` gives a table with no rows its columns. In Parquet, `types` win over those that the cells suggest."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial, kind = path.with_name(f".{path.name}.writing"), path.suffix.lower()
-    try:
+    kind = path.suffix.lower()
+    with whole_file(path) as partial:
         if kind == ".parquet":
             _parquet(partial, rows, template, types)
         else:
@@ -41,9 +50,6 @@ def write_rows(path: Path, rows: Rows, template: Row, types: Iterable[pyarrow.Fi
                     writer = csv.writer(file, delimiter="\t" if kind == ".tsv" else ",")
                     writer.writerow(map(_inert, columns))
                     writer.writerows([_inert(row.get(column)) for column in columns] for row in rows())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def _json(value: Any) -> str:
@@ -59,7 +65,7 @@ def _inert(cell: Any) -> Any:
     """A leading apostrophe stops a spreadsheet from running text as a formula."""
     if isinstance(cell, dict | list | bytes):
         return _json(cell)
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+    return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell
 
 
 def _parquet(path: Path, rows: Rows, template: Row, types: Iterable[pyarrow.Field]) -> None:
@@ -73,5 +79,7 @@ def _parquet(path: Path, rows: Rows, template: Row, types: Iterable[pyarrow.Fiel
         with pyarrow.parquet.ParquetWriter(path, schema) as writer:
             for chunk in batched(rows(), _CHUNK_ROWS):
                 writer.write_table(pyarrow.Table.from_pylist(chunk, schema))
+    except UnicodeEncodeError:
+        raise InputError("Parquet cannot store a cell that holds half of a character. Write .jsonl instead.") from None
     except (pyarrow.ArrowException, OverflowError) as error:
         raise InputError(f"Parquet needs one type for each column ({error}). Write .jsonl instead.") from None

@@ -8,11 +8,13 @@ import pandas as pd
 from vqar_reward.data.flickr8k import Flickr8k
 from vqar_reward.data.pascal50s import load_pascal50s
 from vqar_reward.data.ratings import accepted_captions, load_split
+from vqar_reward.data.sources import SourceLike
 from vqar_reward.evaluation import protocols
 from vqar_reward.evaluation.baseline import beside_cosine
 from vqar_reward.evaluation.heldout import without_photos
 from vqar_reward.evaluation.page import write_page
 from vqar_reward.evaluation.perturbations import perturb
+from vqar_reward.files import claim_results, whole_folder
 from vqar_reward.report.results import to_json, versions
 from vqar_reward.scorers.base import Scorer
 from vqar_reward.stats import metrics
@@ -22,7 +24,7 @@ FORMAT_VERSION = 1
 
 def evaluate(
     reward: Scorer,
-    ratings: str | Path,
+    ratings: SourceLike,
     output: str | Path | None = None,
     *,
     images: str | Path | None = None,
@@ -38,12 +40,12 @@ def evaluate(
         perturbed: The most captions to edit for each kind of perturbation. 0 leaves them out, as does a scorer
             that cannot tag photos.
     """
+    if output is not None:
+        claim_results(Path(output), ["report.html"], [ratings], "metrics.json", "spearman")
     rated, left_out = without_photos(load_split(ratings, "test", images), reward.calibration.trained_photos)
     preferences, perturbed = None, perturbed if reward.can("tag") else 0
     if pascal50s is not None:
         preferences, _ = without_photos(load_pascal50s(pascal50s), reward.calibration.trained_photos)
-    if output is not None:
-        Path(output).mkdir(parents=True, exist_ok=True)
 
     scorers = beside_cosine(reward, rated.image, rated.caption)
     cuts = {"reward": reward.calibration.thresholds, "cosine": reward.ability("baseline")().calibration.thresholds}
@@ -73,8 +75,9 @@ def evaluate(
             results["pascal50s_perturbations"] = perturb(reward, accepted_captions(correct.assign(rating=1)), perturbed)
 
     if output is not None:
-        Path(output, "metrics.json").write_text(to_json(results, indent=2))
-        write_page(Path(output, "report.html"), results, rated, scorers)
+        with whole_folder(Path(output), "metrics.json") as draft:
+            (draft / "metrics.json").write_text(to_json(results, indent=2))
+            write_page(draft / "report.html", results, rated, scorers)
     return results
 
 

@@ -10,6 +10,7 @@ from scipy.special import expit
 
 from vqar_reward.data.ratings import pair_keys
 from vqar_reward.errors import InputError
+from vqar_reward.files import whole_folder
 from vqar_reward.jobs.scoring import Job
 from vqar_reward.report.document import Card, Report
 from vqar_reward.report.results import to_json, versions
@@ -53,7 +54,6 @@ def compare(
             figures[name] |= _by_people(tables[name], tables[first], known)
     about = {"format_version": FORMAT_VERSION, "model": reward.description, "versions": versions()}
     results = about | {"photos": len(shared), "left_out_photos": left_out, "captioners": figures}
-    (output / "metrics.json").write_text(to_json(results, indent=2))
 
     report = Report("Captioners compared")
     report.paragraph(
@@ -70,7 +70,9 @@ def compare(
         lines = [(f"{name}, score {row.score:.2f}", row.record.caption) for name, row in shown.items()]
         cards.append(Card(jobs[first].photo(shown[first].record), lines))
     report.gallery(cards)
-    report.write(output / "report.html")
+    with whole_folder(output, "metrics.json") as draft:
+        (draft / "metrics.json").write_text(to_json(results, indent=2))
+        report.write(draft / "report.html")
     return results
 
 

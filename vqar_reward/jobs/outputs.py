@@ -66,7 +66,6 @@ def write_gallery(job: Job, logits: np.ndarray, reward: Scorer, path: Path) -> N
         if rows:
             report.heading(title)
             report.gallery(map(card, rows))
-    path.parent.mkdir(parents=True, exist_ok=True)
     report.write(path)
 
 

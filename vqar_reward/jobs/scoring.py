@@ -8,6 +8,7 @@ import hashlib
 import json
 import logging
 import math
+import re
 import shutil
 import urllib.request
 from collections.abc import Iterator
@@ -23,6 +24,7 @@ from tqdm.auto import tqdm
 from vqar_reward.data.images import Photo
 from vqar_reward.data.sources import Record, Source
 from vqar_reward.errors import InputError
+from vqar_reward.files import claim, whole_file
 from vqar_reward.runtime import batched
 from vqar_reward.scorers.base import Scorer
 from vqar_reward.text.words import checked
@@ -49,7 +51,6 @@ class Job:
 
     def run(self, reward: Scorer, processes: PartialState) -> None:
         """Score this process's chunks, and wait for the others."""
-        self.journal.mkdir(parents=True, exist_ok=True)
         identity, resumed = reward.fingerprint, 0
         with tqdm(desc="Scoring", unit=" rows", disable=not processes.is_main_process, delay=1) as bar:
             for number, records in enumerate(batched(self.source, CHUNK_ROWS)):
@@ -87,11 +88,19 @@ class Job:
     def photo(self, record: Record) -> Photo:
         if record.image is None:
             raise InputError("The image cell is empty. Name a photo.")
+        if isinstance(record.image, list):
+            raise InputError(f"The row has {len(record.image)} images, and a caption describes one. Keep one a row.")
         if isinstance(record.image, str):
             if not self.fetch_urls:
                 raise InputError(f"{record.image} is a URL. Pass --fetch-urls to download it.")
             return Photo(_download(record.image), record.image)
         return Photo(record.image)
+
+    def claim_journal(self) -> None:
+        def is_journal(folder: Path) -> bool:
+            return folder.is_dir() and all(re.fullmatch(r"\d+\.json|.*\.writing", p.name) for p in folder.iterdir())
+
+        claim([self.journal], [self.source], is_journal)
 
     def forget(self) -> None:
         shutil.rmtree(self.journal)
@@ -113,8 +122,8 @@ class Job:
         else:
             scores = iter(_logits(reward, [pair for pair in pairs if not isinstance(pair, str)]))
             results = [pair if isinstance(pair, str) else next(scores) for pair in pairs]
-            path.with_suffix(".writing").write_text(json.dumps({"fingerprint": fingerprint, "results": results}))
-            path.with_suffix(".writing").replace(path)
+            with whole_file(path) as draft:
+                draft.write_text(json.dumps({"fingerprint": fingerprint, "results": results}))
         for record, result in zip(records, results, strict=True) if self.strict else ():
             if isinstance(result, str):
                 raise InputError(f"{record.where}: {result} Without --strict, the job goes on past such rows.")

@@ -1,9 +1,6 @@
 """Which scored rows to keep, as a mask with one entry for each row. A failed row's logit is NaN."""
 
-import hashlib
-import os
 from collections.abc import Iterable
-from pathlib import Path
 
 import numpy as np
 from scipy.special import expit
@@ -17,15 +14,8 @@ def at_least(logits: np.ndarray, threshold: float) -> np.ndarray:
 
 def best_of_each_photo(logits: np.ndarray, records: Iterable[Record]) -> np.ndarray:
     """Earlier rows win ties. A photo whose rows all failed keeps its first, so that the error is seen."""
-    keys = np.fromiter(map(photo_id, records), np.uint64)
+    keys = np.fromiter((record.photo_id for record in records), np.uint64)
     best_first = np.argsort(-logits, kind="stable")
     kept = np.zeros(len(logits), dtype=bool)
     kept[best_first[np.unique(keys[best_first], return_index=True)[1]]] = True
     return kept
-
-
-def photo_id(record: Record) -> int:
-    """Equal for rows that name the same file or URL, or that embed the same bytes."""
-    image = os.path.abspath(record.image) if isinstance(record.image, Path) else record.image  # noqa: PTH100
-    content = image.get("bytes") if isinstance(image, dict) else None
-    return int.from_bytes(hashlib.sha256(content or repr(image).encode()).digest()[:8])

@@ -1,6 +1,7 @@
 """From votes to a table for each split, and a report on how reliable they are."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +9,12 @@ import numpy as np
 import pandas as pd
 
 from vqar_reward.data.ratings import MAX_SKIPS, is_store, load_ratings, pair_keys, pool, read_tallies
+from vqar_reward.data.sources import Source, SourceLike
 from vqar_reward.data.splits import SPLITS
 from vqar_reward.data.store import Store
 from vqar_reward.data.writing import write_rows
 from vqar_reward.errors import InputError
+from vqar_reward.files import claim_results, whole_folder
 from vqar_reward.rating import reliability
 from vqar_reward.report import plots
 from vqar_reward.report.document import Report
@@ -21,7 +24,7 @@ FORMAT_VERSION = 1
 
 
 def aggregate(
-    ratings: str | Path,
+    ratings: SourceLike,
     output: str | Path,
     *,
     images: str | Path | None = None,
@@ -34,10 +37,10 @@ def aggregate(
         retest: A second, independent round of ratings of some of the same pairs.
         drop_raters: Raters whose votes are left out.
     """
-    source, output = Path(ratings), Path(output)
-    if output.resolve() in {Path(path).resolve().parent for path in (ratings, retest) if path and _is_written(path)}:
-        raise InputError(f"{output} holds the ratings under a name that would be replaced. Choose another --output.")
-    tallies = read_tallies(source, images)
+    source, output = Source.of(ratings, images), Path(output)
+    tables = [f"{name}.jsonl" for name in ("all", *SPLITS)] + ["votes.csv"] * is_store(Path(source))
+    claim_results(output, [*tables, "report.html"], [source, retest], "metrics.json", "alpha")
+    tallies = read_tallies(source)
     if unknown := set(drop_raters).difference(tallies.rater):
         raise InputError(f"{source} has no rater named '{min(unknown)}'. The report lists the names.")
     tallies = tallies[~tallies.rater.isin(drop_raters)]
@@ -50,7 +53,7 @@ def aggregate(
         "pairs": len(pairs),
         "dropped_pairs": len(tallies.drop_duplicates(["image", "caption"])) - len(pairs),
         "alpha": reliability.krippendorff_alpha(yes.to_numpy(), (pairs.votes - yes).to_numpy()) if counted else np.nan,
-        "retest": _retest(pairs, load_ratings(retest, images) if retest else None),
+        "retest": _retest(pairs, load_ratings(replace(source, name=retest)) if retest else None),
         "histogram": {f"{n}/8": int(count) for n, count in enumerate(eighths)},
         "splits": {name: _statistics(pairs[pairs.split == name], counted) for name in SPLITS},
         "raters": reliability.rater_agreement(tallies).to_dict("index"),
@@ -58,19 +61,16 @@ def aggregate(
 
     columns = {"yes": yes.astype(int), "no": (pairs.votes - yes).astype(int)} if counted else {"rating": pairs.rating}
     table = pd.DataFrame({"image": [str(Path(p).absolute()) for p in pairs.image], "caption": pairs.caption, **columns})
-    write_rows(output / "all.jsonl", table.to_dict("records").copy, {})
-    for name in SPLITS:
-        write_rows(output / f"{name}.jsonl", table[pairs.split == name].to_dict("records").copy, {})
-    if is_store(source):
-        votes = [row for row in Store(source).votes() if row["rater"] not in drop_raters]
-        write_rows(output / "votes.csv", lambda: votes, {})
-    (output / "metrics.json").write_text(to_json(results, indent=2))
-    _report(results).write(output / "report.html")
+    with whole_folder(output, "metrics.json") as draft:
+        write_rows(draft / "all.jsonl", table.to_dict("records").copy, {})
+        for name in SPLITS:
+            write_rows(draft / f"{name}.jsonl", table[pairs.split == name].to_dict("records").copy, {})
+        if "votes.csv" in tables:
+            votes = [row for row in Store(Path(source)).votes() if row["rater"] not in drop_raters]
+            write_rows(draft / "votes.csv", lambda: votes, {})
+        (draft / "metrics.json").write_text(to_json(results, indent=2))
+        _report(results).write(draft / "report.html")
     return results
-
-
-def _is_written(path: str | Path) -> bool:
-    return Path(path).name in ("votes.csv", "all.jsonl", *(f"{name}.jsonl" for name in SPLITS))
 
 
 def _retest(first: pd.DataFrame, second: pd.DataFrame | None) -> dict[str, float]:

@@ -7,13 +7,9 @@ from typing import Any
 
 from vqar_reward.data.images import Photo
 from vqar_reward.data.store import VOTES, Store
-from vqar_reward.errors import InputError
+from vqar_reward.errors import InputError, import_extra
 
-try:
-    import flask
-    import waitress
-except ImportError as error:
-    raise InputError("The rating page needs an extra. Run: pip install 'vqar-reward[rate]'") from error
+flask, waitress = (import_extra(name, "rate", "The rating page") for name in ("flask", "waitress"))
 
 MIN_TOKEN_LENGTH = 16
 MAX_NAME_LENGTH = 64

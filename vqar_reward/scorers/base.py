@@ -111,6 +111,7 @@ class Scorer(ABC):
         threshold: float | None = None,
         prompt: str | None = None,
         batch_size: int = 8,
+        image_splitting: bool = False,
         **generate_options: Any,
     ) -> list[reranking.Choice]:
         """Generate beams for each photo, and return its best caption with the scored alternatives.
@@ -119,13 +120,17 @@ class Scorer(ABC):
             likelihood_weight: Adds this much of the captioner's mean log-probability of a token to each logit.
             threshold: Abstain, with a caption of None, where no candidate scores this much.
             prompt: A text prefix for BLIP, or the user's message for a chat model.
-            generate_options: For the captioner's `generate`. `do_sample=True` draws samples in place of beams.
+            image_splitting: Show a chat model such as SmolVLM the photo's tiles too, which is many times as slow.
+            generate_options: For the captioner's `generate`. `max_new_tokens` is 32 unless it is given here, and
+                `do_sample=True` draws samples in place of beams.
         """
         if min(num_candidates, batch_size) < 1:
             raise InputError(f"num_candidates and batch_size must be 1 or more, got {num_candidates}, {batch_size}.")
         choices = []
         for photos in batched(as_photos(images), batch_size):
-            written = generation.generate(captioner, processor, photos, num_candidates, prompt, **generate_options)
+            written = generation.generate(
+                captioner, processor, photos, num_candidates, prompt, image_splitting, **generate_options
+            )
             choices += reranking.choose(self.logits, photos, *written, likelihood_weight, threshold)
         return choices
 

@@ -1,25 +1,20 @@
 """The frozen SigLIP backbone: photos and captions in, unit vectors out."""
 
-import logging
 import math
-import shutil
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 from transformers import AutoConfig, AutoModel, AutoProcessor
-from transformers.utils import cached_file
 
-from vqar_reward.cache import FeatureCache
 from vqar_reward.data.images import Photo
-from vqar_reward.errors import InputError, loading
-from vqar_reward.runtime import fast_dtype, inference
+from vqar_reward.errors import InputError, without_message
+from vqar_reward.runtime import PLAIN_KERNELS, inference
 from vqar_reward.scorers import towers
+from vqar_reward.scorers.frozen import Frozen
 from vqar_reward.text.words import normalise
 
 Token = TypeVar("Token")
@@ -38,57 +33,24 @@ def windows(tokens: list[Token], size: int) -> list[list[Token]]:
     return [tokens[start : start + size] for start in (round(excess * i / steps) for i in range(steps + 1))]
 
 
-@contextmanager
-def _without_false_warning() -> Iterator[None]:
-    """transformers checks its own SigLIP defaults against each other, and warns about ids that no model uses."""
+class Encoders(Frozen):
+    role = "backbone"
 
-    def is_true(record: logging.LogRecord) -> bool:
-        return "between 0 and 31999), got 4940" not in record.getMessage()
-
-    logger = logging.getLogger("transformers.configuration_utils")
-    logger.addFilter(is_true)
-    try:
-        yield
-    finally:
-        logger.removeFilter(is_true)
-
-
-class Encoders:
-    """A plain object rather than a module, so that the backbone never enters the reward's state dict."""
-
-    def __init__(
-        self,
-        backbone: str,
-        revision: str | None,
-        device: torch.device,
-        dtype: torch.dtype | None = None,
-        feature_cache: str | Path | None = None,
-        folder: Path | None = None,
-        **hub_options: object,
-    ) -> None:
-        self.backbone, self.device, self.dtype = backbone, device, dtype or fast_dtype(device)
-        source = str(folder or backbone)
-        with loading("backbone", source), _without_false_warning():
-            self._folder = Path(cached_file(source, "config.json", revision=revision, **hub_options)).parent
-            if not Path(source).is_dir():  # The Hub's cache names each snapshot's folder by its commit.
-                revision = self._folder.name
-            config = AutoConfig.from_pretrained(source, revision=revision, **hub_options)
+    def _load(self, source: str, **options: Any) -> None:
+        # transformers checks its own SigLIP defaults against each other, and warns about ids that no model uses.
+        with without_message("transformers.configuration_utils", "between 0 and 31999), got 4940"):
+            config = AutoConfig.from_pretrained(source, **options)
             if config.model_type != "siglip":
-                raise InputError(
-                    f"{backbone} is a {config.model_type} model. Use a fixed-resolution SigLIP or SigLIP 2."
-                )
-            self._processor = AutoProcessor.from_pretrained(source, revision=revision, **hub_options)
-            model = AutoModel.from_pretrained(source, revision=revision, dtype=torch.float32, **hub_options)
-        towers.multiply_in(model, self.dtype)
-        self._model = model.to(device).eval().requires_grad_(False)
-        self.revision = revision
+                raise InputError(f"{source} is a {config.model_type} model. Use a fixed-resolution SigLIP or SigLIP 2.")
+            self._processor = AutoProcessor.from_pretrained(source, **options)
+            model = AutoModel.from_pretrained(source, dtype=torch.float32, **PLAIN_KERNELS, **options)
+        towers.multiply_in(self.dtype, model.vision_model, model.text_model)
+        self._model = model.to(self.device).eval().requires_grad_(False)
         self.width: int = config.text_config.hidden_size
         self._context: int = config.text_config.max_position_embeddings
         self._tokenizer_lock = threading.Lock()  # A fast tokenizer changes its own settings on each call.
-        self._batch_size = 8 if device.type == "cpu" else 64
-        self.identity = identity = f"{backbone}@{self.revision} {self.dtype}"
-        self._photo_cache = FeatureCache(f"{identity} photos", feature_cache)
-        self._text_cache = FeatureCache(f"{identity} texts", feature_cache)
+        self._batch_size = 8 if self.device.type == "cpu" else 64
+        self._photo_cache, self._text_cache = self._cache("photos"), self._cache("texts")
 
     def photos(self, photos: Sequence[Photo], progress: str | None = None) -> Tensor:
         """Unit vectors, (photos, width)."""
@@ -120,11 +82,6 @@ class Encoders:
         chunks = self.pairs(photos, list(map(normalise, texts)), progress)
         return torch.cat([(photo_vectors * text_vectors).sum(1) for photo_vectors, text_vectors, _ in chunks])
 
-    @property
-    def description(self) -> str:
-        revision = f" at {self.revision[:7]}" if self.revision else ""
-        return f"{self.backbone}{revision} in {str(self.dtype).removeprefix('torch.')}"
-
     def tokenize(self, texts: Sequence[str]) -> list[list[int]]:
         """Token ids, uncut and without the end token. A literal "<eos>" in a caption is only text."""
         with self._tokenizer_lock:
@@ -140,20 +97,14 @@ class Encoders:
         """The backbone's input embeddings, which cost only a look-up."""
         return self._model.text_model.embeddings.token_embedding(token_ids.to(self.device))
 
-    def copy_to(self, folder: Path) -> None:
-        """The backbone's files as they were published, whatever dtype it runs in."""
-        folder.mkdir(parents=True, exist_ok=True)
-        for path in self._folder.iterdir() if not folder.samefile(self._folder) else ():
-            if path.is_file():
-                shutil.copyfile(path, folder / path.name)
-
     def _stack(self, vectors: list[Tensor]) -> Tensor:
         return (torch.stack(vectors) if vectors else torch.empty(0, self.width)).to(self.device)
 
     def _encode_photos(self, photos: list[Photo]) -> Tensor:
-        pixels = self._processor.image_processor([photo.open() for photo in photos], return_tensors="pt")
+        # One at a time, so that a batch of large photos is never in memory at full size.
+        pixels = [self._processor.image_processor(photo.open(), return_tensors="pt").pixel_values for photo in photos]
         with inference(self.device):
-            vectors = towers.photo_vectors(self._model.vision_model, pixels["pixel_values"].to(self.device))
+            vectors = towers.photo_vectors(self._model.vision_model, torch.cat(pixels).to(self.device))
         return F.normalize(vectors, dim=-1)
 
     def _encode_texts(self, texts: list[str]) -> list[Tensor]:

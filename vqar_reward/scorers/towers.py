@@ -11,18 +11,23 @@ _GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
 _CACHED_ROWS = 64  # Activations that stay in a core's cache from one operation to the next.
 
 
-def multiply_in(model: Any, dtype: torch.dtype) -> None:
+def multiply_in(dtype: torch.dtype, *towers: Any) -> None:
     """Cast the layers' matrices, which are nearly all the work. Rounding the sums between them would cost accuracy."""
-    for tower in (model.vision_model, model.text_model):
-        for module in tower.encoder.modules():
-            if isinstance(module, nn.Linear):
-                module.to(dtype)
+    for module in (module for tower in towers for module in tower.encoder.modules()):
+        if isinstance(module, nn.Linear):
+            module.to(dtype)
+
+
+def patch_states(tower: Any, embedded: Tensor) -> Tensor:
+    """Before the last normalisation."""
+    states = embedded.contiguous()  # It comes transposed, and every sum would stay so.
+    for layer in tower.encoder.layers:
+        states = _apply(layer, states)
+    return states
 
 
 def photo_vectors(tower: Any, pixels: Tensor) -> Tensor:
-    states = tower.embeddings(pixels).contiguous()  # It comes transposed, and every sum would stay so.
-    for layer in tower.encoder.layers:
-        states = _apply(layer, states)
+    states = patch_states(tower, tower.embeddings(pixels))
     # The head's attention puts positions first, and multiplies them one by one unless they are stored that way.
     return tower.head(tower.post_layernorm(states.transpose(0, 1)).transpose(0, 1))
 

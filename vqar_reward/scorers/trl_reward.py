@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from vqar_reward.errors import InputError
+from vqar_reward.text.chat import completion_text
 
 
 class TRLReward:
@@ -35,11 +36,3 @@ def _one_photo(cell: Any) -> Any:
     if len(cell) != 1:
         raise InputError(f"A row holds {len(cell)} images, and a caption describes one. Keep one image in each row.")
     return cell[0]
-
-
-def completion_text(completion: Any) -> str:
-    """A completion is a string, or chat messages whose content is a string or a list of parts."""
-    if isinstance(completion, str):
-        return completion
-    content = completion[-1].get("content") or ""
-    return content if isinstance(content, str) else " ".join(part["text"] for part in content if "text" in part)

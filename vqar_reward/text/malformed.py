@@ -1,4 +1,4 @@
-"""Synthetic examples for the form critic: sound captions in many styles, and general ways of breaking them.
+"""Synthetic examples for the form critic: general ways of breaking a caption.
 
 The edits are the basic ones on a sequence (insert, delete, copy, move, cut), not a list of known tricks.
 """
@@ -8,18 +8,6 @@ from collections.abc import Callable, Sequence
 
 from vqar_reward.text.words import DETERMINERS, FUNCTION_WORDS, content_words, normalise
 
-_OPENINGS = (
-    "there is|there are|this is|here is|we can see|you can see|it is|it shows|it looks like|they are|i see|"
-    "a photo of|a picture of|an image of|a photograph of|a close-up of|a view of|a black and white photo of|"
-    "this is a picture of|this is an image of|in this image,|in the photo,|in this picture we can see|"
-    "in the foreground,|in the background,|in the background there is|nearby,|on the left,|to the right is"
-).split("|") + [
-    f"{article} {noun} {verb}"
-    for article in ("the", "this")
-    for noun in ("image", "photo", "picture", "scene")
-    for verb in ("shows", "depicts", "features", "is of")
-]
-_PLAIN_OPENING = ("a", "an", "two", "three", "several", "some", "many", "people")
 _WEB_WORDS = "stock photo royalty free image hd 4k high resolution quality best wallpaper jpg copyright alt www".split()
 _LINKS = "and or but of with in on at to from for into onto while as is are near by has who which".split()
 _CANNOT_END = DETERMINERS - {"her", "another", "this", "that"} | frozenset(_LINKS)
@@ -43,24 +31,6 @@ class Editor:
             "inserted": self._inserted,
             "deleted": self._deleted,
         }
-
-    def restyle(self, caption: str) -> str:
-        """The same caption with an opening, more sentences or a rare word, none of which is a fault."""
-        rng = self._rng
-        sentences = [caption, *rng.choices(self._captions, k=rng.choices([0, 1, 2], [16, 3, 1])[0])]
-        if len(sentences) > 1 and rng.random() < 0.5:  # A later sentence often returns to the first one's subject.
-            subject = caption.split()[1 : rng.randint(2, 3)]
-            if subject and subject[-1] not in FUNCTION_WORDS and " is " in sentences[1]:
-                sentences[1] = " ".join(["the", *subject, "is", sentences[1].partition(" is ")[2]])
-        opened = [
-            f"{rng.choice(_OPENINGS)} {text}" if text.split()[0] in _PLAIN_OPENING and rng.random() < 0.2 else text
-            for text in sentences
-        ]
-        text = ". ".join(opened).split()
-        heads = [at for at in range(1, len(text)) if text[at - 1] in DETERMINERS and text[at].isalpha()]
-        if heads and rng.random() < 0.15:
-            text[rng.choice(heads)] = rng.choice(self._distinct)
-        return " ".join(text)
 
     def damage(self, caption: str, kind: str | None = None) -> str:
         """A malformed copy, or the caption itself where this kind of edit does not apply."""

@@ -20,6 +20,7 @@ FUNCTION_WORDS = DETERMINERS | frozenset(
     """.split()  # The last line speaks of the picture rather than of anything in it.
 )
 
+_INVISIBLE = re.compile(r"[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
 _WORD = re.compile(r"[^\W_]+")
 
 
@@ -29,7 +30,16 @@ def checked(caption: str) -> str:
         raise InputError(f"A caption must be a string, got {type(caption).__name__}.")
     if len(caption) > MAX_CHARACTERS:
         raise InputError(f"A caption has {len(caption):,} characters and the limit is {MAX_CHARACTERS:,}. Shorten it.")
+    if broken := re.search(r"[\ud800-\udfff]", caption):
+        raise InputError(
+            f"A caption holds {broken[0]!a}, which is half of a character, such as a cut emoji. Remove it."
+        )
     return caption
+
+
+def visible(text: str) -> str:
+    """Without zero-width spaces, byte-order marks, soft hyphens and direction marks. Joiners stay: they spell."""
+    return _INVISIBLE.sub("", text)
 
 
 def normalise(caption: str) -> str:
@@ -38,7 +48,7 @@ def normalise(caption: str) -> str:
     >>> normalise("A man 's  T - shirt , wet .")
     "a man's t-shirt, wet"
     """
-    text = " ".join(unicodedata.normalize("NFKC", checked(caption)).lower().replace("\u2019", "'").split())
+    text = " ".join(unicodedata.normalize("NFKC", visible(checked(caption))).lower().replace("\u2019", "'").split())
     text = re.sub(r" ?' ?(s|t|re)\b", r"'\1", text)
     text = re.sub(r" ?- ?", "-", text)
     text = re.sub(r" ([.,;:!?])", r"\1", text)

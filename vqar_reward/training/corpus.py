@@ -9,7 +9,9 @@ import pandas as pd
 
 from vqar_reward.data.photo_sets import Example, load_photo_set
 from vqar_reward.data.ratings import accepted_captions, load_ratings, photo_keys, require_both_classes
+from vqar_reward.data.sources import SourceLike
 from vqar_reward.data.splits import SPLITS
+from vqar_reward.data.statements import Statements, load_statements
 from vqar_reward.errors import InputError
 from vqar_reward.text.words import normalise
 
@@ -26,6 +28,7 @@ class Corpus:
     captioned: list[Example] = field(default_factory=list)  # for contrastive pretraining
     texts: list[str] = field(default_factory=list)  # sound captions, for the vocabulary and the form critic
     exploits: list[Example] = field(default_factory=list)  # written by a captioner that gamed a reward
+    statements: list[Statements] = field(default_factory=list)  # true and false, for a verifier
 
     @property
     def accepted(self) -> list[Example]:
@@ -33,12 +36,15 @@ class Corpus:
 
 
 def load_corpus(
-    ratings: str | Path,
+    ratings: SourceLike,
     images: str | Path | None = None,
     captioned_photos: str | Path | None = None,
     extra_captions: Sequence[str | Path] = (),
     exploits: str | Path | None = None,
     pretraining_photos: int = 1000,
+    *,
+    statements: str | Path | None = None,
+    statement_images: str | Path | None = None,
 ) -> Corpus:
     """Split `ratings` by photo into train (60%), dev (15%) and test (25%), and read the optional sources.
 
@@ -46,6 +52,7 @@ def load_corpus(
         captioned_photos: Photos with sound captions. The first `pretraining_photos` are encoded; all text is used.
         extra_captions: More sound captions. Their photos are not opened, and need not exist.
         exploits: Captions from a captioner that gamed a reward, for photos that also have a sound caption.
+        statements: A table of sentences labelled true or false, whose photos lie in `statement_images`.
     """
     table = load_ratings(ratings, images)
     require_both_classes(table, str(ratings))
@@ -60,8 +67,12 @@ def load_corpus(
     for name in SPLITS:
         require_both_classes(getattr(corpus, name), f"the {name} split of {ratings}")
 
+    held_out = set(keys[split != "train"])
+    if statements:
+        corpus.statements = [s for s in load_statements(statements, statement_images) if s.photo.key not in held_out]
+        corpus.texts += [text for said in corpus.statements for text in said.true + said.false if text]
     if captioned_photos:
-        examples, held_out = _captioned(captioned_photos), set(keys[split != "train"])
+        examples = _captioned(captioned_photos)
         corpus.texts += [text for example in examples for text in example.captions]
         corpus.captioned = list(islice((e for e in examples if e.photo.key not in held_out), pretraining_photos))
     corpus.texts += [text for source in extra_captions for example in _captioned(source) for text in example.captions]

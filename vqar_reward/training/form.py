@@ -8,19 +8,20 @@ from torch.nn import functional as F
 from tqdm.auto import tqdm
 
 from vqar_reward.runtime import fast_dtype
-from vqar_reward.scorers.encoders import Encoders
-from vqar_reward.scorers.vqar.form import FormCritic
+from vqar_reward.scorers.vqar.reward import VQARReward
 from vqar_reward.text.malformed import Editor
+from vqar_reward.text.styles import Stylist
 
 _BATCH = 64  # sound captions, each with one damaged twin
 
 
-def fit_form(critic: FormCritic, encoders: Encoders, captions: Sequence[str], steps: int, seed: int) -> None:
+def fit_form(reward: VQARReward, captions: Sequence[str], steps: int, seed: int) -> None:
     """`captions` are normalised and taken to be sound."""
+    critic, encoders = reward.form, reward.encoders
     optimiser = torch.optim.AdamW(critic.parameters(), weight_decay=0.1)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 3e-3, total_steps=max(steps, 20), pct_start=0.1)
     half = fast_dtype(encoders.device) == torch.bfloat16
-    batches = _batches(captions, random.Random(seed))
+    batches = _batches(captions, reward.nouns(), random.Random(seed))
     for _ in tqdm(range(steps), desc="Training the form critic", delay=2):
         sound, damaged = next(batches)
         with torch.autocast(encoders.device.type, torch.bfloat16, enabled=half):
@@ -35,12 +36,13 @@ def fit_form(critic: FormCritic, encoders: Encoders, captions: Sequence[str], st
         schedule.step()
 
 
-def _batches(captions: Sequence[str], rng: random.Random) -> Iterator[tuple[list[str], list[str]]]:
+def _batches(captions: Sequence[str], nouns: list[str], rng: random.Random) -> Iterator[tuple[list[str], list[str]]]:
     """Endless batches of similar length, to save padding."""
-    editor = Editor(captions, rng)
+    editor, stylist = Editor(captions, rng), Stylist(captions, nouns, rng)
     while True:
-        sound = [editor.restyle(caption) for caption in rng.choices(captions, k=16 * _BATCH)]
-        pairs = [(text, damaged) for text in sound if (damaged := editor.damage(text)) != text]
+        sound = [stylist.restyle(caption) for caption in rng.choices(captions, k=16 * _BATCH)]
+        pairs = [(text, editor.damage(text)) for text in sound]
+        pairs = [(text, damaged) for text, damaged in pairs if damaged not in (text, *stylist.terse_forms(text))]
         pairs.sort(key=lambda pair: max(map(len, pair)))
         batches = [pairs[start : start + _BATCH] for start in range(0, len(pairs), _BATCH)]
         for batch in rng.sample(batches, len(batches)):

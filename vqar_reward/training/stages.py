@@ -1,6 +1,7 @@
 """The two stages of training: `build` learns from captions, and `fit` learns from ratings."""
 
 import copy
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -31,6 +32,8 @@ from vqar_reward.training.negatives import exploit_negatives, false_negatives
 from vqar_reward.training.pretrain import describe, fit_word_support, pretrain
 from vqar_reward.training.settings import Settings
 
+logger = logging.getLogger(__name__)
+
 VOCABULARY_SIZE = 2000
 
 
@@ -52,7 +55,7 @@ def build(
         raise InputError("A new reward needs sound captions of two or more photos. Pass --captioned-photos.")
     encoders = Encoders(backbone, None, choose_device(device), encoder_dtype(dtype), feature_cache)
     config = VQARConfig(
-        backbone=encoders.backbone,
+        backbone=encoders.name,
         backbone_revision=encoders.revision,
         width=encoders.width,
         vocabulary=vocabulary,
@@ -66,7 +69,16 @@ def build(
         words = encoders.texts([word_prompt(word) for word in vocabulary], "Encoding the vocabulary")
         describe(reward.alignment, photos, captions, words)
         fit_word_support(reward.alignment, vocabulary, photos, [t for e in examples for t in e.captions], owners)
-        fit_form(reward.form, encoders, texts, settings.form_steps, settings.seed)
+        fit_form(reward, texts, settings.form_steps, settings.seed)
+    return reward
+
+
+def with_new_form(base: VQARReward, corpus: Corpus, settings: Settings) -> VQARReward:
+    """A copy of `base` whose form critic has trained further on the corpus's sound texts."""
+    with _seeded(settings.seed):
+        reward = _with_config(copy.deepcopy(base.config), base.encoders)
+        reward.load_state_dict(base.state_dict())
+        fit_form(reward, corpus.texts, settings.form_steps, settings.seed)
     return reward
 
 
@@ -76,8 +88,16 @@ def fit(base: VQARReward, corpus: Corpus, settings: Settings, new_heads: bool = 
     The heads carry on from `base`'s, unless `new_heads` is set or `settings` ask for another architecture.
     """
     architecture = _architecture(settings)
-    new_heads = new_heads or not settings.pretraining
-    new_heads = new_heads or any(getattr(base.config, name) != value for name, value in architecture.items())
+    new_heads = new_heads or not settings.pretraining or not base.heads
+    held = {name: own for name, value in architecture.items() if (own := getattr(base.config, name)) != value}
+    if held and not new_heads:
+        new_heads = True
+        logger.warning(
+            "Warning: the heads start anew, because these settings differ in shape from %s, which has %s. "
+            "To carry on from its heads, pass the same.",
+            base.name,
+            ", ".join(f"--{name.replace('_', '-')} {value}" for name, value in held.items()),
+        )
     config = copy.deepcopy(base.config)
     config.update(architecture | {"logit_scale": 1.0, "logit_bias": 0.0, "provenance": {}, "_name_or_path": ""})
     learned_from = {*photo_keys(corpus.train), *(example.photo.key for example in corpus.captioned)}

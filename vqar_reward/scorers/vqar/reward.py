@@ -9,15 +9,16 @@ from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 import torch
-from huggingface_hub import HfApi, snapshot_download
 from torch import Tensor, nn
 from transformers import AutoConfig, AutoModel
 
 from vqar_reward.data.images import ImageLike, Photo
 from vqar_reward.data.pairs import as_pairs, as_photos
 from vqar_reward.errors import InputError, loading
+from vqar_reward.files import whole_folder
+from vqar_reward.hub import local_folder, upload
 from vqar_reward.internals import OwnWeights
-from vqar_reward.runtime import choose_device, encoder_dtype, inference
+from vqar_reward.runtime import PLAIN_KERNELS, choose_device, encoder_dtype, inference
 from vqar_reward.scorers.base import Calibration, Captions, Images, Scorer
 from vqar_reward.scorers.cosine import Cosine
 from vqar_reward.scorers.encoders import Encoders
@@ -97,35 +98,46 @@ class VQARReward(OwnWeights, Scorer):
             found, _ = VQARConfig.get_config_dict(name, **kwargs)
             if found.get("model_type") != VQARConfig.model_type:
                 raise InputError(f"{name} holds no VQAR reward. Pass a folder that `vqar-reward train` wrote.")
-            kwargs.update(dtype=torch.float32, use_safetensors=True, output_loading_info=True)
+            kwargs.update(dtype=torch.float32, use_safetensors=True, output_loading_info=True, **PLAIN_KERNELS)
             reward, info = super().from_pretrained(name, *args, **kwargs)
         if missing := info["missing_keys"]:
             raise InputError(f"{name} lacks the tensor {min(missing)}, so its scores would be random. Copy it again.")
         if reward.config.includes_backbone:
+            inside = Path(kwargs.get("subfolder", ""), _BACKBONE)
             with loading("backbone", name):
-                wanted = {"revision": kwargs.get("revision"), "allow_patterns": f"{_BACKBONE}/*", **hub}
-                root = name if Path(name).is_dir() else snapshot_download(name, **wanted)
-            options["folder"] = Path(root, kwargs.get("subfolder", ""), _BACKBONE).absolute()
+                options["folder"] = local_folder(name, inside, revision=kwargs.get("revision"), **hub)
         reward._encoder_options = options
         return reward if "device_map" in kwargs else reward.to(choose_device(device))
 
     def save_pretrained(self, save_directory: str | os.PathLike, include_backbone: bool = False, **kwargs: Any) -> None:
         """Write `config.json`, `model.safetensors` and a model card. With its backbone, the folder loads offline."""
+        if kwargs.pop("push_to_hub", False):  # transformers would upload the folder without its card.
+            self.push_to_hub(kwargs.pop("repo_id", Path(save_directory).name), **kwargs)
+            kwargs = {}
         if Path(save_directory).is_file():  # transformers would only log this.
             raise InputError(f"{save_directory} is a file. Name a folder.")
-        if include_backbone:
-            self.encoders.copy_to(Path(save_directory, _BACKBONE))
-        self.config.includes_backbone = include_backbone
-        super().save_pretrained(save_directory, **kwargs)
-        Path(save_directory, "README.md").write_text(model_card(self.config), encoding="utf-8")
+        with whole_folder(Path(save_directory), "config.json") as draft:
+            if include_backbone:
+                self.encoders.copy_to(draft / _BACKBONE)
+            self.config.includes_backbone = include_backbone
+            super().save_pretrained(draft, **kwargs)
+            (draft / "README.md").write_text(model_card(self.config), encoding="utf-8")
 
-    def push_to_hub(self, repo_id: str, *, private: bool | None = None, token: str | None = None, **kwargs: Any) -> Any:
-        """Upload the reward with its own model card. `kwargs` go to `HfApi.upload_folder`."""
-        api = HfApi(token=token)
-        repo_id = api.create_repo(repo_id, private=private, exist_ok=True).repo_id
+    def push_to_hub(
+        self,
+        repo_id: str,
+        *,
+        private: bool | None = None,
+        token: str | None = None,
+        include_backbone: bool = False,
+        subfolder: str | None = None,
+        revision: str | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        """Upload the reward with its own model card, to the branch `revision`. `kwargs` go to `HfApi.upload_folder`."""
         with tempfile.TemporaryDirectory() as folder:
-            self.save_pretrained(folder)
-            return api.upload_folder(repo_id=repo_id, folder_path=folder, **kwargs)
+            self.save_pretrained(Path(folder, subfolder or ""), include_backbone)
+            return upload(folder, repo_id, private=private, token=token, revision=revision, **kwargs)
 
     def raw_logits(self, photos: list[Photo], captions: list[str], progress: bool) -> np.ndarray:
         return self._judge(photos, captions, progress).members.numpy().mean(1)

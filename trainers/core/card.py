@@ -1,28 +1,37 @@
 """The `README.md` of a tuned captioner."""
 
+import re
 from pathlib import Path
 
 import jinja2
 from peft import PeftModel
 from transformers import Trainer
 
-_TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("vqar_trainers.runs", "."), trim_blocks=True)
+_TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("vqar_trainers.core", "."), trim_blocks=True)
 _SETTINGS = ("learning_rate", "beta", "temperature", "num_generations", "num_iterations", "train_batch_size", "seed")
 
 
-def write_card(trainer: Trainer, reward: str, dataset: str) -> None:
+def model_card(trainer: Trainer, reward: str | None, dataset: str | None) -> str:
+    """It may be published, so it names a local folder by its last part alone."""
     history, base = trainer.state.log_history, trainer.model.config.name_or_path
     measured = [entry for entry in history if "eval_reward" in entry] or [{}]
     first, last = measured[0], measured[-1]
+    settings = {"dataset_name": dataset and _without_folders(dataset)}
+    settings |= {name: getattr(trainer.args, name, None) for name in _SETTINGS}
     card = _TEMPLATES.get_template("card.md").render(
         base=base,
         base_is_on_hub=not Path(base).exists(),
         lora=isinstance(trainer.model, PeftModel),
         method=type(trainer).__name__.removesuffix("Trainer"),
         steps=trainer.state.global_step,
-        reward=reward,
-        settings={"dataset_name": dataset} | {name: getattr(trainer.args, name) for name in _SETTINGS},
+        reward=reward and _without_folders(reward),
+        base_name=_without_folders(base),
+        settings={name: value for name, value in settings.items() if value is not None},
         figures={name: (first[name], last[name]) for name in first if name.startswith("eval_") and name in last},
         alarm_steps=[entry["step"] for entry in history if entry.get("alarm")],
     )
-    Path(trainer.args.output_dir, "README.md").write_text(card + "\n", encoding="utf-8")
+    return card + "\n"
+
+
+def _without_folders(text: str) -> str:
+    return re.sub(r"(?<!\S)(?:[A-Za-z]:)?[/\\][^,]*[/\\](?=[^,])", "", text)

@@ -1,0 +1,142 @@
+"""No output replaces an input or another's file, appears in part, or takes private files to the Hub."""
+
+import shutil
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+import tiny
+from typer.testing import CliRunner
+
+from vqar_reward import InputError, VQARReward, aggregate, evaluate
+from vqar_reward.cli import app
+from vqar_reward.hub import local_folder
+from vqar_reward.report.document import Report
+
+
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.fixture
+def hub(tmp_path):
+    """A Hub that is a folder for each branch."""
+
+    def upload_folder(repo_id, folder_path, revision, **_):
+        assert revision is None or mock.call(repo_id, branch=revision, exist_ok=True) in api().create_branch.mock_calls
+        shutil.copytree(folder_path, tmp_path / "hub" / (revision or "main"), dirs_exist_ok=True)
+
+    with mock.patch("vqar_reward.hub.HfApi") as api, mock.patch("transformers.trainer.hf_api") as trainers_api:
+        api().upload_folder = trainers_api().upload_folder = upload_folder
+        yield tmp_path / "hub"
+
+
+@pytest.mark.parametrize("use_peft", [False, True])
+def test_a_run_never_replaces_what_it_starts_from(run, reward_folder, tmp_path, capsys, use_peft):
+    folder = run(max_steps=1)
+    shutil.copytree(folder / "checkpoint-1", folder / "best")
+    reward = shutil.copytree(reward_folder, tmp_path / "reward")
+    cases = [{"model_name_or_path": folder / inside} for inside in ("", "best", "checkpoint-1")]
+    cases += [{"reward_name_or_path": reward, "output_dir": reward}, {"dataset_name": folder / "samples.jsonl"}]
+    before = contents(tmp_path)
+    for changes in cases:
+        with pytest.raises(SystemExit):
+            run(**changes, overwrite_output_dir=True, use_peft=use_peft)
+        assert capsys.readouterr().err.splitlines()[-1].endswith(("Choose another output.", "or move it."))
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("name", ["README.md", "config.json", "tokenizer.json"])
+def test_a_run_leaves_a_projects_own_files_alone(run, tmp_path, capsys, name):
+    (tmp_path / name).write_text("{}")
+    with pytest.raises(SystemExit):
+        run(output_dir=tmp_path, overwrite_output_dir=True)
+    assert "did not write it" in capsys.readouterr().err and (tmp_path / name).read_text() == "{}"
+
+
+@pytest.mark.parametrize(
+    ("words", "name"),
+    [
+        ("aggregate --ratings {ratings} --output out", "out/train.jsonl"),
+        ("evaluate --ratings {ratings} --model {model} --output out", "out/metrics.json"),
+        ("ablate --ratings {ratings} --model {model} --output out", "out/ablations.csv"),
+        ("audit {ratings} --output out", "out/report.html"),
+        ("compare {ratings} {copy} --model {model} --output out", "out/report.html"),
+        ("train --ratings {ratings} --model {model} --output out --overwrite", "out/config.json"),
+        ("calibrate --ratings {ratings} --model {model} --output out --overwrite", "out/README.md"),
+        ("score {ratings} --model {model} --output out/mine.csv", "out/mine.csv"),
+        ("score {ratings} --model {model} --output out/new.csv", "out/new.csv.partial/notes.txt"),
+        ("filter {ratings} --model {model} --output new.csv --report out/index.html", "out/index.html"),
+    ],
+)
+def test_no_command_replaces_a_file_that_it_did_not_write(words, name, ratings, reward_folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path(name).parent.mkdir(parents=True)
+    Path(name).write_text("mine\nand important\n")
+    words = words.format(ratings=ratings, model=reward_folder, copy=shutil.copy(ratings, "copy.csv"))
+    before, result = contents(tmp_path), CliRunner().invoke(app, words.split())
+    assert "did not write it" in result.stderr and contents(tmp_path) == before
+
+
+def test_a_command_replaces_its_own_earlier_output(command, reward, reward_folder, other_ratings, tmp_path):
+    for _ in range(2):
+        aggregate(other_ratings, tmp_path / "rated")
+        outputs = "--output", tmp_path / "scored.csv", "--report", tmp_path / "page.html"
+        assert command("score", tmp_path / "rated" / "dev.jsonl", *outputs, "--model", reward_folder).exit_code == 0
+    with pytest.raises(InputError, match="did not write it"):
+        evaluate(reward, other_ratings, tmp_path / "rated")
+
+
+def test_a_reward_is_not_recalibrated_in_place(command, reward_folder, other_ratings, tmp_path):
+    folder = shutil.copytree(reward_folder, tmp_path / "reward")
+    result = command("calibrate", "--ratings", other_ratings, "--model", folder, "--output", folder, "--overwrite")
+    assert "is an input" in result.stderr and contents(folder) == contents(reward_folder)
+
+
+def test_an_output_that_cannot_be_written_is_found_before_the_work(command, ratings, tmp_path):
+    with mock.patch("tempfile.TemporaryFile", side_effect=PermissionError(13, "Permission denied")):
+        result = command("train", "--ratings", ratings, "--model", "never/loaded", "--output", tmp_path / "new")
+    assert "Cannot write" in result.stderr and "Permission denied" in result.stderr
+
+
+def test_a_save_that_fails_leaves_the_earlier_reward_whole(reward, tmp_path):
+    reward.save_pretrained(tmp_path)
+    before, reward.config.logit_bias = contents(tmp_path), 5.0
+    with mock.patch("transformers.modeling_utils.safe_save_file", side_effect=OSError), pytest.raises(OSError):
+        reward.save_pretrained(tmp_path)
+    assert contents(tmp_path) == before
+
+
+def test_a_report_that_fails_leaves_the_earlier_one_whole(tmp_path):
+    def half(path, text, **_):
+        path.write_bytes(text[:10].encode())
+        raise OSError
+
+    (tmp_path / "report.html").write_text("earlier")
+    with mock.patch.object(Path, "write_text", half), pytest.raises(OSError):
+        Report("Later").write(tmp_path / "report.html")
+    assert contents(tmp_path) == {Path("report.html"): b"earlier"}
+
+
+def test_a_run_pushes_its_model_and_its_card_alone(run_with_report, hub, tmp_path):
+    run_with_report(push_to_hub=True, hub_revision="tuned", save_steps=1, max_steps=2)
+    pushed = contents(hub / "tuned")
+    assert {path.suffix for path in pushed} == {".json", ".md", ".safetensors"} and not (hub / "main").exists()
+    assert b"A captioner tuned with PPO" in pushed[Path("README.md")]
+    assert [path for path, content in pushed.items() if str(tmp_path.parent).encode() in content] == []
+
+
+def test_a_reward_goes_to_a_branch_and_a_subfolder_with_its_backbone_and_comes_back(reward, backbone, hub, tmp_path):
+    reward.push_to_hub("someone/rewards", include_backbone=True, subfolder="small", revision="next")
+
+    def download(name, allow_patterns, **_):
+        for path in (hub / "next").glob(allow_patterns):
+            (tmp_path / "cache" / path.relative_to(hub / "next")).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(path, tmp_path / "cache" / path.relative_to(hub / "next"))
+        return tmp_path / "cache"
+
+    with mock.patch("vqar_reward.hub.snapshot_download", download):
+        assert contents(local_folder("someone/rewards", Path("small", "backbone"))) == contents(backbone)
+    loaded = VQARReward.from_pretrained(hub / "next", subfolder="small", dtype="float32")
+    np.testing.assert_array_equal(loaded.score(tiny.picture(0), "a dog"), reward.score(tiny.picture(0), "a dog"))

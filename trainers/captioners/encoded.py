@@ -1,0 +1,120 @@
+"""The fast path: a photo is encoded once for all of its captions, and ended captions leave the batch."""
+
+import hashlib
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor
+from transformers import Cache
+
+from vqar_reward.cache import FeatureCache
+from vqar_reward.data.images import Photo
+from vqar_trainers.captioners.base import Captioner, Pick
+
+_CACHE_BYTES = 256 << 20  # A rollout and the probe photos fit, and memory stays flat however many photos follow.
+_STEPS_BETWEEN_WAITS = 4  # Asking a GPU which captions have ended makes the host wait for it.
+
+
+class EncodedCaptioner(Captioner):
+    """For families that give every photo the same number of states."""
+
+    @property
+    @abstractmethod
+    def _prompt_tokens(self) -> list[int]:
+        """What the decoder reads before the caption."""
+
+    @abstractmethod
+    def _encode(self, pictures: list[Image.Image]) -> Tensor:
+        """What the decoder sees of each picture, (pictures, positions, width)."""
+
+    @abstractmethod
+    def _start(self, states: Tensor, tokens: Tensor, use_cache: bool) -> tuple[Tensor, Cache | None]:
+        """Logits after the prompt and after each of `tokens`, whose rows are divided evenly among the photos."""
+
+    @abstractmethod
+    def _step(self, states: Tensor, tokens: Tensor, cache: Cache) -> Tensor:
+        """Logits after each of `tokens`, which continue what `cache` holds."""
+
+    def _teacher_force(self, states: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        """The logits of `_start` as a table, and the row for each place. Places with one history may share a row."""
+        logits, _ = self._start(states, tokens, use_cache=False)
+        return logits.flatten(0, 1), torch.arange(logits.shape[:2].numel(), device=self.device).view(logits.shape[:2])
+
+    def encode(self, photos: Sequence[Photo]) -> Tensor:
+        """Photo states, cached when the vision encoder is frozen."""
+        if self._vision_trains:
+            return self._encode([photo.open() for photo in photos])
+        kind = self.device.type
+        dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else self.stock.dtype
+
+        def encode(batch: list[Photo]) -> Tensor:
+            with torch.no_grad():
+                return self._encode([photo.open() for photo in batch]).to(dtype)
+
+        states = self._states.get(photos, lambda photo: f"{photo.key} {dtype}", encode, 4 if kind == "cpu" else 32)
+        return torch.stack(states).to(self.device)
+
+    def frozen_copy(self) -> Captioner:
+        """A frozen vision encoder's cached states are shared too."""
+        snapshot: Any = super().frozen_copy()
+        if not self._vision_trains:
+            snapshot._states = self._states
+        return snapshot
+
+    def _logits(self, photos: Sequence[Photo], tokens: Tensor) -> tuple[Tensor, Tensor]:
+        return self._teacher_force(self.encode(photos), tokens)
+
+    def _draw(self, photos: Sequence[Photo], copies: int, max_length: int, pick: Pick) -> tuple[Tensor, Tensor]:
+        rows = torch.arange(len(photos) * copies, device=self.device)  # those that are still in the batch
+        tokens = rows.new_full((len(rows), max_length), self.stop_tokens[0])
+        log_probs, running = torch.zeros_like(tokens, dtype=torch.float), torch.ones_like(rows, dtype=torch.bool)
+        states = self.encode(photos)
+        logits, cache = self._start(states, tokens[:, :0], use_cache=True)
+        for step in range(max_length):
+            token, log_prob = pick(logits[:, -1])
+            tokens[:, step].index_copy_(0, rows, token)
+            log_probs[:, step].index_copy_(0, rows, log_prob)
+            running = running & ~self._is_stop(token)
+            if self.device.type == "cpu" or (step + 1) % _STEPS_BETWEEN_WAITS == 0:
+                kept_photos, kept = _unfinished(running.view(len(states), -1).cpu())
+                if not len(kept):
+                    break
+                if len(kept) < len(rows):
+                    kept_photos, kept = torch.cat([kept_photos, kept]).to(self.device).tensor_split([len(kept_photos)])
+                    self._keep(cache, kept, kept_photos)
+                    states, rows, running, token = states[kept_photos], rows[kept], running[kept], token[kept]
+            if step + 1 < max_length:
+                logits = self._step(states, token[:, None], cache)
+        return tokens, log_probs
+
+    def _keep(self, cache: Cache, rows: Tensor, photos: Tensor) -> None:
+        """Cut the decoding cache down to these captions, of these photos."""
+        cache.batch_select_indices(rows)
+
+    def _pixels(self, pictures: list[Any]) -> Tensor:
+        pixels = self.processor.image_processor(pictures, return_tensors="pt")["pixel_values"]
+        return pixels.to(self.device, self.stock.dtype)
+
+    @property
+    def _prefix_tokens(self) -> list[int]:
+        return self.processor.tokenizer(self.prompt or "", add_special_tokens=False)["input_ids"]
+
+    @cached_property
+    def _states(self) -> FeatureCache:
+        identity = hashlib.sha256(self.processor.image_processor.to_json_string().encode())
+        if self._feature_cache:  # Named by its weights, an encoder keeps its entries from one checkpoint to the next.
+            for weight in self.vision_weights:
+                identity.update(weight.detach().float().cpu().numpy().tobytes())
+        return FeatureCache(identity.hexdigest(), self._feature_cache, _CACHE_BYTES)
+
+
+def _unfinished(running: Tensor) -> tuple[Tensor, Tensor]:
+    """From (photos, captions): the photos with a running caption, and equally many rows of each that hold them all."""
+    counts = running.sum(1)
+    photos = counts.nonzero()[:, 0]
+    columns = running[photos].argsort(dim=1, descending=True, stable=True)[:, : counts.max()]
+    return photos, (photos[:, None] * running.shape[1] + columns).flatten()

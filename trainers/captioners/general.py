@@ -1,0 +1,96 @@
+"""Any `AutoModelForImageTextToText` model, through its stock processor, `forward` and `generate`."""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.nn import functional as F
+
+from vqar_reward.captioning.prompts import captioner_inputs
+from vqar_reward.data.images import Photo
+from vqar_reward.errors import InputError
+from vqar_trainers.captioners.base import Captioner, Pick
+
+# A checkpoint's own decoding settings are no part of the policy.
+_PLAIN_DECODING: dict[str, Any] = {"do_sample": False, "num_beams": 1, "num_return_sequences": 1, "use_cache": True}
+_PLAIN_DECODING |= {"repetition_penalty": 1.0, "no_repeat_ngram_size": 0, "min_length": 0, "disable_compile": True}
+_PLAIN_DECODING |= dict.fromkeys(("forced_bos_token_id", "forced_eos_token_id", "suppress_tokens", "bad_words_ids"))
+_TOLERANCE = 0.25  # nats a token. Half precision stays well within it, and a wrong mask or position does not.
+
+
+class General(Captioner):
+    """Each photo brings its own prompt and extras. It is encoded again for each caption, so this is the slow path."""
+
+    lora_targets = r"(?!.*(vision|visual|image)).*\.(q_proj|k_proj|v_proj|o_proj|out_proj|qkv_proj)"
+    vision_parts = tuple(
+        f"model.{part}"
+        for part in "visual vision_model vision_tower connector multi_modal_projector image_newline".split()
+    )
+
+    def check(self) -> None:
+        """Refuse a model whose `generate` and `forward` disagree, since it would learn from the wrong numbers."""
+        photos = [Photo(Image.linear_gradient("L").resize(size)) for size in ((224, 224), (448, 160))]
+        kind = self.stock.config.model_type
+        try:
+            samples = self.sample(photos, max_length=4)
+            with torch.no_grad():
+                gap = (self.log_probs(photos, samples.tokens)[0] - samples.log_probs)[samples.mask].abs().mean()
+        except (ValueError, TypeError, RuntimeError, KeyError, IndexError) as error:
+            raise InputError(
+                f"'{kind}' models cannot be tuned: captioning two photos failed with {error!r}."
+            ) from error
+        if not gap < _TOLERANCE:
+            raise InputError(
+                f"'{kind}' models cannot be tuned: `generate` and `forward` differ by {gap:.2f} nats a token."
+            )
+
+    def _draw(self, photos: Sequence[Photo], copies: int, max_length: int, pick: Pick) -> tuple[Tensor, Tensor]:
+        steps: list[tuple[Tensor, Tensor]] = []
+
+        def leave_only_the_pick(_: Tensor, logits: Tensor) -> Tensor:
+            steps.append(pick(logits))
+            return torch.full_like(logits, -torch.inf).scatter(1, steps[-1][0][:, None], 0.0)
+
+        # Called on the class: FSDP wraps the model's own `generate` to gather weights, which the trainer has done.
+        type(self.stock).generate(
+            self.stock,
+            **self._inputs(photos, copies),
+            **_PLAIN_DECODING,
+            logits_processor=[leave_only_the_pick],
+            max_new_tokens=max_length,
+            eos_token_id=self.stop_tokens,
+            pad_token_id=self.stop_tokens[0],
+            synced_gpus=False,
+        )
+        tokens, log_probs = (torch.stack(column, dim=1) for column in zip(*steps, strict=True))
+        return tokens, log_probs
+
+    def _logits(self, photos: Sequence[Photo], tokens: Tensor) -> tuple[Tensor, Tensor]:
+        inputs, places = self._inputs(photos, len(tokens) // len(photos)), tokens.shape[1] + 1
+        text = "decoder_input_ids" if "decoder_input_ids" in inputs else "input_ids"
+        inputs[text] = torch.cat([inputs[text], tokens], dim=1)
+        if text == "input_ids":
+            # PaliGemma's type 0 is a prefix that attends both ways. For other models it is plain text.
+            types = {"token_type_ids": int(self.stock.config.model_type == "paligemma"), "mm_token_type_ids": 0}
+            for name, value in (types | {"attention_mask": 1}).items():
+                if name in inputs:
+                    inputs[name] = F.pad(inputs[name], (0, tokens.shape[1]), value=value)
+        if "logits_to_keep" in inspect.signature(type(self.stock).forward).parameters:
+            inputs["logits_to_keep"] = places
+        logits = self.stock.forward(**inputs, use_cache=False).logits[:, -places:]
+        return logits.flatten(0, 1), torch.arange(len(tokens) * places, device=self.device).view(-1, places)
+
+    def _inputs(self, photos: Sequence[Photo], copies: int) -> dict[str, Any]:
+        pictures = [picture for photo in photos for picture in [photo.open()] * copies]
+        batch = captioner_inputs(self.stock, self.processor, pictures, self.prompt, self.image_splitting)
+        inputs = dict(batch.to(self.device, self.stock.dtype))
+        if self.stock.config.is_encoder_decoder:
+            settings = self.stock.generation_config
+            start = [
+                token for token in (settings.decoder_start_token_id, settings.forced_bos_token_id) if token is not None
+            ]
+            inputs["decoder_input_ids"] = torch.tensor([start] * len(pictures), device=self.device)
+        return inputs

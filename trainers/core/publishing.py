@@ -1,0 +1,58 @@
+"""A tuned captioner on the disk, whole or not at all, and on the Hub without the run's photos and paths."""
+
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from transformers import Trainer
+from transformers.trainer_utils import HubStrategy
+
+from vqar_reward import internals
+from vqar_reward.files import move_in
+from vqar_reward.hub import upload
+from vqar_trainers.core.card import model_card
+
+_DRAFT = ".model.writing"
+
+
+def save_model(trainer: Trainer, folder: Path, texts: Mapping[str, str]) -> None:
+    """Save the model with `texts`, by file name. Every process must call this, since weights may be sharded."""
+    draft = _write_draft(trainer, texts)
+    if trainer.args.should_save:
+        folder.mkdir(exist_ok=True)
+        move_in(draft, folder, "adapter_config.json" if (draft / "adapter_config.json").exists() else "config.json")
+        draft.rmdir()
+    trainer.accelerator.wait_for_everyone()
+
+
+def push_model_only(trainer: Trainer, reward: str | None = None, dataset: str | None = None) -> None:
+    """Make `trainer.push_to_hub` upload the model and its card. `Trainer` would upload all of the output folder."""
+
+    def push_to_hub(commit_message: str | None = "End of training", **given: Any) -> Any:
+        args = trainer.args
+        draft = _write_draft(trainer, {"README.md": model_card(trainer, reward, dataset)})
+        try:
+            if not trainer.is_world_process_zero():
+                return None
+            (draft / "training_args.bin").unlink(missing_ok=True)  # It holds the run's paths.
+            options = {"private": args.hub_private_repo, "token": args.hub_token, "revision": args.hub_revision}
+            options |= {name: given[name] for name in options if given.get(name) is not None}
+            repo_id = args.hub_model_id or Path(args.output_dir).absolute().name
+            return upload(str(draft), repo_id, commit_message=commit_message, **options)
+        finally:
+            if args.should_save:
+                shutil.rmtree(draft)
+
+    trainer.push_to_hub = push_to_hub
+    trainer.args.hub_strategy = HubStrategy.END  # The others upload the folder at every checkpoint.
+
+
+def _write_draft(trainer: Trainer, texts: Mapping[str, str]) -> Path:
+    draft = Path(trainer.args.output_dir, _DRAFT)
+    if trainer.args.should_save:
+        shutil.rmtree(draft, ignore_errors=True)  # what a killed run left
+    internals.save_without_pushing(trainer, str(draft))
+    for name, text in texts.items() if trainer.args.should_save else ():
+        (draft / name).write_text(text, encoding="utf-8")
+    return draft
