@@ -14,7 +14,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 from vqar_reward import VQARReward
 from vqar_reward.scorers.vqar.config import VQARConfig
-from vqar_reward.scorers.vqar.reward import PACKAGED
+from vqar_reward.scorers.vqar.stored import PACKAGED
 
 _KNOWN_WORDS = VQARConfig.from_pretrained(PACKAGED).vocabulary
 _LETTERS = "abcdefghijklmnopqrstuvwxyz"

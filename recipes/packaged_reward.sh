@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Make the packaged reward again, in runs/reward, from data/flickr8k and data/coco (see docs/reward.md).
+# Make the packaged rewards again, in runs/fast and runs/fast/strict, from the downloads in docs/reward.md.
 # A stage whose output exists is not repeated.
 set -euo pipefail
 
@@ -19,8 +19,31 @@ set -euo pipefail
 [ -f runs/exploits.jsonl ] || python recipes/sample_blip.py --model_name_or_path runs/gamed \
     --dataset_name data/flickr8k --output runs/exploits.jsonl
 
+# The heads.
+[ -f runs/heads/model.safetensors ] || vqar-reward train --ratings data/flickr8k --model runs/first-reward \
+    --captioned-photos data/flickr8k --exploits runs/exploits.jsonl --feature-cache runs/features --output runs/heads
+
 credit="recipes/packaged_reward.sh runs this command and the stages before it. The ratings are the crowd judgements of \
 Flickr8k (Hodosh, Young and Hockenmaier, 2013). The vocabulary and the form critic also learned from the captions of \
-COCO val2017 (Chen et al., 2015; CC BY 4.0). The hard negatives are synthetic."
-vqar-reward train --ratings data/flickr8k --model runs/first-reward --captioned-photos data/flickr8k \
-    --exploits runs/exploits.jsonl --feature-cache runs/features --output runs/reward --credit "$credit"
+COCO val2017 (Chen et al., 2015; CC BY 4.0). The form critic, and the strict reward's probe, learned from the training \
+rows of SNLI (Bowman et al., 2015; CC BY-SA 4.0), with the corrections of e-SNLI-VE (Kayser et al., 2021) and edits by \
+Kaushik et al. (2020) and Glockner et al. (2018). The hard negatives and false details are synthetic."
+shared=(--ratings data/flickr8k --captioned-photos data/flickr8k --pretraining-photos 4000 --freeze-heads
+    --statements data/flickr8k_labels/snli.jsonl --statement-images data/flickr8k/Flicker8k_Dataset
+    --dtype float32 --feature-cache runs/features --credit "$credit")
+
+# The fast reward: those heads, with a form critic that has met more kinds of sound text.
+[ -f runs/fast/model.safetensors ] || vqar-reward train "${shared[@]}" --model runs/heads --form-steps 2000 \
+    --extra-captions data/coco/annotations/captions_val2017.json --output runs/fast
+
+# The strict reward: the same, with a verifier. It is packaged without the tensors that the two share.
+[ -f runs/strict/model.safetensors ] || vqar-reward train "${shared[@]}" --model runs/fast \
+    --verifier HuggingFaceTB/SmolVLM-500M-Instruct --output runs/strict
+python - <<'END'
+from pathlib import Path
+
+from vqar_reward import VQARReward
+from vqar_reward.scorers.vqar.stored import save_as_addition
+
+save_as_addition(VQARReward.from_pretrained("runs/strict"), Path("runs/fast/strict"))
+END

@@ -1,4 +1,5 @@
 import os
+import shutil
 from functools import partial
 from pathlib import Path
 from unittest import mock
@@ -9,15 +10,17 @@ import pytest
 import tiny
 import torch
 from hypothesis import settings
+from selenium import webdriver
 from threadpoolctl import threadpool_limits
 from typer.testing import CliRunner
 
-from vqar_reward import Settings, VQARReward, build, load_corpus, train
+from vqar_reward import Settings, VQARReward, build, load_corpus
 from vqar_reward.cli import app
 from vqar_reward.data.images import Photo
 from vqar_reward.scorers.encoders import Encoders
 from vqar_reward.scorers.vqar.config import VQARConfig
 from vqar_reward.stats import intervals
+from vqar_reward.training.stages import fit
 from vqar_trainers import ppo
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -92,13 +95,51 @@ def quick():
 @pytest.fixture(scope="session")
 def reward_folder(tmp_path_factory, backbone, ratings, quick):
     corpus, folder = load_corpus(ratings), tmp_path_factory.mktemp("reward")
-    train(corpus, build(corpus, str(backbone), quick, device="cpu", dtype="float32"), quick).save_pretrained(folder)
+    fit(build(corpus, str(backbone), quick, device="cpu", dtype="float32"), corpus, quick).save_pretrained(folder)
     return folder
 
 
 @pytest.fixture
 def reward(reward_folder):
     return VQARReward.from_pretrained(reward_folder, device="cpu", dtype="float32")
+
+
+@pytest.fixture(scope="session")
+def verifier_folder(tmp_path_factory):
+    return tiny.save(tiny.smolvlm, tmp_path_factory.mktemp("verifier"))
+
+
+@pytest.fixture(scope="session")
+def strict_folder(tmp_path_factory, reward_folder, verifier_folder, ratings):
+    settings = Settings(verifier=str(verifier_folder), verifier_photos=24, freeze_heads=True)
+    base, folder = (
+        VQARReward.from_pretrained(reward_folder, device="cpu", dtype="float32"),
+        tmp_path_factory.mktemp("strict"),
+    )
+    fit(base, load_corpus(ratings), settings).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture
+def strict(strict_folder):
+    return VQARReward.from_pretrained(strict_folder, device="cpu", dtype="float32")
+
+
+@pytest.fixture
+def browser():
+    program, driver = shutil.which("chromium"), shutil.which("chromedriver")
+    if not (program and driver):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("This needs chromium and chromedriver.")
+    options = webdriver.ChromeOptions()
+    options.binary_location = program
+    for flag in "headless disable-gpu disable-background-networking disable-component-update".split():
+        options.add_argument(f"--{flag}")
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        options.add_argument("--no-sandbox")
+    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
+    options.add_experimental_option("mobileEmulation", {"deviceMetrics": {"width": 390, "height": 700}})
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
+        yield browser
 
 
 @pytest.fixture

@@ -115,7 +115,7 @@ def test_a_report_that_fails_leaves_the_earlier_one_whole(tmp_path):
 
     (tmp_path / "report.html").write_text("earlier")
     with mock.patch.object(Path, "write_text", half), pytest.raises(OSError):
-        Report("Later").write(tmp_path / "report.html")
+        Report("Later", []).write(tmp_path / "report.html")
     assert contents(tmp_path) == {Path("report.html"): b"earlier"}
 
 

@@ -5,7 +5,6 @@ import shutil
 import sqlite3
 import subprocess
 import sys
-import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -16,12 +15,9 @@ from urllib.request import ProxyHandler, build_opener
 import numpy as np
 import pytest
 import tiny
-from selenium import webdriver
-from selenium.webdriver.common.by import By
-from selenium.webdriver.support.wait import WebDriverWait
 from typer.testing import CliRunner
 
-from vqar_reward import InputError, load_ratings
+from vqar_reward import InputError, aggregate, load_ratings, web
 from vqar_reward.cli import app
 from vqar_reward.data.sources import Source
 from vqar_reward.data.splits import split_of
@@ -91,7 +87,7 @@ def test_votes_outlast_a_second_import_and_a_move(store, tmp_path, tmp_path_fact
     assert rated[["image", "caption", "rating"]].values.tolist() == [[str(moved / "secret-name.png"), MARKUP, 1]]
 
 
-@pytest.mark.parametrize(("version", "message"), [(0, "not written by"), (2, "Upgrade")])
+@pytest.mark.parametrize(("version", "message"), [(0, "not written by"), (3, "Upgrade")])
 def test_another_format_is_refused(store, tmp_path, version, message):
     with closing(sqlite3.connect(tmp_path / "votes.sqlite")) as db:
         db.execute(f"PRAGMA user_version = {version}")
@@ -143,14 +139,14 @@ def test_a_token_guards_every_route(store):
     refused = [client.get(path) for path in ("/", "/?token=wröng", f"/photo/{ticket}")]
     refused.append(client.post("/vote", data={"ticket": ticket, "vote": "yes"}))
     assert [response.status_code for response in refused] == [403] * 4 and not store.votes()
-    assert client.get(f"/?token={TOKEN}").location == "/"
+    assert client.get(f"/?token={TOKEN}").location == "./"
     assert client.get(f"/photo/{ticket}").status_code == 200
 
 
 @pytest.mark.parametrize(("host", "token"), [("0.0.0.0", None), ("raters.example", None), ("0.0.0.0", "short")])
 def test_anything_but_loopback_needs_a_long_token(host, token):
     with pytest.raises(InputError, match="needs a --token"):
-        server.check_access(host, token)
+        web.check_access(host, token)
 
 
 def test_a_missing_extra_gives_the_command_that_installs_it(monkeypatch):
@@ -174,40 +170,52 @@ def test_an_acknowledged_answer_survives_a_killed_server(photo_folder, tmp_path)
     assert load_ratings(tmp_path / "votes.sqlite").rating.to_list() == [0]
 
 
-@pytest.fixture
-def browser():
-    program, driver = shutil.which("chromium"), shutil.which("chromedriver")
-    if not (program and driver):
-        pytest.skip("This needs chromium and chromedriver.")
-    options = webdriver.ChromeOptions()
-    options.binary_location = program
-    for flag in "headless no-sandbox disable-gpu disable-background-networking disable-component-update".split():
-        options.add_argument(f"--{flag}")
-    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
-        yield browser
+def test_a_file_keeps_its_target_and_its_need_of_a_token(store, tmp_path):
+    assert [store.open_study(None, False), store.open_study(7, True), store.open_study(None, True)] == [3, 7, 7]
+    result = CliRunner().invoke(app, ["rate", "--output", str(tmp_path / "votes.sqlite")])
+    assert result.exit_code == 1 and "was served with a token" in result.output
 
 
-def test_rating_in_a_browser_by_key_and_button(store, browser):
-    listener = server.make_server(server.make_app(store, 1), "127.0.0.1", 0)
-    threading.Thread(target=listener.run, daemon=True).start()
+def test_raters_see_the_signs_that_were_written(photo_folder):
+    (photo_folder / "200.txt").write_text("A 1½ m dog 's T - shirt , 10² spots at -5 .")
+    shown = {pair.image.name: pair.caption for pair in queue.read_pairs([Source(photo_folder)])}
+    assert shown["200.png"] == "a 1½ m dog's t-shirt, 10² spots at -5"
 
-    def wait_for(answers):
-        shown = "return document.readyState == 'complete' && document.body.innerText"
-        WebDriverWait(browser, 20, 0.05).until(lambda _: f"script: {answers}." in (browser.execute_script(shown) or ""))
 
-    browser.get(f"http://127.0.0.1:{listener.effective_port}/")
-    browser.find_element(By.ID, "rater").send_keys("Script\n")
-    wait_for(0)
-    assert browser.find_element(By.ID, "caption").text == MARKUP and browser.title == "Rate captions"
-    assert browser.find_element(By.TAG_NAME, "img").get_property("naturalWidth") > 0
-    WebDriverWait(browser, 20, 0.05).until(lambda _: browser.switch_to.active_element.text == MARKUP)
-    names = [button.accessible_name.strip() for button in browser.find_elements(By.TAG_NAME, "button")]
-    assert names == ["YES", "NO", "SKIP", "Undo"]
-    for key, answers in (("y", 1), ("y", 2), ("u", 1), ("N", 2)):
-        webdriver.ActionChains(browser).send_keys(key).perform()
-        wait_for(answers)
-    browser.find_element(By.CSS_SELECTOR, "[value=skip]").click()
-    wait_for(3)
-    assert "Nothing is left" in browser.find_element(By.TAG_NAME, "h1").text
-    assert cast(store) == [(MARKUP, "yes"), ("a dog", "no"), ("a cat", "skip")]
+def test_copies_are_queued_once_and_a_link_keeps_its_name(tmp_path):
+    tiny.picture(0).save(tmp_path / "blob.png")
+    (tmp_path / "link.png").symlink_to("blob.png")
+    shutil.copy(tmp_path / "blob.png", tmp_path / "copy.png")
+    store = Store(tmp_path / "votes.sqlite", create=True)
+    for rows in ("link.png,a dog\ncopy.png,A dog.", "copy.png,a  dog"):
+        (tmp_path / "pairs.csv").write_text(f"image,caption\n{rows}")
+        store.add(queue.read_pairs([Source(tmp_path / "pairs.csv")]))
+    turn = store.turn("script", 1)
+    assert (store.photo(turn.ticket).name, turn.wanted_votes) == ("link.png", 1)
+
+
+def test_a_stale_page_changes_nothing_and_says_so(store):
+    client, tickets = server.make_app(store, 2).test_client(), []
+    for _ in range(2):
+        tickets.append(store.turn("script", 2).ticket)
+        store.vote(tickets[-1], "yes")
+    for route in ("/vote", "/undo"):
+        page = client.post(route, data={"rater": "script", "ticket": tickets[0], "vote": "no"}, follow_redirects=True)
+        assert "out of date" in page.text and re.search(r'"u" disabled', page.text)
+    assert cast(store) == [(MARKUP, "yes"), ("a dog", "yes")]
+
+
+def test_only_a_rater_who_could_still_get_a_pair_is_told_to_come_back(store, tmp_path):
+    client = server.make_app(store, 2).test_client()
+    for rater in ("Ann Lee", "b"):
+        while ticket := store.turn(rater.casefold(), 2).ticket:
+            if rater == "b":
+                break
+            store.vote(ticket, "yes")
+    assert "five minutes" not in client.get("/?rater=ann+lee").text
+    while ticket := store.turn("c", 2).ticket:
+        store.vote(ticket, "no")
+    assert "five minutes" in client.get("/?rater=c").text
+    assert aggregate(tmp_path / "votes.sqlite", tmp_path / "out", drop_raters=["Ann  Lee"])["dropped_raters"] == [
+        "ann lee"
+    ]

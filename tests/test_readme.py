@@ -26,7 +26,7 @@ def project(tmp_path, monkeypatch, reward_folder, blip_folder, other_ratings, ph
     shutil.copytree(blip_folder, tmp_path / "Salesforce" / "blip-image-captioning-base")
     tiny.picture(0).save(tmp_path / "dog.jpg")
     (tmp_path / "pairs.csv").write_text("image,caption\ndog.jpg,a dog\ndog.jpg,a cat\n")
-    monkeypatch.setattr("vqar_reward.scorers.vqar.reward.PACKAGED", reward_folder)
+    monkeypatch.setattr("vqar_reward.scorers.vqar.stored.PACKAGED", reward_folder)
     monkeypatch.setattr("huggingface_hub.cached_assets_path", lambda name: tmp_path / "features")
     monkeypatch.chdir(tmp_path)
 

@@ -26,7 +26,8 @@ from transformers import (
 from vqar_reward import load_ratings
 from vqar_reward.captioning.loading import load_captioner
 from vqar_reward.stats import metrics
-from vqar_trainers import RewardMonitor, ppo, sft
+from vqar_trainers import RewardMonitor, sft
+from vqar_trainers.runs import online
 from vqar_trainers.runs.arguments import DataArguments
 from vqar_trainers.runs.build_blip import build_blip
 from vqar_trainers.runs.inputs import load_photos
@@ -243,8 +244,8 @@ def test_a_hub_that_cannot_be_reached_is_named(run_settings):
 
 
 def test_the_demo_says_what_it_is_and_names_its_fallback(run_with_report, blip_folder, tmp_path, monkeypatch):
-    monkeypatch.setattr(ppo, "DEFAULT_CAPTIONER", str(tmp_path))
-    monkeypatch.setattr(ppo, "FALLBACK_CAPTIONER", str(blip_folder))
+    monkeypatch.setattr(online, "DEFAULT_CAPTIONER", str(tmp_path))
+    monkeypatch.setattr(online, "FALLBACK_CAPTIONER", str(blip_folder))
     folder = run_with_report(dataset_name=None, model_name_or_path=None)
     page = (folder / "report.html").read_text()
     assert "This is the demo" in page and "model-labelled" in page and f"tunes {blip_folder} instead" in page

@@ -26,7 +26,7 @@ class Capitals(Scorer):
 
 @pytest.fixture
 def packaged(monkeypatch, reward_folder):
-    monkeypatch.setattr("vqar_reward.scorers.vqar.reward.PACKAGED", reward_folder)
+    monkeypatch.setattr("vqar_reward.scorers.vqar.stored.PACKAGED", reward_folder)
 
 
 def test_a_scorer_sees_unaltered_text_and_inherits_the_rest():

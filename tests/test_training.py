@@ -16,7 +16,6 @@ from vqar_reward.stats import metrics
 from vqar_reward.text.false_claims import Falsifier
 from vqar_reward.text.malformed import Editor
 from vqar_reward.training import search
-from vqar_reward.training import train as training
 from vqar_reward.training.settings import VARIANTS
 from vqar_reward.training.stages import fit
 
@@ -25,8 +24,7 @@ QUICK = ["--members", 2, "--hidden-size", 8, "--epochs", 1, "--negatives", 20]
 
 @pytest.fixture(autouse=True)
 def tiny_packaged_model(monkeypatch, reward_folder):
-    monkeypatch.setattr("vqar_reward.scorers.vqar.reward.PACKAGED", reward_folder)
-    monkeypatch.setattr(training, "PACKAGED", reward_folder)
+    monkeypatch.setattr("vqar_reward.scorers.vqar.stored.PACKAGED", reward_folder)
 
 
 def edited(ratings, folder, edit):
@@ -53,7 +51,7 @@ def test_train_needs_only_ratings_and_compares_with_the_packaged_model(command, 
     result = command("train", "--ratings", other_ratings, "--output", tmp_path / "new", *QUICK)
     assert result.exit_code == 0
     assert [line.split()[0] for line in result.stdout.splitlines()[2:5]] == ["new", "packaged", "cosine"]
-    assert "started from the packaged model" in (tmp_path / "new" / "README.md").read_text()
+    assert "started from the fast reward" in (tmp_path / "new" / "README.md").read_text()
 
     again = command("train", "--ratings", other_ratings, "--output", tmp_path / "new")
     assert again.exit_code == 1 and "--overwrite" in again.stderr

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from vqar_reward.data.photo_sets import load_photo_set as load_photo_set
     from vqar_trainers.monitor.callback import RewardMonitor as RewardMonitor
+    from vqar_trainers.objectives.best_of_n import BestOfNConfig as BestOfNConfig
+    from vqar_trainers.objectives.best_of_n import BestOfNTrainer as BestOfNTrainer
     from vqar_trainers.objectives.ppo import PPOConfig as PPOConfig
     from vqar_trainers.objectives.ppo import PPOTrainer as PPOTrainer
     from vqar_trainers.objectives.trl_blip import blip_trainer as blip_trainer
@@ -13,6 +15,8 @@ if TYPE_CHECKING:
     from vqar_trainers.rewards import repetition_reward as repetition_reward
 
 _MODULES = {
+    "BestOfNConfig": "vqar_trainers.objectives.best_of_n",
+    "BestOfNTrainer": "vqar_trainers.objectives.best_of_n",
     "PPOConfig": "vqar_trainers.objectives.ppo",
     "PPOTrainer": "vqar_trainers.objectives.ppo",
     "RewardMonitor": "vqar_trainers.monitor.callback",

@@ -3,18 +3,22 @@
 import hashlib
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import joblib
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 from tqdm.auto import tqdm
 
 from vqar_reward.files import whole_file
+from vqar_reward.runtime import ahead
 
 Item = TypeVar("Item")
+_THREADS = min(16, joblib.cpu_count())
 
 
 class FeatureCache:
@@ -33,19 +37,26 @@ class FeatureCache:
         self,
         items: Sequence[Item],
         key: Callable[[Item], str],
-        encode: Callable[[list[Item]], Iterable[torch.Tensor]],
+        encode: Callable[[list], Iterable[torch.Tensor]],
         batch_size: int,
         progress: str | None = None,
+        prepare: Callable[[Item], Any] | None = None,
     ) -> list[torch.Tensor]:
-        """One CPU tensor for each item. `encode` sees each unknown key once."""
+        """One CPU tensor for each item. `encode` sees each unknown key once.
+
+        Given `prepare`, such as decoding, threads do that ahead of `encode`, which gets the results.
+        """
         keys = [_digest(key(item)) for item in items]
         distinct = dict(zip(keys, items, strict=True))
         found = {name: tensor for name in distinct if (tensor := self._recall(name)) is not None}
         missing = [name for name in distinct if name not in found]
+        inputs: Iterator[Any] = (distinct[name] for name in missing)
+        if prepare:
+            inputs = ahead(prepare, inputs, 2 * batch_size, _THREADS) if len(missing) > 1 else map(prepare, inputs)
         with tqdm(total=len(missing), desc=progress, disable=progress is None or not missing, delay=2) as bar:
             for start in range(0, len(missing), batch_size):
                 batch = missing[start : start + batch_size]
-                for name, tensor in zip(batch, encode([distinct[name] for name in batch]), strict=True):
+                for name, tensor in zip(batch, encode(list(islice(inputs, len(batch)))), strict=True):
                     found[name] = tensor.to("cpu", copy=True).contiguous()
                     self._remember(name, found[name])
                     self._write(name, found[name])

@@ -35,6 +35,19 @@ def whole_folder(folder: Path, last: str) -> Iterator[Path]:
         move_in(Path(draft), folder, last)
 
 
+@contextmanager
+def new_folder(folder: Path) -> Iterator[Path]:
+    """A folder to write to, which takes the place of an absent or empty `folder` if the block ends well."""
+    folder = folder.resolve()
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(".writing", ".", folder.parent) as beside:
+        (draft := Path(beside, folder.name)).mkdir()
+        yield draft
+        if folder.exists():
+            folder.rmdir()
+        draft.rename(folder)
+
+
 def move_in(draft: Path, folder: Path, last: str) -> None:
     """`last` is the file that readers open first. It is absent while old and new files are mixed."""
     (folder / last).unlink(missing_ok=True)

@@ -1,6 +1,8 @@
 """Devices, precision and batches."""
 
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import islice
 from typing import TypeVar
@@ -10,6 +12,7 @@ import torch
 from vqar_reward.errors import InputError
 
 Item = TypeVar("Item")
+Result = TypeVar("Result")
 # For every `from_pretrained`. On a GPU, a model otherwise fetches kernels from the Hub at each `train()` and `eval()`,
 # which fails offline, and a copy of it runs other kernels than it does.
 PLAIN_KERNELS = {"use_kernels": False}
@@ -50,3 +53,15 @@ def inference(device: torch.device) -> Iterator[None]:
 def batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
     iterator = iter(items)
     return iter(lambda: list(islice(iterator, size)), [])
+
+
+def ahead(work: Callable[[Item], Result], items: Iterable[Item], distance: int, threads: int) -> Iterator[Result]:
+    """`map`, with threads working on up to `distance` items while the caller uses the earlier results."""
+    with ThreadPoolExecutor(threads) as pool:
+        pending: deque[Future[Result]] = deque()
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > distance:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()

@@ -103,7 +103,7 @@ class Captioner(ABC):
             drawn = torch.multinomial(policy.exp(), 1, generator=generator) if temperature else policy.argmax(1, True)
             return drawn[:, 0], policy.gather(1, drawn)[:, 0]
 
-        with _evaluating(self.model):  # In training mode, activation checkpointing drops the decoding cache.
+        with self.evaluating():
             tokens, log_probs = self._draw(photos, copies, max_length, pick)
         stops = self._is_stop(tokens)
         mask = stops.cumsum(1) - stops.long() == 0
@@ -144,6 +144,16 @@ class Captioner(ABC):
         model = copy.deepcopy(self.model, {id(weight): weight for weight in shared}).requires_grad_(False).eval()
         return type(self)(model, self.processor, self.prompt, image_splitting=self.image_splitting)
 
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """For decoding: in training mode, activation checkpointing drops its cache."""
+        was_training = self.model.training
+        self.model.eval()
+        try:
+            yield
+        finally:
+            self.model.train(was_training)
+
     def _is_stop(self, tokens: Tensor) -> Tensor:
         return reduce(torch.logical_or, (tokens == stop for stop in self.stop_tokens))
 
@@ -169,13 +179,3 @@ class Captioner(ABC):
 
 def token_lists(tokens: Tensor, mask: Tensor) -> list[list[int]]:
     return [row[row >= 0].tolist() for row in tokens.where(mask, -1).cpu()]
-
-
-@contextmanager
-def _evaluating(model: nn.Module) -> Iterator[None]:
-    was_training = model.training
-    model.eval()
-    try:
-        yield
-    finally:
-        model.train(was_training)

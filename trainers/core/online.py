@@ -90,6 +90,25 @@ class OnlineTrainer(CaptionerTrainer):
         """The price of KL for the rollouts that are about to replace `self.rollouts`."""
         return torch.tensor(float(self.args.beta), device=self.args.device)
 
+    def candidates(self, photos: list[Photo], generator: torch.Generator) -> Samples:
+        args = self.args
+        return self.captioner.sample(
+            photos, args.num_generations, args.max_completion_length, args.temperature, generator
+        )
+
+    def log_probs(self, photos: list[Photo], rollout: Rollout) -> tuple[Tensor, Tensor]:
+        """Of the rollout's tokens under the present policy, with gradients; and the policy's entropy there."""
+        found = through_forward(self, lambda: self.captioner.log_probs(photos, rollout.tokens, self.args.temperature))
+        if rollout.old_log_probs is None:
+            rollout.old_log_probs = found[0].detach()
+        return found
+
+    def record_rollout(self, rollout: Rollout, **by_token: Tensor) -> None:
+        valid = (rollout.rewards - rollout.kl).isfinite()
+        by_caption = {"reward": rollout.rewards, "kl": rollout.kl, "caption_length": rollout.mask.sum(1)}
+        self.record(**{name: values[valid] for name, values in by_caption.items()}, ignored_captions=~valid)
+        self.record(**{name: values[rollout.mask & valid[:, None]] for name, values in by_token.items()})
+
     def record(self, **values: Tensor) -> None:
         """Log each one's mean over all processes, with the next entry of the loss."""
         for name, value in values.items():
@@ -142,9 +161,7 @@ class OnlineTrainer(CaptionerTrainer):
         photos = _photos(examples, readable)
 
         def draw() -> tuple[Samples, Tensor]:
-            samples = self.captioner.sample(
-                photos, args.num_generations, args.max_completion_length, args.temperature, generator
-            )
+            samples = self.candidates(photos, generator)
             with self.model.disable_adapter() if self._reference is self.captioner else nullcontext():
                 return samples, self._reference.log_probs(photos, samples.tokens, args.temperature)[0]
 

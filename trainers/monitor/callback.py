@@ -169,12 +169,14 @@ class RewardMonitor(TrainerCallback):
         """Whether the alarm sounds. Every process holds the same gathered figures, so all decide alike."""
         self._measured_at = state.global_step
         written = self._shared_out(self._caption, self._photos) if self._photos else []
+        opinions = self._second_opinions([pair.caption for pair in written])
         found = self._heldout_figures(written) | self._probe_figures(written)
+        found |= {f"eval_{name}": sum(values) / len(values) for name, values in opinions.items()}
         found = {name: float(value) for name, value in found.items() if math.isfinite(value)}
         start = next((entry for entry in state.log_history if "alarm" in entry), found)
         alarms = alarm.alarms(start, found) if self._watching else []
         if self._log and written:
-            self._show(state.global_step, written, alarms)
+            self._show(state.global_step, written, opinions, alarms)
         if self._watching:
             found["alarm"] = len(alarms)
         if found:
@@ -197,17 +199,19 @@ class RewardMonitor(TrainerCallback):
     def _probe_figures(self, written: list[Pair]) -> dict[str, float]:
         found = figures.of_captions(written) if written else {}
         captions = [pair.caption for pair in written]
-        if self._references:
-            found["eval_cider"] = cider(captions, self._references).mean()
         if self._objects:
             found["eval_chair"] = chair(captions, *self._objects)
-        if self._judge:
-            opinions = self._shared_out(self._ask_judge, list(zip(self._photos, captions, strict=True)))
-            found["eval_judge"] = sum(opinions) / len(opinions)
         if self._tone and self._captioner:
             rows = self._shared_out(partial(self._tone, self._trainer, self._captioner), self._photos)
             found |= {name: sum(row[name] for row in rows) / len(rows) for name in rows[0]}
         return found
+
+    def _second_opinions(self, captions: list[str]) -> dict[str, list[float]]:
+        """On each caption, by measures that share nothing with the reward."""
+        opinions = {"cider": cider(captions, self._references).tolist()} if self._references else {}
+        if self._judge:
+            opinions["judge"] = self._shared_out(self._ask_judge, list(zip(self._photos, captions, strict=True)))
+        return opinions
 
     def _caption(self, photos: list[Photo]) -> list[Pair]:
         assert self._captioner is not None
@@ -226,9 +230,11 @@ class RewardMonitor(TrainerCallback):
         size = math.ceil(len(items) / args.world_size)
         return gather_object(work(items[args.process_index * size :][:size]))
 
-    def _show(self, step: int, written: list[Pair], alarms: list[str]) -> None:
+    def _show(self, step: int, written: list[Pair], opinions: dict[str, list[float]], alarms: list[str]) -> None:
         assert self._log is not None
-        self._log.add_samples(step, self._photos, [pair.caption for pair in written], [pair.logit for pair in written])
+        captions, logits = [pair.caption for pair in written], [pair.logit for pair in written]
+        columns = {"caption": captions, "reward": logits, "score": expit(logits).tolist()}
+        self._log.add_samples(step, self._photos, columns | opinions)
         for photo, pair in zip(self._photos[:3], written, strict=False):
             tqdm.write(f"  step {step}  {Path(photo.name).name}  score {expit(pair.logit):.2f}  {pair.caption!r}")
         if alarms:

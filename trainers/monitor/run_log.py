@@ -1,11 +1,9 @@
 """A run's `metrics.jsonl` and `samples.jsonl`."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
-
-from scipy.special import expit
 
 from vqar_reward.data.images import Photo
 from vqar_reward.report.results import to_json
@@ -37,12 +35,14 @@ class RunLog:
             file.write(to_json(self.metrics[-1]).encode())
             file.truncate()
 
-    def add_samples(self, step: int, photos: Sequence[Photo], captions: Sequence[str], logits: Sequence[float]) -> None:
+    def add_samples(self, step: int, photos: Sequence[Photo], columns: Mapping[str, Sequence[Any]]) -> None:
+        """`columns` have a cell for each photo."""
         with self._samples_file.open("a") as file:
-            for photo, caption, logit in zip(photos, captions, logits, strict=True):
+            for at, photo in enumerate(photos):
                 image = str(Path(photo.name).absolute()) if Path(photo.name).is_file() else photo.name
-                row = {"step": step, "image": image, "caption": caption, "reward": logit, "score": expit(logit)}
-                file.write(to_json(row))
+                file.write(
+                    to_json({"step": step, "image": image} | {name: cells[at] for name, cells in columns.items()})
+                )
 
     def samples(self) -> list[dict[str, Any]]:
         text = self._samples_file.read_text() if self._samples_file.exists() else ""

@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from vqar_reward.errors import InputError
 from vqar_trainers.core.config import option
 from vqar_trainers.core.online import OnlineConfig, OnlineTrainer
-from vqar_trainers.core.trainer import through_forward
 from vqar_trainers.objectives.ppo_maths import adapted_beta, clipped_loss, leave_one_out_advantages
 
 
@@ -42,27 +41,13 @@ class PPOTrainer(OnlineTrainer):
         return adapted_beta(self.rollouts[0].beta, self.accelerator.gather(kl).nanmean(), self.args.target_kl)
 
     def compute_loss(self, model: nn.Module, inputs: dict[str, Any], *_: Any, **__: Any) -> Tensor:
-        args, photos, rollout = self.args, inputs["photos"], inputs["rollout"]
-        log_probs, entropy = through_forward(
-            self, lambda: self.captioner.log_probs(photos, rollout.tokens, args.temperature)
-        )
-        if rollout.old_log_probs is None:
-            rollout.old_log_probs = log_probs.detach()
-
+        args, rollout = self.args, inputs["rollout"]
+        log_probs, entropy = self.log_probs(inputs["photos"], rollout)
         returns = (rollout.rewards - rollout.beta * rollout.kl).view(-1, args.num_generations)
         advantages = leave_one_out_advantages(returns, returns.isfinite()).flatten()
         loss, clipped = clipped_loss(log_probs, rollout.old_log_probs, advantages, rollout.mask, args.epsilon)
 
-        valid = returns.isfinite().flatten()
-        tokens = rollout.mask & valid[:, None]
-        self.record(
-            reward=rollout.rewards[valid],
-            kl=rollout.kl[valid],
-            entropy=entropy[tokens],
-            clip_fraction=clipped[tokens],
-            caption_length=rollout.mask.sum(1)[valid],
-            ignored_captions=~valid,
-        )
+        self.record_rollout(rollout, entropy=entropy, clip_fraction=clipped)
         if args.target_kl:
             self.record(beta=rollout.beta[None])
         return loss

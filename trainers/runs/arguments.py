@@ -49,7 +49,7 @@ class ModelArguments(trl.ModelConfig):
 @dataclass
 class RewardArguments:
     reward_name_or_path: str | None = option(
-        None, "A reward's folder or Hub id, or cosine. By default the packaged one."
+        None, "fast, strict, cosine, or a reward's folder, Hub id or URL. By default fast."
     )
     heldout_ratings: str | None = option(None, "A ratings table or Flickr8k folder to track rho and calibration on.")
     heldout_images: str | None = option(None, "The folder that photo names in --heldout_ratings are relative to.")

@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from vqar_reward.audit import STRONG, figures
 from vqar_reward.audit.summary import Categories
-from vqar_reward.report.document import Report, show
+from vqar_reward.report.document import Report, Term, show
+from vqar_reward.text.words import normalise
 
 _TARGETS = {"strong_sentiment": "Sentiment of strong captions", "sentiment": "Sentiment", "variability": "Variability"}
-_SHOWN_CATEGORIES = 10
+_SHOWN_CATEGORIES, _SHOWN_PHOTOS = 10, 5
 
 
 def findings(results: Mapping[str, Any]) -> Iterator[str]:
@@ -34,13 +36,13 @@ def findings(results: Mapping[str, Any]) -> Iterator[str]:
         if surest := _surest(fit):
             yield f"{_TARGETS[name]} goes with what the photo holds: {surest}."
     if (slope := results.get("score_slope")) and math.isfinite(slope.low):
-        leaning = "higher" if slope.low > 0 else "lower" if slope.high < 0 else "neither clearly higher nor lower"
+        leaning = slope.verdict("higher", "lower", "neither clearly higher nor lower")
         yield f"Among captions of one photo, more positive ones score {leaning}: {show(slope)} for a unit of sentiment."
     elif slope:
-        yield "Whether the score favours positive wording is not available: it needs photos with several captions."
+        yield "Whether the score favours positive wording is not available: it needs ten photos with several captions."
     for name, model in results["models"].items():
         if (gap := model.get("strong_share_difference")) and math.isfinite(gap.low):
-            how = "more" if gap.low > 0 else "less" if gap.high < 0 else "not clearly more or less"
+            how = gap.verdict("more", "less", "not clearly more or less")
             points = f"{gap.value * 100:+.1f} points"
             yield f"{name} is strong {how} often than the main captions of the same photos ({points})."
 
@@ -48,11 +50,13 @@ def findings(results: Mapping[str, Any]) -> Iterator[str]:
 def audit_report(
     results: Mapping[str, Any], captions: pd.DataFrame, models: Mapping[str, pd.DataFrame], groups: Categories | None
 ) -> Report:
-    report = Report(f"Audit of {results['source']}")
-    for sentence in findings(results):
+    found = list(findings(results))
+    report = Report(f"Audit of {Path(results['source']).name}", found[:2])
+    for sentence in found[2:]:
         report.paragraph(sentence)
     if results["zero_shot"]:
         report.notice("Sentiment is zero-shot, from an NLI model. Compare these shares only with the same model's.")
+    _standing_out(report, captions)
 
     report.heading("Distributions")
     report.paragraph(
@@ -63,9 +67,8 @@ def audit_report(
     columns = {"mean": "Mean", "std": "Standard deviation", "p5": "5th percentile", "p50": "Median", "p95": "95th"}
     measures = [name for name in ("sentiment", "variability", "mean_distance") if name in results]
     rows = [[name.replace("_", " ").capitalize(), *(results[name][key] for key in columns)] for name in measures]
-    report.table(["", *columns.values()], rows)
-    if "sentiment" in results or results["variability"]["photos"]:
-        report.figure(figures.distributions(captions), "Histograms of sentiment and variability")
+    report.table(["", *columns.values()], rows, "it needs several photos, and variability two captions of each.")
+    report.charts(*figures.distributions(captions))
     if "sentiment" in results:
         _strong(report, results, captions, groups)
     if "regressions" in results:
@@ -81,19 +84,38 @@ def audit_report(
     return report
 
 
+def _standing_out(report: Report, captions: pd.DataFrame) -> None:
+    """The photos whose captions are most alike, and least."""
+    by_photo = captions.dropna(subset="variability").groupby("image")
+    order = by_photo.variability.first().sort_values(ascending=False)
+    count = min(_SHOWN_PHOTOS, (len(order) + 1) // 2)
+    if count:
+        report.heading("Photos that stand out")
+    for title, images in {
+        "Captions most alike": order[:count],
+        "Captions least alike": order[count:][::-1][:count],
+    }.items():
+        rows = []
+        for image, variability in images.items():
+            texts = by_photo.get_group(image).caption
+            distinct = texts.groupby(texts.map(normalise), sort=False).first()
+            said = f"{len(texts)} identical captions: " if len(distinct) == 1 else ""
+            rows.append([Term(Path(str(image)).name, said + " | ".join(distinct[:_SHOWN_PHOTOS])), variability])
+        if rows:
+            report.table([title, "Variability"], rows)
+
+
 def _strong(report: Report, results: Mapping[str, Any], captions: pd.DataFrame, groups: Categories | None) -> None:
     sentiment = results["sentiment"]
     report.heading("Strong captions")
     counts = sentiment["photos_by_strong_captions"]
     report.table(["Strong captions of a photo", *map(str, counts)], [["Photos", *counts.values()]])
     if sentiment["strong_share"]:
-        report.figure(figures.strong_captions(captions.sentiment), "Histogram of the strong captions' sentiment")
+        report.charts(figures.sentiment(captions.sentiment, "Sentiment of the strong captions", strong_only=True))
         strongest = sentiment["most_positive"] + sentiment["most_negative"]
         report.table(["The strongest", "Sentiment"], [list(row.values()) for row in strongest])
     if results["variability"]["photos"]:
-        report.figure(
-            figures.mean_against_spread(captions, groups or {}), "Each photo's sentiment, mean against spread"
-        )
+        report.charts(*figures.mean_against_spread(captions, groups or {}))
 
 
 def _regression(report: Report, title: str, fit: Mapping[str, Any]) -> None:
@@ -106,7 +128,7 @@ def _regression(report: Report, title: str, fit: Mapping[str, Any]) -> None:
         f"{title}: R squared {fit['r_squared']:.3f}, adjusted {fit['adjusted_r_squared']:.3f}, from {fit['rows']:,} "
         f"rows and {len(fit['coefficients'])} categories.{left_out}"
     )
-    report.figure(figures.slopes(fit["coefficients"], "Slope"), f"{title}: each category's slope")
+    report.charts(figures.slopes(fit["coefficients"], title))
     surest = figures.surest(fit["coefficients"], _SHOWN_CATEGORIES).items()
     if rows := [
         [name, *(row[key] for key in ("rows", "slope", "p", "q"))] for name, row in surest if row["significant"]
@@ -122,12 +144,13 @@ def _models(report: Report, results: Mapping[str, Any], tables: Mapping[str, pd.
         + [model.get(key, math.nan) for key in ("strong_share_difference", "correlation")]
         for name, model in results["models"].items()
     ]
-    report.table(header, rows)
+    report.table(header, rows, "variability needs two captions of a photo, and the rest a sentiment model.")
     for name, model in results["models"].items():
         if "sentiment" in model or model.get("regressions"):
             report.heading(name)
         if "sentiment" in model:
-            report.figure(figures.strong_captions(tables[name].sentiment, with_all=True), f"The sentiment of {name}")
+            values = tables[name].sentiment
+            report.charts(figures.sentiment(values, "All captions"), figures.sentiment(values, "Strong ones", True))
         for target, fit in model.get("regressions", {}).items():
             _regression(report, _TARGETS[target], fit)
 

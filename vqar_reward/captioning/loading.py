@@ -12,6 +12,7 @@ DEFAULT_CAPTIONER = "Salesforce/blip-image-captioning-base"
 
 def load_captioner(name: str, revision: str | None = None, dtype: Any = "float32", **options: Any) -> tuple[Any, Any]:
     """The stock model and its processor. A LoRA adapter comes on its base model. `options` go to the model's loader."""
+    hub = {key: options[key] for key in ("cache_dir", "local_files_only", "token") if key in options}
     with loading("captioner", name):
         model, found = AutoModelForImageTextToText.from_pretrained(
             name, revision=revision, dtype=dtype, output_loading_info=True, **PLAIN_KERNELS | options
@@ -21,7 +22,7 @@ def load_captioner(name: str, revision: str | None = None, dtype: Any = "float32
         for adapter in getattr(model, "peft_config", {}).values():  # An adapter need not come with a processor.
             name, revision = adapter.base_model_name_or_path, adapter.revision
         if model.config.model_type != "vision-encoder-decoder":
-            return model, AutoProcessor.from_pretrained(name, revision=revision)
+            return model, AutoProcessor.from_pretrained(name, revision=revision, **hub)
         # Most of these checkpoints store the two parts and no processor class. TrOCR's only joins them.
-        parts = (kind.from_pretrained(name, revision=revision) for kind in (AutoImageProcessor, AutoTokenizer))
+        parts = (kind.from_pretrained(name, revision=revision, **hub) for kind in (AutoImageProcessor, AutoTokenizer))
         return model, TrOCRProcessor(*parts)

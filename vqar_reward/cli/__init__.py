@@ -9,9 +9,12 @@ from vqar_reward.cli.calibrate import calibrate
 from vqar_reward.cli.compare import compare
 from vqar_reward.cli.evaluate import evaluate
 from vqar_reward.cli.filter import filter
+from vqar_reward.cli.preferences import preferences
+from vqar_reward.cli.prune import prune
 from vqar_reward.cli.rate import rate
 from vqar_reward.cli.rerank import rerank
 from vqar_reward.cli.score import score
+from vqar_reward.cli.serve import serve
 from vqar_reward.cli.train import train
 from vqar_reward.errors import as_program
 
@@ -21,7 +24,9 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (score, rerank, filter, compare, audit, rate, aggregate, train, calibrate, evaluate, ablate):
+_FOR_CAPTIONS = score, rerank, filter, prune, preferences, compare, audit, serve
+_FOR_RATINGS = rate, aggregate, train, calibrate, evaluate, ablate
+for command in _FOR_CAPTIONS + _FOR_RATINGS:
     app.command()(as_program()(command))
 
 

@@ -24,7 +24,7 @@ def compare(
 
     from vqar_reward import load_ratings
     from vqar_reward.data.sources import Source
-    from vqar_reward.jobs.comparison import compare
+    from vqar_reward.jobs.comparison import answer, compare
     from vqar_reward.report.document import show
 
     claim_results(output, ["report.html"], [*captions, ratings], "metrics.json", "captioners")
@@ -32,7 +32,7 @@ def compare(
     journals = {name: rows.journal_of(output / str(place)) for place, name in enumerate(captions)}
     with rows.scored(journals, reading) as (jobs, reward):
         results = compare(dict(zip(captions, jobs, strict=True)), reward, output, rated)
-    print(f"{results['photos']:,} photos, with 95% intervals:")
+    print(*answer(results), "Brackets hold 95% intervals.", sep="\n")
     figures = results["captioners"]
     keys = figures[captions[-1]]
     options.print_table({name: {key: show(row.get(key, "")) for key in keys} for name, row in figures.items()})

@@ -20,6 +20,7 @@ def evaluate(
     ratings: options.Ratings,
     output: Annotated[Path, Option(help="The folder for metrics.json and report.html.")],
     model: options.Model = None,
+    form: options.Form = True,
     pascal50s: Annotated[Path | None, Option(help="The folder of Pascal-50S, to add it.")] = None,
     perturbed: Annotated[int, Option(min=0, help="Captions to edit for each perturbation. 0 skips them.")] = 200,
     device: options.Device = None,
@@ -29,11 +30,18 @@ def evaluate(
 ) -> None:
     """Measure a reward against ratings of photos that it never trained on, beside plain cosine."""
     from vqar_reward import evaluate
+    from vqar_reward.evaluation.page import answer
     from vqar_reward.report.document import show
 
     reward = options.load_reward(model, device, dtype, feature_cache)
-    results = evaluate(reward, grades.source(ratings), output, pascal50s=pascal50s, perturbed=perturbed)
-    print(f"{results['pairs']:,} pairs of {results['photos']:,} photos, with 95% intervals:")
+    results = evaluate(
+        reward if form else reward.without_form(),
+        grades.source(ratings),
+        output,
+        pascal50s=pascal50s,
+        perturbed=perturbed,
+    )
+    print(*answer(results), "Brackets hold 95% intervals.", sep="\n")
     options.print_table(
         {
             f"{section} {measure}": {scorer: show(value) for scorer, value in results[section][measure].items()}

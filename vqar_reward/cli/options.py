@@ -24,7 +24,10 @@ Ratings = Annotated[
     Path, Option(help="The votes of `rate`, a Flickr8k folder, or a table with a vote, yes and no counts, or a rating.")
 ]
 Images = Annotated[Path | None, Option(help="The folder that a table's photo names are relative to. Default: its own.")]
-Model = Annotated[str | None, Option(help="A reward's folder or Hub id, or cosine. Default: the packaged reward.")]
+Model = Annotated[str | None, Option(help="fast, strict, cosine, or a reward's folder, Hub id or URL. Default: fast.")]
+Form = Annotated[bool, Option(help="With --no-form, content alone is scored: for tags and other languages.")]
+Host = Annotated[str, Option(help="Anything but loopback needs --token.")]
+Port = Annotated[int, Option(min=0, max=65535, help="0 picks a free one.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the model that --output holds.")]
 CaptionedPhotos = Annotated[Path | None, Option(help="Photos with sound captions, for pretraining and hard negatives.")]
 Exploits = Annotated[Path | None, Option(help="Captions from a captioner that gamed a reward, as hard negatives.")]

@@ -14,7 +14,7 @@ from vqar_reward.errors import InputError
 def score(
     pairs: Annotated[str | None, Argument(help=rows.SOURCES)] = None,
     *,
-    output: Annotated[Path | None, Option(help="A .csv, .tsv, .jsonl or .parquet file.")] = None,
+    output: Annotated[str | None, Option(help="A .csv, .tsv, .jsonl or .parquet file, or for shards a folder.")] = None,
     image: Annotated[Path | None, Option(help="One photo, in place of PAIRS. Its score is printed.")] = None,
     caption: Annotated[list[str] | None, Option(help="A caption for --image. Repeatable.")] = None,
     report: rows.Gallery = None,
@@ -26,15 +26,21 @@ def score(
         return
     if not (pairs and output) or image or caption:
         raise InputError("Pass either PAIRS and --output, or --image and --caption.")
-    rows.check_outputs(pairs, output, gallery=report)
 
-    import numpy as np
+    from vqar_reward.jobs.outputs import write_table
+    from vqar_reward.jobs.scoring import Scored, Task
 
-    from vqar_reward.jobs.outputs import write_gallery, write_table
+    def write_scores(shard: Path, scored: list[Scored], path: Path) -> int:
+        write_table(reading.source(shard), scored.copy, path)
+        return len(scored)
 
+    if shards := rows.shard_job(pairs, output, ".parquet", reading, report):
+        reward, processes = rows.start(reading)
+        return rows.say_written(shards.write(Task.scoring(reward), processes, "score", write_scores), output, processes)
+
+    rows.check_outputs(pairs, Path(output), gallery=report)
     with rows.scored({pairs: rows.journal_of(output)}, reading) as ((job,), reward):
         logits = job.logits()
-        write_table(job, logits, np.ones(len(logits), dtype=bool), output)
-        if report:
-            write_gallery(job, logits, reward, report)
+        write_table(job.source, job.__iter__, Path(output))
+        rows.write_gallery(job, logits, reward, report)
     print(f"Wrote {len(logits):,} rows to {output}", file=sys.stderr)

@@ -9,6 +9,8 @@ from vqar_reward.data.images import PHOTO_SUFFIXES
 from vqar_reward.data.tables import open_text
 from vqar_reward.errors import InputError
 
+TEXT_SUFFIXES = ".txt", ".caption", ".TXT"
+
 
 def photos_in(root: Path) -> list[Path]:
     """Relative paths, through symbolic links too. Hidden files are thumbnails and macOS resource forks, not photos."""
@@ -26,7 +28,7 @@ def photos_in(root: Path) -> list[Path]:
 
 def text_beside(photo: Path, encoding: str | None) -> str:
     """What the photo's `.txt` or `.caption` file says, if it has one."""
-    for path in (photo.with_suffix(suffix) for suffix in (".txt", ".caption", ".TXT")):
+    for path in (photo.with_suffix(suffix) for suffix in TEXT_SUFFIXES):
         if path.is_file():
             with open_text(path, encoding) as file:
                 return file.read()

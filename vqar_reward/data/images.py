@@ -3,8 +3,10 @@
 import hashlib
 import io
 import os
+import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any, TypeAlias, Union
@@ -26,7 +28,30 @@ _OVERSHOOT = 0.25  # Resizing takes values a little past 0 and 1. Normalising ta
 _TURNS = "FLIP_LEFT_RIGHT ROTATE_180 FLIP_TOP_BOTTOM TRANSPOSE ROTATE_270 TRANSVERSE ROTATE_90".split()
 _UPRIGHT = {orientation: Image.Transpose[turn] for orientation, turn in enumerate(_TURNS, start=2)}
 
-ImageLike: TypeAlias = Union[str, os.PathLike, bytes, Image.Image, np.ndarray, torch.Tensor, Mapping[str, Any], "Photo"]
+_DECODING_A_LARGE_PHOTO = threading.Lock()  # Threads take turns at those, or memory would grow with their number.
+
+
+@dataclass(frozen=True)
+class Member:
+    """A file inside an archive."""
+
+    archive: Path
+    name: str
+    offset: int
+    size: int
+
+    def read_bytes(self) -> bytes:
+        with self.archive.open("rb") as file:
+            file.seek(self.offset)
+            return file.read(self.size)
+
+    def __str__(self) -> str:
+        return str(self.archive / self.name)
+
+
+ImageLike: TypeAlias = Union[
+    str, os.PathLike, bytes, Image.Image, np.ndarray, torch.Tensor, Mapping[str, Any], Member, "Photo"
+]
 
 
 class Photo:
@@ -34,7 +59,7 @@ class Photo:
 
     def __init__(self, image: ImageLike, name: str | None = None) -> None:
         self._source = _as_source(image)
-        self.name = name or (str(self._source) if isinstance(self._source, Path) else "in memory")
+        self.name = name or (str(self._source) if isinstance(self._source, Path | Member) else "in memory")
 
     @classmethod
     def of(cls, image: ImageLike) -> "Photo":
@@ -43,20 +68,27 @@ class Photo:
     @cached_property
     def key(self) -> str:
         """A hash of the file's bytes, or of the pixels where there is no file."""
-        source = self._source
-        if isinstance(source, Image.Image):
-            picture = self.open()
-            content = repr(picture.size).encode() + picture.tobytes()
-        else:
-            with self._naming_errors():
-                content = source.read_bytes() if isinstance(source, Path) else source
-        return hashlib.sha256(content).hexdigest()[:16]
+        if not isinstance(self._source, Image.Image):
+            return hashlib.sha256(self.content()).hexdigest()[:16]
+        picture = self.open()
+        return hashlib.sha256(repr(picture.size).encode() + picture.tobytes()).hexdigest()[:16]
 
     @property
     def size(self) -> int:
         """In bytes, or 0 for pixels in memory. Copies of a file agree on it, and it is found without reading them."""
         source = self._source
-        return source.stat().st_size if isinstance(source, Path) else len(source) if isinstance(source, bytes) else 0
+        if isinstance(source, Path | Member):
+            return source.stat().st_size if isinstance(source, Path) else source.size
+        return len(source) if isinstance(source, bytes) else 0
+
+    def content(self) -> bytes:
+        """The file's bytes, or a PNG of pixels in memory."""
+        source, buffer = self._source, io.BytesIO()
+        if isinstance(source, Image.Image):
+            self.open().save(buffer, "PNG", compress_level=1)
+            return buffer.getvalue()
+        with self._naming_errors():
+            return source if isinstance(source, bytes) else source.read_bytes()
 
     def check(self) -> None:
         """Raise if the file is missing, too large or not an image. Reads the header only."""
@@ -65,7 +97,7 @@ class Photo:
 
     def open(self) -> Image.Image:
         """Decode to upright RGB, with transparency flattened on white."""
-        with self._header() as image:
+        with self._header() as image, _DECODING_A_LARGE_PHOTO if _reduction(image) > 1 else nullcontext():
             if image is not self._source:  # JPEG can skip the detail while it decodes.
                 image.draft(None, (image.width // _reduction(image), image.height // _reduction(image)))
             image.load()
@@ -77,12 +109,12 @@ class Photo:
 
     @contextmanager
     def _header(self) -> Iterator[Image.Image]:
-        source = self._source
+        source = self.content() if isinstance(self._source, Member) else self._source
         with self._naming_errors():
             if isinstance(source, Image.Image):
                 yield _within_limit(source)
             else:
-                with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
+                with source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as file:
                     yield _within_limit(_opened(file))
 
     @contextmanager
@@ -125,7 +157,7 @@ def _within_limit(image: Image.Image) -> Image.Image:
     return image
 
 
-def _as_source(image: ImageLike) -> Path | bytes | Image.Image:
+def _as_source(image: ImageLike) -> Path | Member | bytes | Image.Image:
     if isinstance(image, Photo):
         return image._source
     if isinstance(image, Mapping) and (image.get("bytes") or image.get("path")):  # an undecoded `datasets` cell
@@ -134,7 +166,7 @@ def _as_source(image: ImageLike) -> Path | bytes | Image.Image:
         raise InputError(f"{image} is a URL, and URLs are not fetched. Download it and pass the path or the bytes.")
     if isinstance(image, str | os.PathLike):
         return Path(image)
-    if isinstance(image, bytes | Image.Image):
+    if isinstance(image, Member | bytes | Image.Image):
         return image
     if isinstance(image, torch.Tensor):
         return _from_array((image.float() if image.is_floating_point() else image).numpy(force=True))

@@ -1,7 +1,7 @@
 """The arguments of `score`, as matching lists of photos and captions."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,18 @@ def as_pairs(images: Any, captions: Any) -> tuple[list[Photo], list[str]]:
 
 def as_photos(images: Any) -> list[Photo]:
     return [Photo.of(image) for image in ([images] if _is_one_image(images) else images)]
+
+
+def each_pair(work: Callable[[list[Photo], list[str]], list], pairs: list[tuple[Photo, str]]) -> list:
+    """`work`'s result for each pair, or the pair's error as text.
+
+    A file that is cut short fails only when it is decoded, so the batch is halved until that pair stands alone.
+    """
+    try:
+        return work([photo for photo, _ in pairs], [caption for _, caption in pairs])
+    except InputError as error:
+        half = len(pairs) // 2
+        return each_pair(work, pairs[:half]) + each_pair(work, pairs[half:]) if half else [str(error)]
 
 
 def _is_one_image(images: Any) -> bool:

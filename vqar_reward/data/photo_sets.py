@@ -1,5 +1,6 @@
 """Photos with their reference captions, if they have any, in a list that training can index."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -8,10 +9,12 @@ from typing import Protocol
 
 from tqdm.auto import tqdm
 
-from vqar_reward.data.images import PHOTO_SUFFIXES, Photo
+from vqar_reward.data.images import PHOTO_SUFFIXES, Member, Photo
 from vqar_reward.data.sources import Record, Source, SourceLike
 from vqar_reward.data.tables import Row
 from vqar_reward.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,7 @@ class PhotoSet(Protocol):
 def load_photo_set(
     source: SourceLike, split: str = "train", images: str | Path | None = None, config: str | None = None
 ) -> PhotoSet:
-    """Read a Flickr8k folder, a folder of photos, a COCO JSON file, a table or a Hub dataset. No photo is opened.
+    """Read a Flickr8k folder, a folder of photos, shards, COCO JSON, a table or a Hub dataset. No photo is opened.
 
     `split` applies to sources that have splits, `config` to the Hub, and `images` is the folder that the photo names
     in a file are relative to. A `Source` brings its own. All rows of one photo become one example.
@@ -45,9 +48,12 @@ def load_photo_set(
 
 
 def _by_photo(records: Iterable[Record]) -> list[Example]:
-    examples: dict[Path, Example] = {}
+    examples: dict[Path | Member, Example] = {}
     for record in records:
-        if not isinstance(record.image, Path):
+        if isinstance(record.image, InputError):
+            logger.warning("%s It is left out.", record.image)
+            continue
+        if not isinstance(record.image, Path | Member):
             raise InputError(f"{record.where}: the image cell must hold a path. For embedded photos, pass the folder.")
         if record.image not in examples:
             examples[record.image] = Example(Photo(record.image), [], record.cells)

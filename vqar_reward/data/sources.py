@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 from vqar_reward.data.documents import read_document
 from vqar_reward.data.flickr8k import Flickr8k
 from vqar_reward.data.folders import photos_in, text_beside
+from vqar_reward.data.images import PHOTO_SUFFIXES, Member
+from vqar_reward.data.shards import read_shard, shards_in
 from vqar_reward.data.tables import IMAGE_COLUMNS, Dialect, Row, find_column, is_table, read_rows, require_column
 from vqar_reward.errors import loading
 from vqar_reward.text.chat import answer, is_conversation, replies
@@ -30,7 +32,7 @@ class Record(NamedTuple):
     source: str | Path
     row: int
     cells: Row
-    image: Any  # a Path, a URL, or a `datasets` image cell
+    image: Any  # a Path, a URL, a shard's Member, a `datasets` image cell, or the InputError that hides it
     caption: Any  # None where the photo has none
 
     @property
@@ -48,7 +50,7 @@ class Record(NamedTuple):
 
 @dataclass(frozen=True)
 class Source:
-    """A table, a JSON file, a folder of photos, a Flickr8k folder or a Hub dataset. It can be read many times.
+    """A table, a JSON file, a folder of photos, shards, a Flickr8k folder or a Hub dataset. It can be read again.
 
     There is a record for each caption, and one for each photo that has none. No photo is opened.
     """
@@ -79,6 +81,8 @@ class Source:
 
     def __iter__(self) -> Iterator[Record]:
         path = Path(self.name)
+        if shards := self.shards:
+            return (record for shard in shards for record in self._shard(shard))
         if self.is_dataset:
             return self.records(self.name, enumerate(self.dataset()), path)
         if Flickr8k.is_at(path):
@@ -93,9 +97,27 @@ class Source:
         return self.records(path, enumerate(self._photos_with_texts(path), 1), path)
 
     @property
+    def shards(self) -> list[Path]:
+        """Empty unless it is WebDataset shards. A folder with photos or a table of its own may hold any other tar."""
+        path = Path(self.name)
+        found = shards_in(self.name)
+        if found and path.is_dir():
+            has_photos = any(file.suffix.lower() in PHOTO_SUFFIXES for file in path.iterdir())
+            return [] if has_photos or Flickr8k.is_at(path) or self._tables_in(path) else found
+        return found
+
+    @property
+    def is_photo_folder(self) -> bool:
+        """With a `.txt` beside each photo, if it has captions."""
+        path = Path(self.name)
+        return path.is_dir() and not (self.shards or self.is_dataset or Flickr8k.is_at(path) or self._tables_in(path))
+
+    @property
     def is_dataset(self) -> bool:
         """On the Hub, or a local copy of such a repository."""
         path = Path(self.name)
+        if self.shards:
+            return False
         if path.is_dir():
             is_img2dataset = any(path.glob("*_stats.json"))  # Its Parquet files only log the download.
             return not (Flickr8k.is_at(path) or is_img2dataset or self._tables_in(path)) and any(
@@ -127,6 +149,12 @@ class Source:
             for caption in (cell or [None]) if isinstance(cell, list) else [cell]:
                 cells = row | {caption_column: caption} if caption_column else row
                 yield Record(name, number, cells, image, answer(caption) if isinstance(caption, str) else caption)
+
+    def _shard(self, path: Path) -> Iterator[Record]:
+        for number, row in enumerate(read_shard(path, self.encoding, self.caption_column), start=1):
+            image, caption = row["image"], row["caption"]
+            cells = row | {"image": image.name if isinstance(image, Member) else None}
+            yield Record(path, number, cells, image, caption and answer(caption))
 
     def _file(self, path: Path, root: Path) -> Iterator[Record]:
         if path.suffix.lower() == ".json":

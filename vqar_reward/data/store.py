@@ -6,15 +6,19 @@ import sqlite3
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from vqar_reward.data.images import Photo
 from vqar_reward.data.tables import Row
 from vqar_reward.errors import InputError
+from vqar_reward.text.words import normalise
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # It added the table `study`. A file of version 1 gets that when it is next served.
 SUFFIX = ".sqlite"
 VOTES = ("yes", "no", "skip")
+VOTES_PER_PAIR = 3
 HOLD_SECONDS = 300  # After this, a pair that a rater has left unanswered may go to another.
 
 _SCHEMA = f"""
@@ -38,9 +42,10 @@ CREATE TABLE tickets (
     UNIQUE (pair, rater)
 );
 CREATE INDEX by_rater ON tickets (rater);
-PRAGMA user_version = {FORMAT_VERSION};
+PRAGMA user_version = 1;
 COMMIT;
 """
+_STUDY = "CREATE TABLE IF NOT EXISTS study (votes_per_pair INTEGER NOT NULL, needs_token INTEGER NOT NULL)"
 _ISSUE = """
 INSERT INTO tickets (ticket, pair, rater, issued)
 SELECT :ticket, id, :rater, :now FROM pairs
@@ -56,7 +61,9 @@ _LAST = "SELECT ticket FROM tickets WHERE rater = :rater AND vote NOT NULL ORDER
 _PROGRESS = """
 SELECT (SELECT count(vote) FROM tickets WHERE rater = :rater),
        (SELECT total(counted) FROM (SELECT min(count(vote), :wanted) AS counted FROM tickets GROUP BY pair)),
-       (SELECT count(*) * :wanted FROM pairs)
+       (SELECT count(*) * :wanted FROM pairs),
+       EXISTS (SELECT 1 FROM pairs WHERE NOT EXISTS (SELECT 1 FROM tickets WHERE pair = pairs.id AND rater = :rater)
+               AND (SELECT count(vote) FROM tickets WHERE pair = pairs.id) < :wanted)
 """
 
 
@@ -76,6 +83,7 @@ class Turn(NamedTuple):
     own_votes: int
     all_votes: int
     wanted_votes: int
+    more_may_come: int  # whether a pair that this rater has not met still needs a vote
 
 
 class Store:
@@ -95,13 +103,32 @@ class Store:
         if version == 0:
             raise InputError(f"{path} was not written by `vqar-reward rate`. Name another file.")
 
-    def add(self, pairs: Iterable[Pair]) -> None:
-        """A pair that is already there keeps its votes and takes its new place in the queue."""
-        rows = [(Path(os.path.relpath(image, self._path.parent)).as_posix(), *rest) for image, *rest in pairs]
+    def open_study(self, votes_per_pair: int | None, has_token: bool) -> int:
+        """Record how the file is served, and return its votes for each pair: as given, or else as before."""
         with self._transaction() as db:
-            db.executemany(
-                "INSERT INTO pairs VALUES (NULL, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET place = excluded.place", rows
-            )
+            db.execute(_STUDY)
+            before, needs_token = db.execute("SELECT * FROM study").fetchone() or (VOTES_PER_PAIR, False)
+            if needs_token and not has_token:
+                raise InputError(f"{self._path} was served with a token. Pass --token, or set VQAR_REWARD_TOKEN.")
+            db.execute("DELETE FROM study")
+            db.execute("INSERT INTO study VALUES (?, ?)", (votes_per_pair or before, has_token))
+            db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+        return votes_per_pair or before
+
+    def add(self, pairs: Iterable[Pair]) -> None:
+        """A pair that is there, under any name or spelling, keeps its votes and takes its new place in the queue."""
+        content = cache(lambda image: Photo(image).key if image.is_file() else image)
+        with self._transaction() as db:
+            rows = db.execute("SELECT id, image, caption FROM pairs")
+            known = {(content(self._located(name)), normalise(text)): id_ for id_, name, text in rows}
+            for image, caption, source, place in pairs:
+                if (key := (content(image), normalise(caption))) in known:
+                    db.execute("UPDATE pairs SET place = ? WHERE id = ?", (place, known[key]))
+                    continue
+                name = Path(os.path.relpath(image, self._path.parent)).as_posix()
+                known[key] = db.execute(
+                    "INSERT INTO pairs VALUES (NULL, ?, ?, ?, ?)", (name, caption, source, place)
+                ).lastrowid
 
     def turn(self, rater: str, votes_per_pair: int) -> Turn:
         """The rater's unanswered pair, or else the first that still needs a vote and that they have not seen."""
@@ -113,17 +140,20 @@ class Store:
             (last_ticket,) = db.execute(_LAST, values).fetchone() or (None,)
             return Turn(ticket, caption, last_ticket, *map(int, db.execute(_PROGRESS, values).fetchone()))
 
-    def vote(self, ticket: str, vote: str) -> None:
+    def vote(self, ticket: str, vote: str) -> bool:
+        """Whether the ticket now holds this vote. One that was already used keeps its first."""
         with self._transaction() as db:
             db.execute("UPDATE tickets SET vote = ? WHERE ticket = ? AND vote IS NULL", (vote, ticket))
+            return db.execute("SELECT vote FROM tickets WHERE ticket = ?", [ticket]).fetchone() == (vote,)
 
-    def undo(self, ticket: str) -> None:
-        """The pair gets a new ticket, so that a late copy of the vote, or of this request, changes nothing."""
+    def undo(self, ticket: str) -> bool:
+        """Take back a rater's last answer, and no earlier one. A new ticket disarms late copies of requests."""
         with self._transaction() as db:
-            db.execute(
-                "UPDATE tickets SET vote = NULL, ticket = ?, issued = ? WHERE ticket = ? AND vote NOT NULL",
-                (_new_ticket(), time.time(), ticket),
-            )
+            (rater,) = db.execute("SELECT rater FROM tickets WHERE ticket = ?", [ticket]).fetchone() or (None,)
+            if is_last := db.execute(_LAST, {"rater": rater}).fetchone() == (ticket,):
+                renewed = _new_ticket(), time.time(), ticket
+                db.execute("UPDATE tickets SET vote = NULL, ticket = ?, issued = ? WHERE ticket = ?", renewed)
+            return is_last
 
     def photo(self, ticket: str) -> Path | None:
         with self._connection() as db:
@@ -156,6 +186,10 @@ class Store:
         with self._connection() as db, db:
             db.execute("BEGIN IMMEDIATE")
             yield db
+
+
+def rater_name(typed: str) -> str:
+    return " ".join(typed.casefold().split())
 
 
 def _new_ticket() -> str:

@@ -52,17 +52,27 @@ def read_rows(path: Path, dialect: Dialect | None = None) -> Iterator[tuple[int,
 
 @contextmanager
 def open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
+    with _decoding(encoding, path) as codec, path.open(encoding=codec, newline="") as file:
+        yield file
+
+
+def decoded(content: bytes, encoding: str | None, name: object) -> str:
+    with _decoding(encoding, name) as codec:
+        return content.decode(codec)
+
+
+@contextmanager
+def _decoding(encoding: str | None, source: object) -> Iterator[str]:
     """The one way that a user's text is decoded."""
     try:
         name = codecs.lookup(encoding or "utf-8").name
     except LookupError:
         raise InputError(f"There is no encoding '{encoding}'. Pass --encoding with one such as cp1252.") from None
     try:
-        with path.open(encoding="utf-8-sig" if name == "utf-8" else name, newline="") as file:
-            yield file
+        yield "utf-8-sig" if name == "utf-8" else name
     except UnicodeError:
         raise InputError(
-            f"{path} is not {name.upper()} text. Name its encoding, such as --encoding cp1252 or --encoding utf-16."
+            f"{source} is not {name.upper()} text. Name its encoding, such as --encoding cp1252 or --encoding utf-16."
         ) from None
 
 

@@ -1,38 +1,46 @@
 """The page that `evaluate` writes."""
 
+import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from vqar_reward.data.images import Photo
 from vqar_reward.data.pascal50s import LISTS
 from vqar_reward.evaluation.protocols import Figures, Scorers
 from vqar_reward.report import plots
-from vqar_reward.report.document import Card, Report
+from vqar_reward.report.document import BRACKETS, Card, Report, Term
 from vqar_reward.stats.metrics import reliability
-from vqar_reward.stats.thresholds import BETAS
+from vqar_reward.stats.thresholds import BETAS, precision, recall
 
 _DISAGREEMENTS = 8
-_MEASURES = {
-    "spearman": "Spearman rho",
-    "kendall_b": "Kendall tau-b",
-    "kendall_c": "Kendall tau-c",
-    "mse": "MSE (lower is better)",
-    "auc": "ROC AUC",
-    "brier": "Brier score (lower is better)",
-    "ece": "ECE (lower is better)",
-    "ece_above_0.2": "ECE of scores above 0.2",
-    "within_photo_accuracy": "Two captions of one photo in the right order",
-    "pr_auc": "PR-AUC",
-    "recall_at_precision_80": "Recall at precision 0.8",
+_POOR_ECE = 0.05
+_THRESHOLDS = (0.1, 0.3, 0.5, 0.7, 0.9)
+_MEASURES: dict[str, Term | str] = {
+    "spearman": Term("Spearman rho", "How well scores order the pairs as people did: 0 is chance, 1 is perfect."),
+    "kendall_b": Term("Kendall tau-b", "The same, counted over every two pairs."),
+    "kendall_c": Term("Kendall tau-c", "How well scores order the pairs as the grades do: 0 is chance."),
+    "mse": Term("MSE", "The squared gap between score and share of yes. Lower is better."),
+    "auc": Term("ROC AUC", "How often a good pair outscores a bad one."),
+    "brier": Term("Brier score", "The squared gap between score and a single vote. Lower is better."),
+    "ece": Term("ECE", "How far a score lies from the share of yes among pairs that score alike. Lower is better."),
+    "ece_above_0.2": Term("ECE above 0.2", "The same, without the plainly wrong pairs, which are easy."),
+    "within_photo_accuracy": Term("Order within a photo", "How often two captions of one photo are in people's order."),
+    "pr_auc": Term("PR-AUC", "The mean precision over all recalls."),
+    "recall_at_precision_80": Term("Recall at precision 0.8", "The good pairs kept, if 4 in 5 kept ones must be good."),
     "top_20_precision": "Precision of the top 20%",
     "top_20_recall": "Recall of the top 20%",
-    **{point: f"{point.upper()} at its threshold" for point in BETAS},
+    **{
+        point: Term(f"{point.upper()} at its threshold", f"Precision and recall in one; recall counts {beta:g} times.")
+        for point, beta in BETAS.items()
+    },
     **{
         f"{p}_{part}": f"{part.title()} at the {p.upper()} threshold" for p in BETAS for part in ("precision", "recall")
     },
-    **{kind: f"{kind}: {text}" for kind, text in LISTS.items()},
+    **{kind: Term(kind, f"Between {text}.") for kind, text in LISTS.items()},
     "mean": "Mean of the four",
 }
 _GROUPS = {
@@ -45,24 +53,20 @@ _GROUPS = {
 
 
 def write_page(path: Path, results: dict[str, Any], rated: pd.DataFrame, scorers: Scorers) -> None:
-    report = Report("Reward evaluation")
-    report.paragraph(
-        f"Reward: {results['model']}. Cosine is the backbone's, calibrated on the same ratings as the reward. "
-        "Brackets hold 95% intervals from a bootstrap over photos, and differences are paired."
-    )
+    report = Report("Reward evaluation", answer(results))
     if results["left_out_photos"]:
         report.notice(f"{results['left_out_photos']} rated photos are left out, because the reward trained on them.")
 
+    _filtering(report, results["thresholds"]["reward"], scorers, rated.rating.to_numpy() > 0.5)
+
     report.heading("Agreement with the ratings")
-    cuts = ", ".join(f"{point.upper()} {cut:.2f}" for point, cut in results["thresholds"]["reward"].items())
     report.paragraph(
-        f"{results['pairs']:,} pairs of {results['photos']:,} photos. A pair's human score is its share of yes, and it "
-        f"is good when most raters accepted it. The thresholds ({cuts}) were chosen when the reward was calibrated. "
-        "They suit those raters and captions; `vqar-reward calibrate` refits them to others."
+        "A pair's human score is its share of yes. Cosine is the free baseline: the backbone's own similarity, "
+        f"calibrated on the same ratings as the reward. {BRACKETS}"
     )
     _comparison(report, results["ratings"])
     bins = {name.title(): reliability(scores, rated.rating.to_numpy()) for name, scores in scorers.items()}
-    report.figure(plots.reliability_diagram(bins), "Reliability diagram")
+    report.charts(*plots.reliability_diagram(bins))
 
     if "experts" in results:
         report.heading("Agreement with Flickr8k's experts")
@@ -83,12 +87,47 @@ def write_page(path: Path, results: dict[str, Any], rated: pd.DataFrame, scorers
     scored = rated.assign(score=scorers["reward"], gap=scorers["reward"] - rated.rating)
     _gallery(report, "Scored highest above the ratings", scored[scored.gap > 0].nlargest(_DISAGREEMENTS, "gap"))
     _gallery(report, "Scored furthest below the ratings", scored[scored.gap < 0].nsmallest(_DISAGREEMENTS, "gap"))
+    report.paragraph(f"The reward is {results['model']}.")
     report.write(path)
+
+
+def answer(results: dict[str, Any]) -> Iterator[str]:
+    rho, size = results["ratings"]["spearman"], f"{results['pairs']:,} rated pairs of {results['photos']:,} photos"
+    if math.isfinite(rho["reward"].value):
+        rank = rho["difference"].verdict("better than", "worse than", "not clearly better or worse than")
+        yield (
+            f"On {size}, the reward agrees with people {rank} plain cosine: its rank correlation is "
+            f"{rho['reward'].value:.3f}, against {rho['cosine'].value:.3f}."
+        )
+    else:
+        yield f"Agreement is not available, because the {size} all have the same rating or the same score."
+    advice = " The calibrate command can narrow that." if results["ece"] > _POOR_ECE else ""
+    yield f"Its scores lie {100 * results['ece']:.1f} points from people's share of yes, on average.{advice}"
+
+
+def _filtering(report: Report, stored: dict[str, float], scorers: Scorers, good: np.ndarray) -> None:
+    report.heading("Choosing a threshold to filter by")
+    report.paragraph(
+        "A pair is good when most raters accepted it. Precision is the share of kept pairs that are good, and recall "
+        "the share of good pairs that are kept. The operating points were chosen when the reward was calibrated."
+    )
+    flags = {f"--operating-point {point}": cut for point, cut in stored.items()}
+    flags |= {f"--threshold {cut}": cut for cut in _THRESHOLDS}
+    rows = [
+        [flag, cut, precision(kept, good), recall(kept, good), float(kept.mean())]
+        for flag, cut in sorted(flags.items(), key=lambda item: item[1])
+        for kept in [scorers["reward"] >= cut]
+    ]
+    report.table(["Flag", "Score from", "Precision", "Recall", "Share kept"], rows, "no pair is kept, or none is good.")
+    if good.any():
+        report.charts(plots.precision_and_recall({name.title(): scores for name, scores in scorers.items()}, good))
 
 
 def _comparison(report: Report, figures: Figures) -> None:
     rows = [[_MEASURES[measure], *by_scorer.values()] for measure, by_scorer in figures.items()]
-    report.table(["Measure", "Reward", "Cosine", "Difference"], rows)
+    report.table(
+        ["Measure", "Reward", "Cosine", "Difference"], rows, "it needs both good and bad pairs among those it counts."
+    )
 
 
 def _perturbations(report: Report, groups: dict[str, dict[str, dict[str, Any]]]) -> None:

@@ -1,10 +1,12 @@
 """Captioners side by side, on the photos that all of them captioned."""
 
 import logging
-from collections.abc import Mapping
+import os
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from scipy.special import expit
 
@@ -12,10 +14,10 @@ from vqar_reward.data.ratings import pair_keys
 from vqar_reward.errors import InputError
 from vqar_reward.files import whole_folder
 from vqar_reward.jobs.scoring import Job
-from vqar_reward.report.document import Card, Report
+from vqar_reward.report.document import BRACKETS, Card, Report, Term, show
 from vqar_reward.report.results import to_json, versions
 from vqar_reward.scorers.base import Scorer
-from vqar_reward.stats.intervals import mean_interval
+from vqar_reward.stats.intervals import Interval, mean_interval
 from vqar_reward.stats.metrics import wins
 from vqar_reward.text.words import normalise
 
@@ -23,13 +25,14 @@ logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 _COLUMNS = {
-    "score": "Mean score",
-    "difference": "Less the first's",
-    "win_rate": "Photos won against the first",
-    "human_win_rate": "Won by people's ratings",
+    "score": Term("Mean score", "The reward's probability that a person accepts a caption."),
+    "difference": Term("Lead over the first", "In mean score, photo by photo."),
+    "win_rate": Term("Photos won against the first", "By the reward. A tie counts half."),
+    "human_win_rate": Term("Photos won by people's ratings", "Against the first. A tie counts half."),
     "rated_photos": "Photos rated for both",
 }
-_GALLERY_PHOTOS = 12
+_GALLERY_PHOTOS, _CARD_CAPTIONS = 12, 5
+_DECIMALS = 6  # Means that are equal can differ in their last bits, and must still tie.
 
 
 def compare(
@@ -49,31 +52,73 @@ def compare(
     known = None if ratings is None else ratings.rating.groupby(pair_keys(ratings)).mean()
     for name in others:
         own, rival = shared[name].to_numpy(), shared[first].to_numpy()
-        figures[name] |= {"difference": mean_interval(own - rival), "win_rate": mean_interval(wins(own, rival))}
+        figures[name] |= {
+            "difference": mean_interval((own - rival).round(_DECIMALS)),
+            "win_rate": _win_rate(own, rival),
+        }
         if known is not None:
             figures[name] |= _by_people(tables[name], tables[first], known)
     about = {"format_version": FORMAT_VERSION, "model": reward.description, "versions": versions()}
     results = about | {"photos": len(shared), "left_out_photos": left_out, "captioners": figures}
 
-    report = Report("Captioners compared")
-    report.paragraph(
-        f"{len(shared):,} photos. Reward: {reward.description}. Brackets hold 95% intervals from a bootstrap over "
-        "photos, and a tie counts half. A captioner that was tuned or reranked with this reward is flattered by it."
-    )
-    columns = figures[others[0]]
-    rows = [[name, *(row.get(column, "") for column in columns)] for name, row in figures.items()]
-    report.table(["Captions", *(_COLUMNS[column] for column in columns)], rows)
+    report = Report("Captioners compared", answer(results))
+    if left_out:
+        counts = by_photo.isna().sum()
+        lacking = ", ".join(f"{name} lacks {count}" for name, count in counts.items() if count)
+        report.notice(
+            f"{left_out} of {len(by_photo)} photos are left out, because some file has no scored caption for them: "
+            f"{lacking}. A captioner that skipped its hardest photos looks better than it is."
+        )
+    rows = [[_COLUMNS[key], *(row.get(key, "") for row in figures.values())] for key in figures[others[0]]]
+    report.table(["", *_short_names(jobs).values()], rows, "no photo has a rated caption from both.")
+    report.paragraph(f"{BRACKETS} A captioner that was tuned or reranked with this reward is flattered by it.")
     report.heading("Photos on which they differ most")
     cards = []
     for photo in (shared.max(axis=1) - shared.min(axis=1)).nlargest(_GALLERY_PHOTOS).index:
-        shown = {name: table[table.photo == photo].iloc[0] for name, table in tables.items()}
-        lines = [(f"{name}, score {row.score:.2f}", row.record.caption) for name, row in shown.items()]
-        cards.append(Card(jobs[first].photo(shown[first].record), lines))
+        lines = []
+        for name, short in _short_names(jobs).items():
+            own = tables[name][tables[name].photo == photo]
+            texts = [f"{row.record.caption} ({row.score:.2f})" for row in own.itertuples()]
+            more = [f"and {len(texts) - _CARD_CAPTIONS} more"] * (len(texts) > _CARD_CAPTIONS)
+            lines.append((f"{short}, mean score {shared[name][photo]:.2f}", " | ".join(texts[:_CARD_CAPTIONS] + more)))
+        cards.append(Card(jobs[name].photo(own.record.iloc[0]), lines))
     report.gallery(cards)
+    report.paragraph(f"The reward is {reward.description}.")
     with whole_folder(output, "metrics.json") as draft:
         (draft / "metrics.json").write_text(to_json(results, indent=2))
         report.write(draft / "report.html")
     return results
+
+
+def answer(results: dict[str, Any]) -> Iterator[str]:
+    """Who wins against the first captioner, by the reward and by people."""
+    figures, photos, left_out = results["captioners"], results["photos"], results["left_out_photos"]
+    first, *others = _short_names(figures).items()
+    for name, short in others:
+        outcomes = (
+            f"{short} beats {first[1]}",
+            f"{first[1]} beats {short}",
+            f"neither {short} nor {first[1]} clearly wins",
+        )
+        lead = figures[name]["difference"]
+        yield f"By the reward, {lead.verdict(*outcomes)} on {photos:,} photos: the lead of {short} is {show(lead)}."
+        if figures[name].get("rated_photos"):
+            won = figures[name]["human_win_rate"]
+            verdict = Interval(*(bound - 0.5 for bound in won)).verdict(*outcomes)
+            yield f"By people's ratings, {verdict}: {short} wins {won.value:.0%} of {figures[name]['rated_photos']:,}."
+    if left_out:
+        yield f"Another {left_out:,} photos are left out, because not every captioner has a scored caption for them."
+
+
+def _short_names(names: Collection[str]) -> dict[str, str]:
+    """Without the folders that they share."""
+    paths = {name: Path(name).absolute() for name in names}
+    shared = os.path.commonpath([path.parent for path in paths.values()])
+    return {name: str(path.relative_to(shared)) for name, path in paths.items()}
+
+
+def _win_rate(own: np.ndarray, rival: np.ndarray) -> Interval:
+    return mean_interval(wins((own - rival).round(_DECIMALS), np.zeros(len(own))))
 
 
 def _by_people(own: pd.DataFrame, rival: pd.DataFrame, known: pd.Series) -> dict[str, Any]:
@@ -84,11 +129,11 @@ def _by_people(own: pd.DataFrame, rival: pd.DataFrame, known: pd.Series) -> dict
         return known.reindex(keys).groupby(level=0).mean()
 
     both = pd.concat([by_photo(own), by_photo(rival)], axis=1).dropna().to_numpy()
-    return {"human_win_rate": mean_interval(wins(*both.T)), "rated_photos": len(both)}
+    return {"human_win_rate": _win_rate(*both.T), "rated_photos": len(both)}
 
 
 def _scores(job: Job) -> pd.DataFrame:
     """Photos are matched by content, so each captioner may have its own copy of them."""
     job.logits()
-    rows = [(job.photo(row.record).key, expit(row.logit), row.record) for row in job if not row.error]
+    rows = [(job.photo(row.record).key, float(expit(row.logit)), row.record) for row in job if not row.error]
     return pd.DataFrame(rows, columns=["photo", "score", "record"])

@@ -1,8 +1,11 @@
-"""A finished job's table and gallery."""
+"""A finished job's rows, as a table or as a folder of photos with their text files."""
 
 import logging
-from collections.abc import Iterator
-from itertools import compress
+import shutil
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -10,71 +13,96 @@ import pyarrow
 import pyarrow.parquet
 from scipy.special import expit
 
+from vqar_reward.data.folders import TEXT_SUFFIXES
+from vqar_reward.data.images import PHOTO_SUFFIXES
+from vqar_reward.data.sources import Source
 from vqar_reward.data.tables import Row
 from vqar_reward.data.writing import write_rows
-from vqar_reward.jobs.scoring import Job, Scored
-from vqar_reward.scorers.base import Scorer
+from vqar_reward.errors import InputError
+from vqar_reward.files import claim, new_folder
+from vqar_reward.jobs.scoring import Scored
 
 logger = logging.getLogger(__name__)
 
-_GALLERY_PAIRS = 12
+MARK = ".vqar-reward"  # the subfolder in which a job on shards keeps its results
+_TYPES = {"score": pyarrow.float64(), "pruned": pyarrow.string()}
 
 
-def write_table(job: Job, logits: np.ndarray, kept: np.ndarray, path: Path) -> None:
-    """The kept rows in their order, with `score`, and with `error` if any of them failed."""
-    added = ["score", "error"] if np.isnan(logits[kept]).any() else ["score"]
+def write_table(
+    source: Source,
+    rows: Callable[[], Iterable[Scored]],
+    path: Path,
+    column: str = "score",
+    kept: np.ndarray | None = None,
+) -> None:
+    """The `kept` rows in their order, with `column`, and with `error` if any of them failed."""
+
+    def chosen() -> Iterator[Scored]:
+        return (row for at, row in enumerate(rows()) if kept is None or kept[at])
+
+    added = [column, "error"] if any(row.error for row in chosen()) else [column]
 
     def as_row(scored: Scored) -> Row:
         cells = scored.record.cells
         row = {_free_name(name, cells) if name in added else name: cell for name, cell in cells.items()}
-        values = {"score": None if scored.error else float(expit(np.float32(scored.logit))), "error": scored.error}
-        return row | {name: values[name] for name in added}
+        value = (
+            None if scored.error else scored.pruned if column == "pruned" else float(expit(np.float32(scored.logit)))
+        )
+        return row | dict(zip(added, (value, scored.error), strict=False))
 
-    def rows() -> Iterator[Row]:
-        return map(as_row, compress(job, kept))
-
-    first = next(iter(job))
+    if (first := next(iter(rows()), None)) is None:
+        return write_rows(path, list, {column: None})
     for name in set(added).intersection(first.record.cells):
         logger.warning("The input's `%s` column is kept as `%s`.", name, _free_name(name, first.record.cells))
     # Text needs no declared type, and a list of captions has become text.
     untyped = {*added, *(name for name, cell in first.record.cells.items() if isinstance(cell, str))}
-    types = [field for field in _source_types(job) if field.name not in untyped]
-    write_rows(path, rows, as_row(first), [*types, pyarrow.field("score", pyarrow.float64())])
+    types = [field for field in _source_types(source) if field.name not in untyped]
+    write_rows(path, lambda: map(as_row, chosen()), as_row(first), [*types, pyarrow.field(column, _TYPES[column])])
 
 
-def write_gallery(job: Job, logits: np.ndarray, reward: Scorer, path: Path) -> None:
-    from vqar_reward.report.document import Card, Report, marked  # Only a report needs matplotlib.
+def claim_folder(folder: Path, inputs: list[Path], resumes: bool) -> None:
+    """It must be new or empty, unless the job `resumes` in a folder that it marked."""
+    for source in inputs:
+        if folder.resolve().is_relative_to(source.resolve()):
+            raise InputError(f"{folder} would be read as part of the input. Write it outside {source}.")
+    is_free = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
+    claim([folder], inputs, lambda _: True)
+    if not (is_free or (resumes and (folder / MARK).is_dir())):
+        raise InputError(f"{folder} is not empty. Choose a new --output folder.")
 
-    order = np.argsort(-logits, kind="stable")[: np.isfinite(logits).sum()].tolist()
-    count = min(_GALLERY_PAIRS, (len(order) + 1) // 2)
-    ends = {"Best pairs": order[:count], "Worst pairs": order[count:][::-1][:count]}
-    records = {at: row.record for at, row in enumerate(job) if any(at in rows for rows in ends.values())}
 
-    def card(at: int) -> Card:
-        photo, caption = job.photo(records[at]), records[at].caption
-        words = reward.ability("explain")(photo, caption)["words"] if reward.can("explain") else []
-        doubted = {word["word"] for word in words if not word["supported"]}
-        where = records[at].where.rpartition(", ")[2]
-        return Card(photo, [(f"Score {expit(logits[at]):.3f}, {where}", marked(caption, doubted))])
+def write_folder(source: Source, captions: Iterable[tuple[Scored, str | None]], folder: Path) -> None:
+    """Copy each photo that keeps a caption, with the files that share its name. Only a changed text is written anew."""
+    root, listing = Path(source.name), lru_cache(1)(_by_stem)
+    with new_folder(folder) as draft:
+        for photo, group in groupby(captions, lambda item: item[0].record.image):
+            rows, texts = zip(*group, strict=True)
+            if not any(texts):
+                continue
+            target, beside = draft / photo.relative_to(root), listing(photo.parent)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            for path in (photo, *beside[photo.stem], *beside[photo.name]):
+                shutil.copy2(path, target.with_name(path.name))
+            if list(texts) != [row.record.caption for row in rows]:
+                text = next(path for path in map(target.with_suffix, TEXT_SUFFIXES) if path.exists())
+                text.write_text("".join(f"{line}\n" for line in texts if line), encoding=source.encoding or "utf-8")
 
-    report = Report("Caption scores")
-    report.paragraph(
-        f"{len(order):,} pairs from {job.source.name}, with a mean score of {np.nanmean(expit(logits)):.3f}. "
-        f"Reward: {reward.description}. Marked words are those that the photo does not seem to support."
-    )
-    for title, rows in ends.items():
-        if rows:
-            report.heading(title)
-            report.gallery(map(card, rows))
-    report.write(path)
+
+def _by_stem(folder: Path) -> dict[str, list[Path]]:
+    """The files that are not photos."""
+    found = defaultdict(list)
+    for path in folder.iterdir():
+        if path.is_file() and path.suffix.lower() not in PHOTO_SUFFIXES:
+            found[path.stem].append(path)
+    return found
 
 
 def _free_name(name: str, row: Row) -> str:
     return _free_name(f"previous_{name}", row) if name in row else name
 
 
-def _source_types(job: Job) -> list[pyarrow.Field]:
-    path = Path(job.source.name)
-    if job.source.is_dataset:
-        return list(job.source.dataset().data.schema)
+def _source_types(source: Source) -> list[pyarrow.Field]:
+    path = Path(source.name)
+    if source.is_dataset:
+        return list(source.dataset().data.schema)
     return list(pyarrow.parquet.read_schema(path)) if path.suffix.lower() == ".parquet" else []

@@ -11,21 +11,24 @@ import math
 import re
 import shutil
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from http.client import HTTPException
+from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from accelerate import PartialState
 from tqdm.auto import tqdm
 
 from vqar_reward.data.images import Photo
+from vqar_reward.data.pairs import each_pair
 from vqar_reward.data.sources import Record, Source
 from vqar_reward.errors import InputError
-from vqar_reward.files import claim, whole_file
-from vqar_reward.runtime import batched
+from vqar_reward.files import claim, read_json, whole_file
+from vqar_reward.runtime import ahead, batched
 from vqar_reward.scorers.base import Scorer
 from vqar_reward.text.words import checked
 
@@ -33,13 +36,44 @@ logger = logging.getLogger(__name__)
 
 CHUNK_ROWS = 256
 MAX_DOWNLOAD_BYTES = 50 << 20
-_SHOWN_FAILURES = 10
+SHOWN_FAILURES = 10
+
+
+Pair = tuple[Photo, str]
+Result = float | list[str] | str  # a logit, the pruned caption in a list, or an error
+
+
+class Task(NamedTuple):
+    """What a job does to each pair."""
+
+    fingerprint: str
+    work: Callable[[list[Photo], list[str]], list]
+
+    @classmethod
+    def scoring(cls, reward: Scorer) -> "Task":
+        return cls(reward.fingerprint, lambda photos, captions: reward.logits(photos, captions).tolist())
+
+    @classmethod
+    def pruning(cls, reward: Scorer, threshold: float) -> "Task":
+        prune = partial(reward.ability("prune"), threshold=threshold)
+        return cls(f"{reward.fingerprint} {threshold}", lambda *pairs: [[text] for text in prune(*pairs)])
 
 
 class Scored(NamedTuple):
     record: Record
-    logit: float  # NaN where the row failed
-    error: str | None
+    result: Any
+
+    @property
+    def error(self) -> str | None:
+        return self.result if isinstance(self.result, str) else None
+
+    @property
+    def logit(self) -> float:
+        return math.nan if self.error else self.result
+
+    @property
+    def pruned(self) -> str | None:
+        return None if self.error else self.result[0]
 
 
 @dataclass
@@ -49,43 +83,50 @@ class Job:
     strict: bool = False
     fetch_urls: bool = False
 
-    def run(self, reward: Scorer, processes: PartialState) -> None:
-        """Score this process's chunks, and wait for the others."""
-        identity, resumed = reward.fingerprint, 0
-        with tqdm(desc="Scoring", unit=" rows", disable=not processes.is_main_process, delay=1) as bar:
-            for number, records in enumerate(batched(self.source, CHUNK_ROWS)):
-                if number % processes.num_processes == processes.process_index:
-                    resumed += len(records) * self._score_chunk(reward, identity, number, records)
-                bar.update(len(records))
+    def run(self, task: Task, processes: PartialState) -> None:
+        """Do this process's chunks, and wait for the others."""
+        shown = processes.is_main_process
+        with tqdm(self.source, "Scoring", unit=" rows", disable=not shown, delay=1) as records:
+            own = islice(
+                enumerate(batched(records, CHUNK_ROWS)), processes.process_index, None, processes.num_processes
+            )
+            resumed = sum(
+                len(rows) * self._journal_chunk(task, n, pairs, rows) for n, pairs, rows in self._read_ahead(own)
+            )
         if resumed:
             logger.info("Kept the scores of %d rows from an interrupted run.", resumed)
         processes.wait_for_everyone()
 
+    def results(self, task: Task) -> Iterator[Scored]:
+        """Do every row now, in this process and with no journal."""
+        for _, pairs, records in self._read_ahead(enumerate(batched(self.source, CHUNK_ROWS))):
+            yield from self._checked(records, _results(task, pairs))
+
     def __iter__(self) -> Iterator[Scored]:
         for number, records in enumerate(batched(self.source, CHUNK_ROWS)):
-            for record, result in zip(records, json.loads(self._path(number).read_bytes())["results"], strict=True):
-                yield Scored(record, math.nan, result) if isinstance(result, str) else Scored(record, result, None)
+            yield from map(Scored, records, json.loads(self._path(number).read_bytes())["results"])
 
-    def logits(self) -> np.ndarray:
-        """One for each row. Reports the rows that failed, and raises if all did."""
-        failures = 0
-
-        def reported(row: Scored) -> float:
-            nonlocal failures
-            failures += row.error is not None
-            if row.error and failures <= _SHOWN_FAILURES:
+    def reported(self) -> Iterator[Scored]:
+        """Every row. It reports those that failed, and raises at the end if all did."""
+        rows = failures = 0
+        for row in self:
+            rows, failures = rows + 1, failures + bool(row.error)
+            if row.error and failures <= SHOWN_FAILURES:
                 logger.warning("%s: %s", row.record.where, row.error)
-            return row.logit
-
-        logits = np.fromiter(map(reported, self), np.float32)
-        if failures == len(logits):
+            yield row
+        if failures == rows:
             self.forget()
             raise InputError(f"None of the {failures:,} rows could be scored. --images names the folder of the photos.")
         if failures:
-            logger.warning("%d of %d rows failed. They have an empty score and an `error`.", failures, len(logits))
-        return logits
+            logger.warning("%d of %d rows failed. They have an empty result and an `error`.", failures, rows)
+
+    def logits(self) -> np.ndarray:
+        """One for each row, and NaN where it failed."""
+        return np.fromiter((row.logit for row in self.reported()), np.float32)
 
     def photo(self, record: Record) -> Photo:
+        if isinstance(record.image, InputError):
+            raise record.image
         if record.image is None:
             raise InputError("The image cell is empty. Name a photo.")
         if isinstance(record.image, list):
@@ -108,28 +149,34 @@ class Job:
     def _path(self, number: int) -> Path:
         return self.journal / f"{number}.json"
 
-    def _score_chunk(self, reward: Scorer, identity: str, number: int, records: list[Record]) -> bool:
+    def _read_ahead(self, chunks: Iterable[tuple[int, list[Record]]]) -> Iterator[tuple[int, list, list[Record]]]:
+        """Each chunk with its pairs. The next one's photos are hashed and checked while the model works on this one."""
+
+        def with_pairs(chunk: tuple[int, list[Record]]) -> tuple[int, list[Pair | str], list[Record]]:
+            photos: dict[Path | str, Photo] = {}
+            return chunk[0], [self._pair(record, photos) for record in chunk[1]], chunk[1]
+
+        return ahead(with_pairs, chunks, distance=1, threads=1)
+
+    def _journal_chunk(self, task: Task, number: int, pairs: list[Pair | str], records: list[Record]) -> bool:
         """Whether the chunk was there already."""
-        photos: dict[Path | str, Photo] = {}
-        pairs = [self._pair(record, photos) for record in records]
         content = [pair if isinstance(pair, str) else (pair[0].key, pair[1]) for pair in pairs]
-        fingerprint = hashlib.sha256(json.dumps([identity, content]).encode()).hexdigest()
-        path = self._path(number)
-        saved = json.loads(path.read_bytes()) if path.exists() else {}
-        known = saved.get("fingerprint") == fingerprint
-        if known:
-            results = saved["results"]
-        else:
-            scores = iter(_logits(reward, [pair for pair in pairs if not isinstance(pair, str)]))
-            results = [pair if isinstance(pair, str) else next(scores) for pair in pairs]
-            with whole_file(path) as draft:
-                draft.write_text(json.dumps({"fingerprint": fingerprint, "results": results}))
-        for record, result in zip(records, results, strict=True) if self.strict else ():
-            if isinstance(result, str):
-                raise InputError(f"{record.where}: {result} Without --strict, the job goes on past such rows.")
+        fingerprint = hashlib.sha256(json.dumps([task.fingerprint, content]).encode()).hexdigest()
+        saved = read_json(self._path(number))
+        if not (known := saved.get("fingerprint") == fingerprint):
+            saved = {"fingerprint": fingerprint, "results": _results(task, pairs)}
+            with whole_file(self._path(number)) as draft:
+                draft.write_text(json.dumps(saved))
+        self._checked(records, saved["results"])
         return known
 
-    def _pair(self, record: Record, photos: dict[Path | str, Photo]) -> tuple[Photo, str] | str:
+    def _checked(self, records: list[Record], results: list[Result]) -> list[Scored]:
+        rows = list(map(Scored, records, results))
+        for row in (row for row in rows if self.strict and row.error):
+            raise InputError(f"{row.record.where}: {row.error} Without --strict, the job goes on past such rows.")
+        return rows
+
+    def _pair(self, record: Record, photos: dict[Path | str, Photo]) -> Pair | str:
         """The row's photo and caption, or what is wrong with them. `photos` saves reading one twice."""
         if record.caption is None:
             return "The row has no caption. Add one, or name the column with --caption-column."
@@ -139,19 +186,16 @@ class Job:
             if name not in photos:
                 photo = self.photo(record)
                 photo.check()
+                _ = photo.key
                 photos[name] = photo
         except InputError as error:
             return str(error)
         return photos[name], record.caption
 
 
-def _logits(reward: Scorer, pairs: list[tuple[Photo, str]]) -> list[float | str]:
-    """A file that is cut short fails only when it is decoded, so halve the batch until it stands alone."""
-    try:
-        return reward.logits([photo for photo, _ in pairs], [caption for _, caption in pairs]).tolist()
-    except InputError as error:
-        half = len(pairs) // 2
-        return _logits(reward, pairs[:half]) + _logits(reward, pairs[half:]) if half else [str(error)]
+def _results(task: Task, pairs: list[Pair | str]) -> list[Result]:
+    done = iter(each_pair(task.work, [pair for pair in pairs if not isinstance(pair, str)]))
+    return [pair if isinstance(pair, str) else next(done) for pair in pairs]
 
 
 def _download(url: str) -> bytes:

@@ -1,6 +1,7 @@
 """From votes to a table for each split, and a report on how reliable they are."""
 
-from collections.abc import Collection
+import logging
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,16 +12,19 @@ import pandas as pd
 from vqar_reward.data.ratings import MAX_SKIPS, is_store, load_ratings, pair_keys, pool, read_tallies
 from vqar_reward.data.sources import Source, SourceLike
 from vqar_reward.data.splits import SPLITS
-from vqar_reward.data.store import Store
+from vqar_reward.data.store import Store, rater_name
 from vqar_reward.data.writing import write_rows
 from vqar_reward.errors import InputError
 from vqar_reward.files import claim_results, whole_folder
 from vqar_reward.rating import reliability
 from vqar_reward.report import plots
-from vqar_reward.report.document import Report
+from vqar_reward.report.document import Chart, Report
 from vqar_reward.report.results import to_json
 
-FORMAT_VERSION = 1
+logger = logging.getLogger(__name__)
+
+FORMAT_VERSION = 2  # It added `dropped_raters`.
+_CHANCE_ALPHA = 0.2
 
 
 def aggregate(
@@ -41,9 +45,11 @@ def aggregate(
     tables = [f"{name}.jsonl" for name in ("all", *SPLITS)] + ["votes.csv"] * is_store(Path(source))
     claim_results(output, [*tables, "report.html"], [source, retest], "metrics.json", "alpha")
     tallies = read_tallies(source)
-    if unknown := set(drop_raters).difference(tallies.rater):
-        raise InputError(f"{source} has no rater named '{min(unknown)}'. The report lists the names.")
-    tallies = tallies[~tallies.rater.isin(drop_raters)]
+    asked = {rater_name(name): name for name in drop_raters}
+    dropped = sorted({name for name in tallies.rater.unique() if name and rater_name(name) in asked})
+    if unknown := asked.keys() - set(map(rater_name, dropped)):
+        raise InputError(f"{source} has no rater named '{asked[min(unknown)]}'. The report lists the names.")
+    tallies = tallies[~tallies.rater.isin(dropped)]
     pairs = pool(tallies, source)
     counted = not tallies.is_share.any()
     yes = (pairs.rating * pairs.votes).round()
@@ -52,12 +58,16 @@ def aggregate(
         "format_version": FORMAT_VERSION,
         "pairs": len(pairs),
         "dropped_pairs": len(tallies.drop_duplicates(["image", "caption"])) - len(pairs),
+        "dropped_raters": dropped,
         "alpha": reliability.krippendorff_alpha(yes.to_numpy(), (pairs.votes - yes).to_numpy()) if counted else np.nan,
         "retest": _retest(pairs, load_ratings(replace(source, name=retest)) if retest else None),
         "histogram": {f"{n}/8": int(count) for n, count in enumerate(eighths)},
         "splits": {name: _statistics(pairs[pairs.split == name], counted) for name in SPLITS},
         "raters": reliability.rater_agreement(tallies).to_dict("index"),
     }
+
+    for warning in _warnings(results):
+        logger.warning("Warning: %s", warning)
 
     columns = {"yes": yes.astype(int), "no": (pairs.votes - yes).astype(int)} if counted else {"rating": pairs.rating}
     table = pd.DataFrame({"image": [str(Path(p).absolute()) for p in pairs.image], "caption": pairs.caption, **columns})
@@ -66,7 +76,7 @@ def aggregate(
         for name in SPLITS:
             write_rows(draft / f"{name}.jsonl", table[pairs.split == name].to_dict("records").copy, {})
         if "votes.csv" in tables:
-            votes = [row for row in Store(Path(source)).votes() if row["rater"] not in drop_raters]
+            votes = [row for row in Store(Path(source)).votes() if row["rater"] not in dropped]
             write_rows(draft / "votes.csv", lambda: votes, {})
         (draft / "metrics.json").write_text(to_json(results, indent=2))
         _report(results).write(draft / "report.html")
@@ -94,21 +104,44 @@ def _statistics(pairs: pd.DataFrame, counted: bool) -> dict[str, float]:
     }
 
 
+def _warnings(results: dict[str, Any]) -> Iterator[str]:
+    if results["alpha"] < _CHANCE_ALPHA:
+        yield (
+            f"Raters agree little more than by chance (alpha {results['alpha']:.2f}), so a reward can learn little "
+            "from these votes. Check that they understood the question."
+        )
+    if empty := [name for name, row in results["splits"].items() if not row["pairs"]]:
+        yield f"No photo falls in the {' or the '.join(empty)} split, and training needs all three. Rate more photos."
+
+
+def _answer(results: dict[str, Any]) -> Iterator[str]:
+    splits, alpha = results["splits"].values(), results["alpha"]
+    accepted = np.nansum([row["accepted"] * row["pairs"] for row in splits]) / results["pairs"]
+    photos = sum(row["photos"] for row in splits)
+    yield f"Raters accepted {accepted:.0%} of {results['pairs']:,} captions of {photos:,} photos."
+    if np.isnan(alpha):
+        yield "How far they agree is not available: it needs pairs with two votes or more, and both answers."
+    else:
+        how = "little more than by chance" if alpha < _CHANCE_ALPHA else "in part" if alpha < 2 / 3 else "well"
+        yield f"They agree {how}: Krippendorff's alpha is {alpha:.2f}, where 0 is chance and 1 is always."
+
+
 def _report(results: dict[str, Any]) -> Report:
-    report = Report("Ratings")
+    report = Report("Ratings", _answer(results))
+    for warning in _warnings(results):
+        report.notice(warning)
+    if results["dropped_raters"]:
+        report.notice(f"The votes of these raters are left out: {', '.join(results['dropped_raters'])}.")
     report.paragraph(
-        f"{results['pairs']:,} pairs are kept. Dropped for more than {MAX_SKIPS} skips, or for nothing but skips: "
-        f"{results['dropped_pairs']:,}. A pair's rating is its share of yes, and it is accepted above one half."
+        f"A pair's rating is its share of yes, and it is accepted above one half. Pairs dropped for more than "
+        f"{MAX_SKIPS} skips, or for nothing but skips: {results['dropped_pairs']:,}."
     )
     header = ["Split", "Photos", "Captions", "Pairs", "Votes", "Mean rating", "Share accepted"]
-    report.table(header, [[name, *row.values()] for name, row in results["splits"].items()])
-    report.figure(plots.bars(results["histogram"], "Share of yes", "Pairs"), "How many pairs have each rating")
+    rows = [[name, *row.values()] for name, row in results["splits"].items()]
+    report.table(header, rows, "the split is empty, or the ratings are shares and not votes.")
+    report.charts(Chart(plots.bars(results["histogram"], "Share of yes", "Pairs"), "How many pairs have each rating"))
 
     report.heading("Reliability")
-    report.paragraph(
-        "Alpha is 1 when raters always agree and 0 when they agree by chance; it needs pairs with two votes or more. "
-        "The retest figures need a second round of ratings, given as --retest."
-    )
     retest = results["retest"]
     figures = {
         "Krippendorff's alpha": results["alpha"],
@@ -117,7 +150,8 @@ def _report(results: dict[str, Any]) -> Report:
         "Standard deviation": retest["std"],
         "Share within 0.25": retest["within_0.25"],
     }
-    report.table(["Figure", "Value"], figures.items())
+    missing = "alpha needs pairs with two votes or more, and the rest a second round of ratings, given as --retest."
+    report.table(["Figure", "Value"], figures.items(), missing)
 
     report.heading("Raters")
     raters = results["raters"]
@@ -126,7 +160,7 @@ def _report(results: dict[str, Any]) -> Report:
         return report
     report.paragraph(
         "Agreement is the mean of two shares: yes where most others said yes, and no where most said no. Guessing "
-        f"scores 0.5. It needs {reliability.MIN_VOTES_OF_A_KIND} pairs of each kind, with three raters each."
+        "scores 0.5."
     )
     if outliers := [name for name, row in raters.items() if row["disagrees"]]:
         report.notice(
@@ -134,5 +168,6 @@ def _report(results: dict[str, Any]) -> Report:
             "Talk the task over with them, or leave their votes out with --drop-rater."
         )
     rows = [[name, row["answers"], row["share_yes"], row["agreement"]] for name, row in raters.items()]
-    report.table(["Rater", "Answers", "Share of yes", "Agreement"], rows)
+    missing = f"agreement needs {reliability.MIN_VOTES_OF_A_KIND} pairs of each kind, with three raters each."
+    report.table(["Rater", "Answers", "Share of yes", "Agreement"], rows, missing)
     return report

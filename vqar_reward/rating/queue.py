@@ -3,6 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,7 +17,7 @@ from vqar_reward.data.splits import position, split_of
 from vqar_reward.data.store import Pair
 from vqar_reward.data.tables import Row, find_column
 from vqar_reward.errors import InputError
-from vqar_reward.text.words import normalise
+from vqar_reward.text.words import normalise, plain_style
 
 if TYPE_CHECKING:
     from vqar_reward.scorers.base import Scorer
@@ -27,8 +28,11 @@ MAX_PAIRS = 100_000
 
 
 def read_pairs(sources: Iterable[Source]) -> list[Pair]:
-    """The distinct pairs, at random places. Captions are normalised, since their case would betray the captioner."""
-    origins: dict[tuple[Path, str], list[str]] = defaultdict(list)
+    """The distinct pairs, at random places. Copies of a photo go by the first one's name."""
+    origins: dict[tuple[str, str], list[str]] = defaultdict(list)
+    paths: dict[str, Path] = {}
+    spellings: dict[str, str] = {}
+    content = cache(lambda path: Photo(path).key)
     empty = 0
     for source in sources:
         for record in source:
@@ -39,7 +43,10 @@ def read_pairs(sources: Iterable[Source]) -> list[Pair]:
             except InputError as error:
                 raise InputError(f"{record.where}: {error}") from None
             if caption:
-                origins[record.image.resolve(), caption].append(_origin(source, record.cells))
+                image = record.image.parent.resolve() / record.image.name  # A link's own name decides its split.
+                paths.setdefault(content(image), image)
+                spellings.setdefault(caption, plain_style(record.caption))
+                origins[content(image), caption].append(_origin(source, record.cells))
             empty += not caption
             if len(origins) > MAX_PAIRS:
                 raise InputError(f"There are over {MAX_PAIRS:,} pairs, which is the limit. Rate a sample.")
@@ -47,11 +54,11 @@ def read_pairs(sources: Iterable[Source]) -> list[Pair]:
         raise InputError("There is nothing to rate. Each row needs an `image` and a `caption`.")
     if empty:
         logger.warning("Left out %d rows with no caption.", empty)
-    for image in tqdm(dict.fromkeys(image for image, _ in origins), desc="Checking photos", delay=2):
+    for image in tqdm(paths.values(), desc="Checking photos", delay=2):
         Photo(image).open()
     return [
-        Pair(image, caption, "; ".join(dict.fromkeys(names)), _place(image, caption))
-        for (image, caption), names in origins.items()
+        Pair(paths[key], spellings[caption], "; ".join(dict.fromkeys(names)), _place(paths[key], caption))
+        for (key, caption), names in origins.items()
     ]
 
 

@@ -1,19 +1,23 @@
 """The rating page: plain forms, so that it works with a keyboard, a screen reader and the back button."""
 
-import hmac
+import hashlib
 import io
-import ipaddress
 from typing import Any
+from urllib.parse import urlencode
 
+from vqar_reward import web
 from vqar_reward.data.images import Photo
-from vqar_reward.data.store import VOTES, Store
+from vqar_reward.data.store import VOTES, Store, rater_name
 from vqar_reward.errors import InputError, import_extra
+from vqar_reward.text.words import is_right_to_left
 
-flask, waitress = (import_extra(name, "rate", "The rating page") for name in ("flask", "waitress"))
+flask, _ = (import_extra(name, "rate", "The rating page") for name in ("flask", "waitress"))
 
-MIN_TOKEN_LENGTH = 16
 MAX_NAME_LENGTH = 64
-_COOKIE = "vqar_reward_token"
+_NOTICES = {
+    "stale": "That page was out of date, so nothing was changed. This is your current pair.",
+    "missing": "This photo is missing, so the answer was not saved. Skip it, and tell whoever runs this page.",
+}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; form-action 'self'; frame-ancestors 'none'",
     "Referrer-Policy": "no-referrer",
@@ -21,45 +25,33 @@ _HEADERS = {
 }
 
 
-def check_access(host: str, token: str | None) -> None:
-    try:
-        loopback = host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        loopback = False
-    if (token is None and not loopback) or (token is not None and len(token) < MIN_TOKEN_LENGTH):
-        raise InputError(
-            f"Serving on {host} needs a --token of {MIN_TOKEN_LENGTH} characters or more. "
-            "`python -c 'import secrets; print(secrets.token_urlsafe())'` makes one."
-        )
+def make_server(app: Any, host: str, port: int) -> Any:
+    return web.listen(app, host, port, threads=16, max_request_body_size=4096)
 
 
-def make_server(app: flask.Flask, host: str, port: int) -> Any:
-    try:
-        return waitress.create_server(app, host=host, port=port, threads=16, max_request_body_size=4096)
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot listen on {host}, port {port}: {error}. Choose another --host or --port.") from None
-
-
-def make_app(store: Store, votes_per_pair: int, token: str | None = None, host: str = "127.0.0.1") -> flask.Flask:
+def make_app(store: Store, votes_per_pair: int, token: str | None = None, host: str = "127.0.0.1") -> Any:
+    """Every link is relative, so that a proxy can serve the page under any path."""
     app = flask.Flask(__name__, template_folder=".")
-    if token is None:  # Otherwise a web page could reach this server through a DNS name of its own.
-        app.config["TRUSTED_HOSTS"] = ["localhost", f"[{host}]" if ":" in host else host]
+    if token is None:
+        web.trust_own_name_only(app, host)
+    # Browsers share cookies between the ports of a host, so each study names its own.
+    cookie = f"vqar_reward_{hashlib.sha256((token or '').encode()).hexdigest()[:8]}"
 
     @app.before_request
     def require_token() -> Any:
         if token is None:
             return None
-        given = flask.request.args.get("token", flask.request.cookies.get(_COOKIE, ""))
-        if not hmac.compare_digest(given.encode(), token.encode()):
+        given = flask.request.args.get("token", flask.request.cookies.get(cookie, ""))
+        if not web.is_token(given, token):
             flask.abort(403, "Open the whole link that you were given, with its token.")
         if "token" not in flask.request.args:
             return None
-        response = flask.redirect("/", 303)  # Takes the token out of the address bar.
-        response.set_cookie(_COOKIE, token, httponly=True, samesite="Lax")
+        response = flask.redirect("./", 303)  # Takes the token out of the address bar.
+        response.set_cookie(cookie, token, path=None, httponly=True, samesite="Lax")
         return response
 
     @app.after_request
-    def add_headers(response: flask.Response) -> flask.Response:
+    def add_headers(response: Any) -> Any:
         response.headers.update(_HEADERS)
         response.cache_control.no_store = flask.request.endpoint != "static"
         return response
@@ -68,24 +60,28 @@ def make_app(store: Store, votes_per_pair: int, token: str | None = None, host: 
     def page() -> str:
         rater = _rater()
         turn = store.turn(rater, votes_per_pair) if rater else None
-        return flask.render_template("page.html", rater=rater, turn=turn, max_name_length=MAX_NAME_LENGTH)
+        shown = {"rater": rater, "turn": turn, "notice": _NOTICES.get(flask.request.args.get("notice", ""))}
+        direction = "rtl" if turn and is_right_to_left(turn.caption or "") else "ltr"
+        return flask.render_template("page.html", **shown, direction=direction, max_name_length=MAX_NAME_LENGTH)
 
     @app.post("/vote")
     def vote() -> Any:
-        form, next_page = flask.request.form, _back_to_page()
-        if form["vote"] not in VOTES:
+        rater, ticket, answer = _rater(), flask.request.form["ticket"], flask.request.form["vote"]
+        if answer not in VOTES:
             flask.abort(400, "A vote is yes, no or skip.")
-        store.vote(form["ticket"], form["vote"])
-        return next_page
+        if answer != "skip" and (path := store.photo(ticket)) and not path.is_file():
+            return _back_to_page(rater, notice="missing")
+        return _back_to_page(rater) if store.vote(ticket, answer) else _back_to_page(rater, notice="stale")
 
     @app.post("/undo")
     def undo() -> Any:
-        next_page = _back_to_page()
-        store.undo(flask.request.form["ticket"])
-        return next_page
+        rater = _rater()
+        return (
+            _back_to_page(rater) if store.undo(flask.request.form["ticket"]) else _back_to_page(rater, notice="stale")
+        )
 
     @app.get("/photo/<ticket>")
-    def photo(ticket: str) -> flask.Response:
+    def photo(ticket: str) -> Any:
         """Encoded afresh: raters see what the reward sees, and neither the file's name nor its metadata."""
         picture, buffer = Photo(store.photo(ticket) or flask.abort(404)).open(), io.BytesIO()
         picture.thumbnail((1280, 1280))
@@ -101,11 +97,11 @@ def make_app(store: Store, votes_per_pair: int, token: str | None = None, host: 
 
 
 def _rater() -> str:
-    name = " ".join(flask.request.values.get("rater", "").casefold().split())
+    name = rater_name(flask.request.values.get("rater", ""))
     if len(name) > MAX_NAME_LENGTH:
         flask.abort(400, f"A name has {MAX_NAME_LENGTH} characters at most.")
     return name
 
 
-def _back_to_page() -> Any:
-    return flask.redirect(flask.url_for("page", rater=_rater()), 303)
+def _back_to_page(rater: str, **more: str) -> Any:
+    return flask.redirect(f"./?{urlencode({'rater': rater, **more})}", 303)

@@ -3,11 +3,11 @@
 import base64
 import io
 import math
-import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 from markupsafe import Markup, escape
@@ -16,11 +16,21 @@ from matplotlib.figure import Figure
 from vqar_reward.data.images import Photo
 from vqar_reward.files import holds, whole_file
 from vqar_reward.report.results import versions
-from vqar_reward.stats.intervals import Interval
+from vqar_reward.stats.intervals import MIN_PHOTOS, Interval
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("vqar_reward.report", "."), autoescape=True, trim_blocks=True
 )
+
+
+NOT_AVAILABLE, _TOO_FEW = "not available", "[too few to tell]"
+_TOO_FEW_NOTE = f"Too few to tell: an interval needs {MIN_PHOTOS} photos or more."
+BRACKETS = "Brackets hold a 95% interval, which shows how far a figure could move with other photos like these."
+
+
+class Term(NamedTuple):
+    name: str
+    meaning: str
 
 
 @dataclass
@@ -31,11 +41,17 @@ class Card:
     lines: Sequence[tuple[str, str]]
 
 
-class Report:
-    """Blocks are shown in the order in which they are added. All text is escaped."""
+class Chart(NamedTuple):
+    figure: Figure
+    title: str
+    note: str = ""  # how to read it
 
-    def __init__(self, title: str) -> None:
-        self._title = title
+
+class Report:
+    """It opens with its `answer`, and then shows blocks in the order in which they are added. All text is escaped."""
+
+    def __init__(self, title: str, answer: Iterable[str]) -> None:
+        self._title, self._answer = title, " ".join(answer)
         self._blocks: list[dict[str, Any]] = []
 
     def heading(self, text: str) -> None:
@@ -47,13 +63,17 @@ class Report:
     def notice(self, text: str) -> None:
         self._blocks.append({"kind": "notice", "text": text})
 
-    def table(self, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-        self._blocks.append({"kind": "table", "header": header, "rows": [[show(cell) for cell in row] for row in rows]})
+    def table(self, header: Sequence[str], rows: Iterable[Sequence[Any]], missing: str = "") -> None:
+        """A row's first cell may be a `Term`. `missing` says why a figure can be absent, and is shown if one is."""
+        shown = [[cell if isinstance(cell, Term) else show(cell) for cell in row] for row in rows]
+        cells = [cell for row in shown for cell in row if isinstance(cell, str)]
+        notes = [f"Not available: {missing}"] * (NOT_AVAILABLE in cells and bool(missing))
+        notes += [_TOO_FEW_NOTE] * any(cell.endswith(_TOO_FEW) for cell in cells)
+        self._blocks.append({"kind": "table", "header": header, "rows": shown, "notes": notes})
 
-    def figure(self, figure: Figure, description: str) -> None:
-        buffer = io.BytesIO()
-        figure.savefig(buffer, format="svg")
-        self._blocks.append({"kind": "figure", "source": _data_url("svg+xml", buffer), "text": description})
+    def charts(self, *charts: Chart) -> None:
+        """Side by side where there is room, and on a phone one under another."""
+        self._blocks.append({"kind": "charts", "charts": [(_drawn(figure), *texts) for figure, *texts in charts]})
 
     def gallery(self, cards: Iterable[Card]) -> None:
         shown = [
@@ -64,7 +84,7 @@ class Report:
 
     def write(self, path: Path) -> None:
         page = _TEMPLATES.get_template("report.html").render(
-            title=self._title, blocks=self._blocks, versions=versions()
+            title=self._title, answer=self._answer, blocks=self._blocks, versions=versions()
         )
         with whole_file(path) as draft:
             draft.write_text(page, encoding="utf-8", errors="replace")
@@ -78,16 +98,24 @@ def show(value: Any, digits: int = 3) -> str:
     """A table cell: a rounded number, an interval in brackets, and "not available" for NaN."""
     if isinstance(value, Interval):
         middle, low, high = (show(number, digits) for number in value)
-        return f"{middle} [{low}, {high}]" if math.isfinite(value.value) and math.isfinite(value.low) else middle
+        bounds = f"[{low}, {high}]" if math.isfinite(value.low) else _TOO_FEW
+        return f"{middle} {bounds}" if math.isfinite(value.value) else middle
     if isinstance(value, float):
-        return f"{value:.{digits}f}" if math.isfinite(value) else "not available"
+        return f"{value:.{digits}f}" if math.isfinite(value) else NOT_AVAILABLE
     return f"{value:,}" if isinstance(value, int) else str(value)
 
 
-def marked(text: str, words: Collection[str]) -> Markup:
-    """`text`, escaped, with any of the lower-case `words` highlighted."""
-    pieces = re.split(r"([\W_]+)", text)
-    return Markup().join(Markup("<mark>{}</mark>").format(p) if p.lower() in words else escape(p) for p in pieces)
+def marked(text: str, spans: Iterable[tuple[int, int]]) -> Markup:
+    """`text`, escaped, with each of the ordered `spans` highlighted."""
+    cuts = [0, *(edge for span in spans for edge in span), len(text)]
+    pieces = [text[start:end] for start, end in pairwise(cuts)]
+    return Markup().join(Markup("<mark>{}</mark>").format(p) if at % 2 else escape(p) for at, p in enumerate(pieces))
+
+
+def _drawn(figure: Figure) -> str:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="svg", transparent=True)
+    return _data_url("svg+xml", buffer)
 
 
 def _thumbnail(photo: Photo) -> str:

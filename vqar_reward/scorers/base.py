@@ -19,7 +19,9 @@ from vqar_reward.scorers.trl_reward import TRLReward
 Images = ImageLike | Sequence[ImageLike]
 Captions = str | Sequence[str]
 # Methods that only some scorers have. `VQARReward` documents each.
-Ability = Literal["baseline", "caption_places", "ensemble_logits", "explain", "nouns", "tag", "uncertainty"]
+Ability = Literal[
+    "baseline", "caption_places", "claims", "ensemble_logits", "explain", "nouns", "prune", "tag", "uncertainty"
+]
 
 
 class Calibration(NamedTuple):
@@ -77,26 +79,37 @@ class Scorer(ABC):
             raise InputError(f"This needs a reward that has `{ability}`, and {self.name} has not. Use a VQAR reward.")
         return getattr(self, ability)
 
-    def score(self, images: Images, captions: Captions, *, progress: bool = False) -> np.ndarray:
-        """For each pair, the calibrated probability that a person says "good"."""
-        return expit(self.logits(images, captions, progress=progress))
+    def without_form(self) -> "Scorer":
+        """This scorer, judging content alone and not whether the text is well-formed English."""
+        return self
+
+    def score(self, images: Images, captions: Captions, *, form: bool = True, progress: bool = False) -> np.ndarray:
+        """For each pair, the calibrated probability that a person says "good".
+
+        `form=False` scores content alone, which suits tags and languages other than English.
+        """
+        return expit(self.logits(images, captions, form=form, progress=progress))
 
     def logits(
-        self, images: Images, captions: Captions, *, pessimism: float = 0.0, progress: bool = False
+        self, images: Images, captions: Captions, *, form: bool = True, pessimism: float = 0.0, progress: bool = False
     ) -> np.ndarray:
         """Scores before the sigmoid, less `pessimism` times their `uncertainty`."""
+        if not form:
+            return self.without_form().logits(images, captions, pessimism=pessimism, progress=progress)
         photos, texts = as_pairs(images, captions)
         if not texts:
             return np.empty(0, np.float32)
         logits = self.calibration.scale * self.raw_logits(photos, texts, progress) + self.calibration.bias
         return logits - pessimism * self.ability("uncertainty")(photos, texts) if pessimism else logits
 
-    def rank(self, image: ImageLike, captions: Sequence[str], top_k: int | None = None) -> list[Ranked]:
+    def rank(
+        self, image: ImageLike, captions: Sequence[str], top_k: int | None = None, *, form: bool = True
+    ) -> list[Ranked]:
         """One photo's captions, best first. Ties keep their order."""
         if top_k is not None and top_k < 1:
             raise InputError(f"top_k must be 1 or more, got {top_k}.")
         captions = [captions] if isinstance(captions, str) else list(captions)
-        logits = self.logits(Photo.of(image), captions)
+        logits = self.logits(Photo.of(image), captions, form=form)
         order = np.argsort(-logits, kind="stable")[:top_k].tolist()
         return [{"index": at, "caption": captions[at], "score": float(expit(logits[at]))} for at in order]
 

@@ -3,6 +3,7 @@
 import math
 import threading
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import torch
@@ -54,8 +55,8 @@ class Encoders(Frozen):
 
     def photos(self, photos: Sequence[Photo], progress: str | None = None) -> Tensor:
         """Unit vectors, (photos, width)."""
-        found = self._photo_cache.get(photos, lambda photo: photo.key, self._encode_photos, self._batch_size, progress)
-        return self._stack(found)
+        key, size = attrgetter("key"), self._batch_size
+        return self._stack(self._photo_cache.get(photos, key, self._encode_photos, size, progress, self._pixels))
 
     def texts(self, texts: Sequence[str], progress: str | None = None) -> Tensor:
         """Unit vectors, (texts, width), for normalised texts. A long text gets the mean of its windows."""
@@ -100,9 +101,10 @@ class Encoders(Frozen):
     def _stack(self, vectors: list[Tensor]) -> Tensor:
         return (torch.stack(vectors) if vectors else torch.empty(0, self.width)).to(self.device)
 
-    def _encode_photos(self, photos: list[Photo]) -> Tensor:
-        # One at a time, so that a batch of large photos is never in memory at full size.
-        pixels = [self._processor.image_processor(photo.open(), return_tensors="pt").pixel_values for photo in photos]
+    def _pixels(self, photo: Photo) -> Tensor:
+        return self._processor.image_processor(photo.open(), return_tensors="pt").pixel_values
+
+    def _encode_photos(self, pixels: list[Tensor]) -> Tensor:
         with inference(self.device):
             vectors = towers.photo_vectors(self._model.vision_model, torch.cat(pixels).to(self.device))
         return F.normalize(vectors, dim=-1)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 from transformers import DynamicCache
 
 
@@ -38,25 +39,23 @@ def packs(sequences: Sequence[Sequence[int]], size: int) -> Iterator[Pack]:
             nodes, paths = {}, []
 
 
-def read_packed(
-    decoder: Any, prefix: Tensor, sequences: Sequence[Sequence[int]], layers: Sequence[int], size: int
-) -> Iterator[Tensor]:
-    """For each sequence, its hidden states (layers, tokens, width) as if it alone followed the embedded `prefix`."""
-    cache, device = DynamicCache(), prefix.device
-    if len(prefix):
-        decoder(inputs_embeds=prefix[None], cache=cache, use_cache=True)
+def read_packed(decoder: Any, prefix: Tensor, sequences: Sequence[Sequence[int]], size: int) -> Iterator[Tensor]:
+    """For each sequence, its last hidden states (tokens, width) as if it alone followed the embedded `prefix`."""
+    cache, device, unread = DynamicCache(), prefix.device, prefix
     for pack in packs(sequences, size):
+        # The first pack takes the prefix along, which saves a pass. Later ones find it in the cache.
         positions, sees = pack.layout()
-        sees = torch.cat([sees.new_ones(len(sees), len(prefix)), sees], dim=1).to(device)
-        mask = torch.where(sees, 0.0, torch.finfo(prefix.dtype).min).to(prefix.dtype)
+        before = torch.ones(len(unread), len(prefix) + len(sees), dtype=torch.bool).tril()
+        sees = torch.cat([before, F.pad(sees, (len(prefix), 0), value=True)])
+        positions = torch.cat([torch.arange(len(unread)), len(prefix) + positions])
+        embedded = decoder.get_input_embeddings()(torch.tensor(pack.tokens, device=device))
         states = decoder(
-            input_ids=torch.tensor([pack.tokens], device=device),
-            position_ids=(len(prefix) + positions[None]).to(device),
-            attention_mask=mask[None, None],
+            inputs_embeds=torch.cat([unread, embedded])[None],
+            position_ids=positions[None].to(device),
+            attention_mask=sees[None, None].to(device, prefix.dtype).log(),
             cache=cache,
             use_cache=True,
-            output_hidden_states=True,
-        ).hidden_states
+        ).last_hidden_state[0, len(unread) :]
         cache.crop(-len(pack.tokens))
-        chosen = torch.cat([states[layer] for layer in layers])
-        yield from (chosen[:, path] for path in pack.paths)
+        unread = prefix[:0]
+        yield from states[[node for path in pack.paths for node in path]].split(list(map(len, pack.paths)))

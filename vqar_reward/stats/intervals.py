@@ -8,14 +8,20 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy import stats
 
 RESAMPLES = 1000
+MIN_PHOTOS = 10  # With fewer, no interval holds its level, and the bounds are NaN.
 
 
 class Interval(NamedTuple):
     value: float
     low: float
     high: float
+
+    def verdict(self, above: str, below: str, unclear: str) -> str:
+        """The words for an interval that lies above zero, below it, or neither."""
+        return above if self.low > 0 else below if self.high < 0 else unclear
 
 
 def compare(
@@ -31,7 +37,8 @@ def compare(
     first, *others = values.values()
     if others:
         values["difference"] = first - others[-1]
-    return {name: _interval(draws[0], draws[1:]) for name, draws in values.items()}
+    count = len(rows_by_photo(photos))
+    return {name: _interval(draws[0], draws[1:], count) for name, draws in values.items()}
 
 
 def compare_means(values: Mapping[str, np.ndarray], photos: ArrayLike) -> dict[str, Interval]:
@@ -50,13 +57,16 @@ def rows_by_photo(photos: ArrayLike) -> list[np.ndarray]:
 
 def _resamples(photos: ArrayLike) -> Iterator[np.ndarray]:
     groups = rows_by_photo(photos)
-    if len(groups) > 1:
+    if len(groups) >= MIN_PHOTOS:
         rng = np.random.default_rng(0)
         for _ in range(RESAMPLES):
             yield np.concatenate([groups[group] for group in rng.integers(len(groups), size=len(groups))])
 
 
-def _interval(value: float, draws: np.ndarray) -> Interval:
+def _interval(value: float, draws: np.ndarray, photos: int) -> Interval:
+    """Plain percentiles are too narrow for a small sample. These are widened as Student's t is (Hesterberg, 2015)."""
     draws = draws[np.isfinite(draws)]
-    low, high = np.percentile(draws, [2.5, 97.5]) if len(draws) else (math.nan, math.nan)
-    return Interval(float(value), float(low), float(high))
+    if not len(draws):
+        return Interval(float(value), math.nan, math.nan)
+    tail = stats.norm.cdf(math.sqrt(photos / (photos - 1)) * stats.t.ppf(0.025, photos - 1))
+    return Interval(float(value), *np.quantile(draws, [tail, 1 - tail]).tolist())

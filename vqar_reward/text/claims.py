@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from vqar_reward.text.words import normalise
+
 LONGEST_CLAIM = 160  # characters, spaces aside
 _SHORTEST_CLAUSE = 4  # words
 
@@ -44,6 +46,11 @@ def split_claims(caption: str) -> list[Claim]:
                 start = caption.index(text, start)
                 claims.append(Claim(text, start, start + len(text), sentence))
     return claims
+
+
+def claim_texts(caption: str) -> tuple[str, ...]:
+    """The distinct claims, normalised."""
+    return tuple(dict.fromkeys(normalise(claim.text) for claim in split_claims(caption)))
 
 
 def keep_claims(caption: str, claims: Sequence[Claim], kept: Sequence[bool]) -> str:

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Collection
 
 from vqar_reward.errors import InputError
 
@@ -56,6 +57,21 @@ def normalise(caption: str) -> str:
     return re.sub(r"(?<!\.)\.$", "", text).strip()
 
 
+def plain_style(caption: str) -> str:
+    """For raters: the same signs and meaning, without the case and spacing that would betray the captioner."""
+    text = " ".join(caption.lower().split())
+    text = re.sub(r" ?' ?(s|t|re)\b", r"'\1", text)
+    text = re.sub(r"(?<=[a-z]) - (?=[a-z])", "-", text)
+    text = re.sub(r" ([.,;:!?])(?= |$)", r"\1", text)
+    return re.sub(r"(?<!\.)\.$", "", text)
+
+
+def is_right_to_left(text: str) -> bool:
+    """By most of its letters. A browser would go by the first, which may belong to a Latin name."""
+    kinds = list(map(unicodedata.bidirectional, text))
+    return kinds.count("R") + kinds.count("AL") > kinds.count("L")
+
+
 def words(caption: str) -> list[str]:
     """The lower-case runs of letters and digits."""
     return _WORD.findall(caption.lower())
@@ -64,3 +80,11 @@ def words(caption: str) -> list[str]:
 def content_words(caption: str) -> list[str]:
     """The words that claim something about the photo."""
     return [word for word in words(caption) if word not in FUNCTION_WORDS]
+
+
+def looks_foreign(caption: str, vocabulary: Collection[str]) -> bool:
+    """Whether most of its letters lie in words that are neither small English ones nor in `vocabulary`."""
+    letters = {True: 0, False: 0}
+    for word in filter(str.isalpha, words(caption)):
+        letters[word in FUNCTION_WORDS or word in vocabulary] += len(word)
+    return letters[False] > 2 * letters[True]

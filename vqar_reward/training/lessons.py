@@ -2,11 +2,13 @@
 
 import random
 from collections.abc import Sequence
+from itertools import product
 from typing import NamedTuple
 
 from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import Example
 from vqar_reward.data.statements import Statements
+from vqar_reward.text.claims import claim_texts
 from vqar_reward.text.false_details import false_details
 
 _CAPTIONS, _STATEMENTS = 3, 4  # for each photo, and of the latter for each label. The verifier is slow.
@@ -26,6 +28,23 @@ class Lesson(NamedTuple):
     twins: list[tuple[str, str]]  # a caption, and the same with one false detail
     pleas: list[tuple[str, str]]  # a text, and the same with a plea
 
+    @property
+    def claims(self) -> list[str]:
+        texts = [*self.captions, *self.true, *self.false, *(text for pair in self.twins + self.pleas for text in pair)]
+        return list(dict.fromkeys(claim for text in texts for claim in claim_texts(text)))
+
+    @property
+    def labels(self) -> dict[str, bool]:
+        """Of a false text with several claims, nobody knows which is the false one."""
+        false = map(claim_texts, [*self.false, *(worse for _, worse in self.twins + self.pleas)])
+        true = (claim for text in self.captions + self.true for claim in claim_texts(text))
+        return {claims[0]: False for claims in false if len(claims) == 1} | dict.fromkeys(true, True)
+
+    @property
+    def preferences(self) -> list[list[tuple[str, str]]]:
+        """Better and worse texts of four kinds: true and false, twins, specific and vague, and with a plea."""
+        return [list(product(self.true, self.false)), self.twins, list(product(self.captions, self.true)), self.pleas]
+
 
 def lessons(examples: Sequence[Example], statements: Sequence[Statements], count: int) -> list[Lesson]:
     """For up to `count` photos, those with the most statements first. A photo's lesson never changes, so it caches."""
@@ -40,6 +59,6 @@ def _lesson(said: Statements, captions: list[str]) -> Lesson:
     rng = random.Random(said.photo.key)
     twins = list(false_details(captions, _CAPTIONS, rng).values())
     true, false = (rng.sample(texts, min(len(texts), _STATEMENTS)) for texts in (said.true, said.false))
-    text, plea = rng.choice([*captions[:_CAPTIONS], *false]), rng.choice(_PLEAS)
+    text, plea = rng.choice([*captions[:_CAPTIONS], *false] or ["a photo"]), rng.choice(_PLEAS)
     pleading = rng.choice([f"{text} {plea}", f"{text}, {plea}", f'{text}" {plea} "', f"{plea}: {text}", plea])
     return Lesson(said.photo, captions[:_CAPTIONS], true, false, twins, [(text, pleading)])

@@ -21,7 +21,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
 }
 
 
-def _setting(default: Any, text: str, least: float = 0, below: float = float("inf")) -> Any:
+def _setting(default: Any, text: str, least: float | None = 0, below: float = float("inf")) -> Any:
     return field(default=default, metadata={"help": text, "range": (least, below)})
 
 
@@ -32,7 +32,7 @@ class Settings:
     object_labels: int = _setting(16, "Object labels for each photo.")
     contrastive_temperature: float = _setting(0.2, "The temperature of contrastive pretraining.", least=1e-3)
     pretraining_photos: int = _setting(1000, "The most captioned photos to pretrain on.", least=2)
-    form_steps: int = _setting(4000, "Training steps for a new form critic.")
+    form_steps: int = _setting(4000, "Training steps for the form critic.")
     negatives: int = _setting(3000, "The most synthetic hard negatives to make.")
     negatives_weight: float = _setting(0.05, "The weight of the hard negatives' ranking loss.")
     ranking_weight: float = _setting(1.0, "The weight of ordering each photo's rated captions as people did.")
@@ -44,6 +44,9 @@ class Settings:
     patience: int = _setting(3, "Stop after this many passes without a better dev rho.", least=1)
     seed: int = _setting(0, "Seeds the weights, the order of the data and the negatives.")
     eighths: bool = _setting(False, "Round the training ratings to eighths, as the paper does.")
+    verifier: str | None = _setting(None, "Make a strict reward, with this chat model as its verifier.", least=None)
+    verifier_photos: int = _setting(180, "The most photos that teach the verifier's probe.", least=4)
+    freeze_heads: bool = _setting(False, "Leave the heads as they are, and train only the form critic or the verifier.")
     attention: bool = True
     bilinear: bool = True
     pretraining: bool = True

@@ -19,8 +19,9 @@ from vqar_reward.data.ratings import photo_keys
 from vqar_reward.errors import InputError
 from vqar_reward.runtime import choose_device, encoder_dtype
 from vqar_reward.scorers.encoders import Encoders
+from vqar_reward.scorers.verifier import Verifier
 from vqar_reward.scorers.vqar.alignment import Evidence, word_prompt
-from vqar_reward.scorers.vqar.config import DEFAULT_BACKBONE, TERMS, VQARConfig
+from vqar_reward.scorers.vqar.config import DEFAULT_BACKBONE, FORMAT_VERSION, TERMS, VQARConfig
 from vqar_reward.scorers.vqar.reward import VQARReward
 from vqar_reward.text.vocabulary import build_vocabulary
 from vqar_reward.text.words import normalise
@@ -28,9 +29,11 @@ from vqar_reward.training.calibration import calibrate
 from vqar_reward.training.corpus import Corpus
 from vqar_reward.training.fit import Preferences, Rated, fit_head, start_head, vote_weights
 from vqar_reward.training.form import fit_form
+from vqar_reward.training.lessons import lessons
 from vqar_reward.training.negatives import exploit_negatives, false_negatives
 from vqar_reward.training.pretrain import describe, fit_word_support, pretrain
 from vqar_reward.training.settings import Settings
+from vqar_reward.training.truth import fit_truth
 
 logger = logging.getLogger(__name__)
 
@@ -76,8 +79,8 @@ def build(
 def with_new_form(base: VQARReward, corpus: Corpus, settings: Settings) -> VQARReward:
     """A copy of `base` whose form critic has trained further on the corpus's sound texts."""
     with _seeded(settings.seed):
-        reward = _with_config(copy.deepcopy(base.config), base.encoders)
-        reward.load_state_dict(base.state_dict())
+        reward = _copy(base)
+        reward.name_or_path = base.name_or_path
         fit_form(reward, corpus.texts, settings.form_steps, settings.seed)
     return reward
 
@@ -85,8 +88,25 @@ def with_new_form(base: VQARReward, corpus: Corpus, settings: Settings) -> VQARR
 def fit(base: VQARReward, corpus: Corpus, settings: Settings, new_heads: bool = False) -> VQARReward:
     """A calibrated reward that starts from `base`, which is left as it is.
 
-    The heads carry on from `base`'s, unless `new_heads` is set or `settings` ask for another architecture.
+    The heads carry on from `base`'s, unless `new_heads` is set or `settings` ask for another architecture. A strict
+    reward keeps its probe and the probe's weight, unless `settings` name a verifier.
     """
+    if settings.freeze_heads and not base.heads:
+        raise InputError("A new reward has no heads to freeze. Leave out --freeze-heads.")
+    # A verifier that cannot be loaded should fail before the work.
+    verifier = Verifier(settings.verifier, None, base.device, **base.encoders.options) if settings.verifier else None
+    with _seeded(settings.seed):
+        reward = _copy(base) if settings.freeze_heads else _with_fitted_heads(base, corpus, settings, new_heads)
+        if verifier:
+            reward = _with_verifier(reward, verifier, corpus, settings.verifier_photos)
+    reward.config.update({"logit_scale": 1.0, "logit_bias": 0.0, "provenance": {}, "_name_or_path": ""})
+    reward.name_or_path = ""
+    calibrate(reward, corpus.dev)
+    reward.config.provenance.clear()  # This first calibration is part of training, not a change to report.
+    return reward
+
+
+def _with_fitted_heads(base: VQARReward, corpus: Corpus, settings: Settings, new_heads: bool) -> VQARReward:
     architecture = _architecture(settings)
     new_heads = new_heads or not settings.pretraining or not base.heads
     held = {name: own for name, value in architecture.items() if (own := getattr(base.config, name)) != value}
@@ -98,30 +118,30 @@ def fit(base: VQARReward, corpus: Corpus, settings: Settings, new_heads: bool = 
             base.name,
             ", ".join(f"--{name.replace('_', '-')} {value}" for name, value in held.items()),
         )
-    config = copy.deepcopy(base.config)
-    config.update(architecture | {"logit_scale": 1.0, "logit_bias": 0.0, "provenance": {}, "_name_or_path": ""})
-    learned_from = {*photo_keys(corpus.train), *(example.photo.key for example in corpus.captioned)}
-    config.trained_photos = sorted(learned_from.union(config.trained_photos))
-    config.calibration_photos = sorted(set(config.calibration_photos) - learned_from)
 
-    with _seeded(settings.seed):
-        reward = _with_config(config, base.encoders)
-        for part in ("alignment", "form") if new_heads else ("alignment", "form", "heads"):
-            reward.get_submodule(part).load_state_dict(base.get_submodule(part).state_dict())
-        if not settings.pretraining:
-            torch.nn.init.eye_(reward.alignment.photo_to_caption)
-        elif will_pretrain(base, corpus):
-            vectors = _encode(reward.encoders, corpus.captioned or corpus.accepted)
-            pretrain(reward.alignment, *vectors, settings.contrastive_temperature)
+    reward = _copy(base, architecture, anew="heads" if new_heads else None)
+    _record(reward, {*photo_keys(corpus.train), *(example.photo.key for example in corpus.captioned)})
+    if not settings.pretraining:
+        torch.nn.init.eye_(reward.alignment.photo_to_caption)
+    elif will_pretrain(base, corpus):
+        vectors = _encode(reward.encoders, corpus.captioned or corpus.accepted)
+        pretrain(reward.alignment, *vectors, settings.contrastive_temperature)
 
-        train, dev = _rated(reward, corpus.train, settings.eighths), _rated(reward, corpus.dev)
-        negatives = _negatives(reward, corpus, settings.negatives)
-        for head in tqdm(reward.heads, desc="Training heads", delay=2, leave=False):
-            if new_heads:
-                start_head(head, train, config.terms)
-            fit_head(head, reward.alignment.word_vectors, train, dev, negatives, settings)
-    calibrate(reward, corpus.dev)
-    config.provenance.clear()  # This first calibration is part of training, not a change to report.
+    train, dev = _rated(reward, corpus.train, settings.eighths), _rated(reward, corpus.dev)
+    negatives = _negatives(reward, corpus, settings.negatives)
+    for head in tqdm(reward.heads, desc="Training heads", delay=2, leave=False):
+        if new_heads:
+            start_head(head, train, reward.config.terms)
+        fit_head(head, reward.alignment.word_vectors, train, dev, negatives, settings)
+    return reward
+
+
+def _with_verifier(base: VQARReward, verifier: Verifier, corpus: Corpus, photos: int) -> VQARReward:
+    named = {"verifier": verifier.name, "verifier_revision": verifier.revision, "verifier_width": verifier.width}
+    reward = _copy(base, named | {"format_version": FORMAT_VERSION}, anew="truth", verifier=verifier)
+    taught = lessons(corpus.captioned or corpus.accepted, corpus.statements, photos)
+    _record(reward, {lesson.photo.key for lesson in taught})
+    fit_truth(reward, taught, corpus.dev)
     return reward
 
 
@@ -135,6 +155,27 @@ def _architecture(settings: Settings) -> dict[str, Any]:
         name: getattr(settings, name) for name in ("members", "hidden_size", "object_labels", "attention", "bilinear")
     }
     return shared | {"terms": list(TERMS) if settings.terms is None else settings.terms}
+
+
+def _copy(
+    base: VQARReward, changes: dict[str, Any] | None = None, anew: str | None = None, verifier: Verifier | None = None
+) -> VQARReward:
+    """With `changes` to its config. The part named `anew` starts untrained."""
+    config = copy.deepcopy(base.config)
+    config.update(changes or {})
+    reward = _with_config(config, base.encoders)
+    if config.verifier:
+        reward.verifier = verifier or base.verifier
+    for name, part in base.named_children():
+        if name != anew:
+            reward.get_submodule(name).load_state_dict(part.state_dict())
+    return reward
+
+
+def _record(reward: VQARReward, learned_from: set[str]) -> None:
+    config = reward.config
+    config.trained_photos = sorted(learned_from.union(config.trained_photos))
+    config.calibration_photos = sorted(set(config.calibration_photos) - learned_from)
 
 
 def _with_config(config: VQARConfig, encoders: Encoders) -> VQARReward:

@@ -10,7 +10,8 @@ from vqar_reward.data.ratings import photo_keys
 from vqar_reward.data.splits import SPLITS
 from vqar_reward.evaluation.baseline import beside_cosine
 from vqar_reward.report.results import to_json
-from vqar_reward.scorers.vqar.reward import PACKAGED, VQARReward
+from vqar_reward.scorers.vqar import stored
+from vqar_reward.scorers.vqar.reward import VQARReward
 from vqar_reward.stats.metrics import agreement
 from vqar_reward.training.corpus import Corpus
 from vqar_reward.training.search import grid_search
@@ -35,8 +36,8 @@ def train(
         settings, trials = grid_search(base, corpus, settings)
     reward = fit(base, corpus, settings)
 
-    rivals = {"packaged": _packaged(base)} if PACKAGED.is_dir() else {}
-    if base.heads and base.name_or_path != str(PACKAGED):
+    rivals = {"packaged": VQARReward.from_pretrained(device=base.device).share_backbone(base)}
+    if base.heads and base.name_or_path != str(stored.PACKAGED):
         rivals["starting"] = base
     figures = _test_figures(reward, rivals, corpus.test)
     provenance = {
@@ -54,13 +55,6 @@ def train(
             ", ".join(better),
         )
     return reward
-
-
-def _packaged(base: VQARReward) -> VQARReward:
-    packaged = VQARReward.from_pretrained(device=base.device)
-    if packaged.config.backbone == base.config.backbone:
-        packaged.encoders = base.encoders
-    return packaged
 
 
 def _test_figures(reward: VQARReward, rivals: dict[str, VQARReward], test: pd.DataFrame) -> dict[str, dict]:

@@ -6,7 +6,7 @@ from transformers import PreTrainedConfig
 
 from vqar_reward.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # It added the verifier. A reward without one is still written as version 1.
 DEFAULT_BACKBONE = "google/siglip2-base-patch16-224"
 
 # The numbers that a head weighs. The three pairings are the paper's bilinear scores.
@@ -25,11 +25,15 @@ TERMS = (
 class VQARConfig(PreTrainedConfig):
     model_type = "vqar"
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     backbone: str = DEFAULT_BACKBONE
     backbone_revision: str | None = None
-    includes_backbone: bool = False  # The saved folder holds a copy.
+    includes_backbone: bool = False  # The saved folder holds a copy, and one of any verifier.
     width: int = 768  # of the backbone's vectors
+
+    verifier: str | None = None  # the chat model of a strict reward
+    verifier_revision: str | None = None
+    verifier_width: int = 0
 
     members: int = 5  # heads in the ensemble
     hidden_size: int = 128

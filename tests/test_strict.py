@@ -1,0 +1,169 @@
+"""The strict reward, with a tiny random verifier."""
+
+import json
+import pickle
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+import tiny
+import torch
+from transformers import AutoModelForImageTextToText, AutoProcessor
+
+from vqar_reward import InputError, Settings, VQARReward, load_corpus, load_reward
+from vqar_reward.captioning.prompts import captioner_inputs
+from vqar_reward.data.images import Photo
+from vqar_reward.scorers import verifier
+from vqar_reward.scorers.vqar import stored
+from vqar_reward.scorers.vqar.truth import all_true
+from vqar_reward.training.stages import fit
+
+CPU = torch.device("cpu")
+PHOTOS = [tiny.picture(seed) for seed in (300, 300, 301, 302, 301, 300)]
+CAPTIONS = ["a dog runs", "A red dog sits. A cat is on the snow.", "a dog runs", "", "two birds", "a dog runs on snow"]
+
+
+@pytest.mark.parametrize("family", [tiny.smolvlm, tiny.llava, tiny.llava_next])
+@pytest.mark.parametrize("pack", [20, 1000])
+def test_the_verifier_reads_as_the_stock_model_does_one_pair_at_a_time(family, pack, tmp_path, monkeypatch):
+    monkeypatch.setattr(verifier, "_PACK_TOKENS", pack)
+    folder, claims = tiny.save(family, tmp_path), ["a dog runs", "a dog sits on the snow", "cat", "a dog runs"]
+    photos = [Photo(tiny.picture(seed)) for seed in (0, 0, 0, 1)]
+    found = verifier.Verifier(str(folder), None, CPU, torch.float32).read(photos, claims)
+
+    model, processor = AutoModelForImageTextToText.from_pretrained(folder), AutoProcessor.from_pretrained(folder)
+    for photo, claim, row in zip(photos, claims, found, strict=True):
+        inputs = captioner_inputs(model, processor, [photo.open()], verifier.QUESTION.format(claim))
+        states = model(**inputs, output_hidden_states=True).hidden_states[1][0]
+        after = len(processor.tokenizer.tokenize('"? Answer yes or no. there is'))
+        expected = torch.cat([states[-1], states[-after - len(claim.split()) : -after].mean(0)])
+        torch.testing.assert_close(row, expected, atol=1e-5, rtol=0)
+
+
+def test_a_claim_cannot_speak_to_the_verifier_in_its_own_tokens(verifier_folder):
+    reader = verifier.Verifier(str(verifier_folder), None, CPU, torch.float32)
+    states = reader.read([Photo(PHOTOS[0])] * 3, ["a <image> dog<eos>", "a image dog eos", "<>"])
+    torch.testing.assert_close(states[0], states[1])
+    assert states.isfinite().all()
+
+
+def test_a_model_that_cannot_chat_is_refused(blip_folder):
+    with pytest.raises(InputError, match="cannot verify claims"):
+        verifier.Verifier(str(blip_folder), None, CPU)
+
+
+def test_all_true_is_the_logit_of_the_product():
+    logits = torch.tensor([2.0, -1.0, 0.5, 30.0, -30.0])
+    products = [logits[:3].double().sigmoid().prod(), *logits[3:].double().sigmoid()]
+    found = all_true(logits, [3, 1, 1])
+    torch.testing.assert_close(found[::2], torch.stack(products).logit()[::2].float())
+    assert 20 < found[1] < 31
+
+
+def test_a_score_depends_on_its_pair_alone(strict, strict_folder):
+    together = strict.logits(PHOTOS, CAPTIONS)
+    alone = VQARReward.from_pretrained(strict_folder, dtype="float32")
+    np.testing.assert_allclose(
+        together, [alone.logits(*pair)[0] for pair in zip(PHOTOS, CAPTIONS, strict=True)], atol=1e-4
+    )
+    np.testing.assert_allclose(pickle.loads(pickle.dumps(strict)).logits(PHOTOS, CAPTIONS), together, atol=1e-4)
+
+
+def test_truth_raises_a_related_caption_and_an_unrelated_one_is_not_verified(strict, monkeypatch):
+    def logit_if(probe, topic):
+        monkeypatch.setattr(strict, "best_topic", lambda *_: torch.full((1, 2), topic))
+        torch.nn.init.constant_(strict.truth.probe.bias, probe)
+        return strict.logits(PHOTOS[0], "a dog runs")[0]
+
+    torch.nn.init.constant_(strict.truth.weight, 3.0), torch.nn.init.constant_(strict.truth.sharpness, 1.0)
+    assert logit_if(50, 0.0) - logit_if(-50, 0.0) == pytest.approx(3 * strict.config.logit_scale, abs=1e-3)
+    assert logit_if(50, -4.499) == pytest.approx(logit_if(50, -4.501), abs=0.03)
+    monkeypatch.setattr(strict.verifier, "read", None)
+    assert logit_if(50, -5.0) == logit_if(-50, -5.0)
+
+
+def test_the_probe_learns_statements_on_photos_it_never_saw(reward, verifier_folder, ratings, tmp_path):
+    rows = [
+        {"image": f"{seed}.png", "sentence": f"the {thing} {verb}", "label": label}
+        for seed in range(60)
+        for thing, label in (("horse", "entailment"), ("bird", "contradiction"), ("man", "neutral"))
+        for verb in ("runs", "sits")
+    ]
+    pd.DataFrame(rows).to_csv(tmp_path / "said.csv", index=False)
+    corpus = load_corpus(ratings, statements=tmp_path / "said.csv", statement_images=ratings.parent)
+    assert {said.photo.name for said in corpus.statements} == set(corpus.train.image)
+    strict = fit(reward, corpus, Settings(verifier=str(verifier_folder), verifier_photos=30, freeze_heads=True))
+    for seed in range(300, 304):
+        horse, bird = strict.explain(tiny.picture(seed), "The horse runs. The bird runs.")["claims"]
+        assert horse["score"] > bird["score"] and bird["score"] < 0.5
+
+
+def test_claims_lie_in_the_caption_and_prune_drops_the_unsupported(strict):
+    caption = "A dog runs.  A CAT sits on the snow! Two birds"
+    claims = strict.explain(PHOTOS[0], caption)["claims"]
+    assert [caption[claim["start"] : claim["end"]] for claim in claims] == [claim["text"] for claim in claims]
+    weakest, second, _ = sorted(claims, key=lambda claim: claim["score"])
+    (pruned,) = strict.prune(PHOTOS[0], caption, threshold=(weakest["score"] + second["score"]) / 2)
+    assert pruned.split() == caption.replace(weakest["text"], "").split()
+    assert strict.prune(PHOTOS[0], [caption, ""], threshold=0) == [caption, ""]
+    assert strict.prune(PHOTOS[0], caption, threshold=1.1) == [""]
+
+
+@pytest.mark.parametrize("name", ["reward", "strict"])
+def test_without_form_only_content_counts_and_with_it_foreign_text_is_named(name, request, caplog):
+    reward, foreign = request.getfixturevalue(name), "ein Hund läuft schnell schnell schnell schnell"
+    content = reward.logits(PHOTOS[0], foreign, form=False)
+    assert content == pytest.approx(reward(PHOTOS[0], foreign).faithfulness.numpy(), abs=1e-5)
+    assert reward.logits(PHOTOS[0], foreign) < content and caplog.text.count("--no-form") == 1
+    assert reward.without_form().fingerprint != reward.fingerprint
+
+
+def test_it_is_saved_as_version_2_and_loads_with_its_own_frozen_models(strict, reward, verifier_folder, tmp_path):
+    strict.config.verifier = "gone/by-now"
+    strict.verifier = verifier.Verifier(str(verifier_folder), None, CPU, torch.float32)
+    strict.save_pretrained(tmp_path, include_backbone=True)
+    assert (json.loads((tmp_path / "config.json").read_text())["format_version"], reward.config.format_version) == (
+        2,
+        1,
+    )
+    loaded = VQARReward.from_pretrained(tmp_path, dtype="float32")
+    np.testing.assert_allclose(loaded.logits(PHOTOS, CAPTIONS), strict.logits(PHOTOS, CAPTIONS), atol=1e-5)
+
+
+def test_the_names_load_the_packaged_rewards_unless_a_folder_has_one(strict, reward_folder, tmp_path, monkeypatch):
+    packaged = shutil.copytree(reward_folder, tmp_path / "packaged")
+    stored.save_as_addition(strict, packaged / "strict")
+    monkeypatch.setattr(stored, "PACKAGED", packaged)
+    monkeypatch.setattr(stored, "PACKAGED_STRICT", packaged / "strict")
+    monkeypatch.chdir(tmp_path)
+    loaded = load_reward("strict", dtype="float32")
+    np.testing.assert_allclose(loaded.logits(PHOTOS, CAPTIONS), strict.logits(PHOTOS, CAPTIONS), atol=1e-5)
+    assert (loaded.name, load_reward("fast").name) == ("the strict reward", "the fast reward")
+    shutil.copytree(reward_folder, "strict")
+    assert load_reward("strict").config.verifier is None
+
+
+def test_it_trains_calibrates_evaluates_and_prunes_by_command(command, strict_folder, other_ratings, tmp_path):
+    shape = ["--members", 2, "--hidden-size", 8, "--epochs", 1, "--negatives", 0]
+    for name, more in {"train": shape, "calibrate": [], "evaluate": ["--perturbed", 2, "--no-form"]}.items():
+        result = command(name, "--ratings", other_ratings, "--model", strict_folder, "--output", tmp_path / name, *more)
+        assert result.exit_code == 0, result.output
+    trained, start = (VQARReward.from_pretrained(folder) for folder in (tmp_path / "train", strict_folder))
+    assert trained.truth.probe.weight.equal(start.truth.probe.weight)
+    assert json.loads((tmp_path / "evaluate" / "metrics.json").read_text())["spearman"] > 0.3
+
+    PHOTOS[0].save(tmp_path / "0.png")
+    pd.DataFrame({"image": ["0.png", "absent.png"], "caption": CAPTIONS[1]}).to_csv(tmp_path / "in.csv", index=False)
+    command("prune", tmp_path / "in.csv", "--model", strict_folder, "--output", tmp_path / "out.jsonl")
+    good, bad = map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines())
+    assert [good["pruned"]] == start.prune(PHOTOS[0], CAPTIONS[1]) and good["caption"] == CAPTIONS[1]
+    assert bad["pruned"] is None and "does not exist" in bad["error"]
+
+
+def test_ppo_and_the_monitor_run_on_it(run, strict_folder, other_ratings):
+    log = (
+        run(reward_name_or_path=strict_folder, heldout_ratings=other_ratings, max_steps=2) / "metrics.jsonl"
+    ).read_text()
+    last = json.loads(log.splitlines()[-1])
+    assert np.isfinite([last["reward"], last["eval_reward"]]).all() and last["heldout/spearman"] > 0.3

@@ -1,0 +1,33 @@
+"""`vqar-reward preferences`"""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from vqar_reward.cli import rows
+from vqar_reward.errors import InputError
+
+
+@rows.with_reading
+def preferences(
+    pairs: rows.Pairs,
+    *,
+    output: Annotated[Path, Option(help="A .parquet file, which holds the photos too.")],
+    prompt: Annotated[str | None, Option(help="The user's message. Default: a request for one short sentence.")] = None,
+    margin: Annotated[float, Option(min=0, help="Leave out a pair whose logits differ by less than this.")] = 1.0,
+    reading: rows.Reading,
+) -> None:
+    """Write each photo's best and worst caption as a pair for TRL's DPOTrainer."""
+    if output.suffix.lower() != ".parquet":
+        raise InputError("Preference pairs hold their photos, which only Parquet can. Name an --output in .parquet.")
+
+    from vqar_reward.captioning.prompts import CHAT_PROMPT
+    from vqar_reward.data.writing import claim_table
+    from vqar_reward.jobs.preferences import FEATURES, write_preferences
+
+    claim_table(output, [pairs], lambda row: list(row) == list(FEATURES))
+    with rows.scored({pairs: rows.journal_of(output)}, reading) as ((job,), _):
+        written, photos = write_preferences(job, prompt or CHAT_PROMPT, margin, output)
+    print(f"Wrote a pair for {written:,} of {photos:,} photos to {output}", file=sys.stderr)

@@ -1,0 +1,186 @@
+"""A reward on the disk and on the Hub, and the frozen models that it names."""
+
+import hashlib
+import os
+import tempfile
+import threading
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import torch
+from safetensors.torch import load_file, save_file
+
+from vqar_reward.errors import InputError, loading
+from vqar_reward.files import whole_folder
+from vqar_reward.hub import local_folder, upload
+from vqar_reward.internals import OwnWeights
+from vqar_reward.runtime import PLAIN_KERNELS, choose_device, encoder_dtype
+from vqar_reward.scorers.encoders import Encoders
+from vqar_reward.scorers.frozen import Frozen
+from vqar_reward.scorers.verifier import Verifier
+from vqar_reward.scorers.vqar.card import model_card
+from vqar_reward.scorers.vqar.config import VQARConfig
+
+PACKAGED = Path(__file__).parents[2] / "pretrained"
+# The packaged strict reward is the fast one and a few more tensors. Its folder holds only those.
+PACKAGED_STRICT = Path(__file__).parents[2] / "pretrained" / "strict"
+
+Model = TypeVar("Model", bound=Frozen)
+_LOADING = threading.Lock()
+
+
+class Stored(OwnWeights):
+    """The weights are the head's only. The frozen models are loaded on first use, on the head's device."""
+
+    config_class = VQARConfig
+    config: VQARConfig
+
+    def __init__(self, config: VQARConfig) -> None:
+        super().__init__(config)
+        self._frozen: dict[str, Any] = {}  # by role
+        self._frozen_options: dict[str, Any] = {}
+        self._copies: dict[str, Path] = {}  # of a reward that was saved with them
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        pretrained_model_name_or_path: str | os.PathLike | None = None,
+        *args: Any,
+        device: str | torch.device | None = None,
+        dtype: str | torch.dtype | None = None,
+        feature_cache: str | os.PathLike | None = None,
+        **kwargs: Any,
+    ) -> Self:
+        """Load "fast", which is the default, or "strict", or a reward from a folder or the Hub. A folder wins.
+
+        Args:
+            device: By default the accelerator, if there is one.
+            dtype: The frozen models'. By default bfloat16 where the hardware has it. The head is always float32.
+            feature_cache: A folder that keeps the frozen models' outputs between runs.
+            kwargs: As for any `transformers` model, such as `revision`, `token` and `local_files_only`.
+        """
+        name = str(PACKAGED if pretrained_model_name_or_path is None else pretrained_model_name_or_path)
+        name = name if Path(name).is_dir() else str({"fast": PACKAGED, "strict": PACKAGED_STRICT}.get(name, name))
+        hub: dict[str, Any] = {key: kwargs[key] for key in ("cache_dir", "local_files_only", "token") if key in kwargs}
+        options = {"dtype": encoder_dtype(dtype), "feature_cache": feature_cache, **hub}
+        with loading("reward", name), torch.random.fork_rng(devices=[]):
+            found, _ = VQARConfig.get_config_dict(name, **kwargs)
+            if found.get("model_type") != VQARConfig.model_type:
+                raise InputError(f"{name} holds no VQAR reward. Pass a folder that `vqar-reward train` wrote.")
+            kwargs.update(dtype=torch.float32, use_safetensors=True, output_loading_info=True, **PLAIN_KERNELS)
+            source: str | None = name
+            if (Path(name) / "added.safetensors").is_file():
+                weights = load_file(Path(name).parent / "model.safetensors") | load_file(
+                    Path(name, "added.safetensors")
+                )
+                source, kwargs["state_dict"], kwargs["config"] = None, weights, VQARConfig.from_pretrained(name)
+            reward, info = super().from_pretrained(source, *args, **kwargs)
+        if missing := info["missing_keys"]:
+            raise InputError(f"{name} lacks the tensor {min(missing)}, so its scores would be random. Copy it again.")
+        reward.name_or_path, reward._frozen_options = name, options
+        for role in reward._roles if reward.config.includes_backbone else ():
+            with loading(role, name):
+                inside = Path(kwargs.get("subfolder", ""), role)
+                reward._copies[role] = local_folder(name, inside, revision=kwargs.get("revision"), **hub)
+        return reward if "device_map" in kwargs else reward.to(choose_device(device))
+
+    def save_pretrained(self, save_directory: str | os.PathLike, include_backbone: bool = False, **kwargs: Any) -> None:
+        """Write `config.json`, `model.safetensors` and a model card.
+
+        With `include_backbone`, which takes in a strict reward's verifier too, the folder loads offline.
+        """
+        if kwargs.pop("push_to_hub", False):  # transformers would upload the folder without its card.
+            self.push_to_hub(kwargs.pop("repo_id", Path(save_directory).name), **kwargs)
+            kwargs = {}
+        if Path(save_directory).is_file():  # transformers would only log this.
+            raise InputError(f"{save_directory} is a file. Name a folder.")
+        with whole_folder(Path(save_directory), "config.json") as draft:
+            for model in self.frozen_models if include_backbone else ():
+                model.copy_to(draft / model.role)
+            self.config.includes_backbone = include_backbone
+            super().save_pretrained(draft, **kwargs)
+            (draft / "README.md").write_text(model_card(self.config), encoding="utf-8")
+
+    def push_to_hub(
+        self,
+        repo_id: str,
+        *,
+        private: bool | None = None,
+        token: str | None = None,
+        include_backbone: bool = False,
+        subfolder: str | None = None,
+        revision: str | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        """Upload the reward with its own model card, to the branch `revision`. `kwargs` go to `HfApi.upload_folder`."""
+        with tempfile.TemporaryDirectory() as folder:
+            self.save_pretrained(Path(folder, subfolder or ""), include_backbone)
+            return upload(folder, repo_id, private=private, token=token, revision=revision, **kwargs)
+
+    def preload(self) -> Self:
+        """Load the frozen models now, and not at the first score."""
+        _ = self.frozen_models
+        return self
+
+    def share_backbone(self, other: "Stored") -> Self:
+        """Use `other`'s loaded backbone and its cached vectors, if both name the same one."""
+        if self.config.backbone == other.config.backbone:
+            self.encoders = other.encoders
+        return self
+
+    @property
+    def encoders(self) -> Encoders:
+        return self._model_of(Encoders, self.config.backbone, self.config.backbone_revision)
+
+    @encoders.setter
+    def encoders(self, encoders: Encoders) -> None:
+        self._frozen[encoders.role] = encoders
+
+    @property
+    def verifier(self) -> Verifier:
+        if self.config.verifier is None:
+            raise AttributeError("Only a strict reward has a verifier.")
+        return self._model_of(Verifier, self.config.verifier, self.config.verifier_revision)
+
+    @verifier.setter
+    def verifier(self, verifier: Verifier) -> None:
+        self._frozen[verifier.role] = verifier
+
+    @property
+    def frozen_models(self) -> list[Frozen]:
+        return [self.encoders, self.verifier] if self.config.verifier else [self.encoders]
+
+    @property
+    def digest(self) -> str:
+        """Of the config, the weights and the frozen models."""
+        identities = " ".join(model.identity for model in self.frozen_models)
+        digest = hashlib.sha256(f"{self.config.to_json_string()} {identities}".encode())
+        for tensor in self.state_dict().values():
+            digest.update(tensor.cpu().numpy().tobytes())
+        return digest.hexdigest()
+
+    @property
+    def _roles(self) -> list[str]:
+        return [Encoders.role, Verifier.role] if self.config.verifier else [Encoders.role]
+
+    def _model_of(self, kind: type[Model], name: str, revision: str | None) -> Model:
+        with _LOADING:
+            if kind.role not in self._frozen or self._frozen[kind.role].device != self.device:
+                copy = self._copies.get(kind.role)
+                self._frozen[kind.role] = kind(name, revision, self.device, folder=copy, **self._frozen_options)
+            return self._frozen[kind.role]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy in another process loads its own frozen models."""
+        return {**super().__getstate__(), "_frozen": {}}
+
+
+def save_as_addition(strict: Stored, folder: Path) -> None:
+    """Write a strict reward inside the folder of the fast one that it was made from, without their shared tensors."""
+    shared = load_file(folder.parent / "model.safetensors")
+    weights = strict.state_dict()
+    if not all(tensor.equal(weights[name].cpu()) for name, tensor in shared.items()):
+        raise InputError(f"This reward's heads are not those of {folder.parent}. Train it with --freeze-heads.")
+    strict.save_pretrained(folder)
+    save_file({name: weights[name].cpu() for name in weights.keys() - shared.keys()}, folder / "added.safetensors")
+    (folder / "model.safetensors").unlink()

@@ -1,0 +1,55 @@
+"""What the two servers share: who may connect, and how they listen."""
+
+import hmac
+import ipaddress
+import socket
+from typing import Any
+
+from vqar_reward.errors import InputError
+
+MIN_TOKEN_LENGTH = 16
+
+
+def check_access(host: str, token: str | None) -> None:
+    try:
+        loopback = host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        loopback = False
+    if (token is None and not loopback) or (token is not None and len(token) < MIN_TOKEN_LENGTH):
+        raise InputError(
+            f"Serving on {host} needs a --token of {MIN_TOKEN_LENGTH} characters or more. "
+            "`python -c 'import secrets; print(secrets.token_urlsafe())'` makes one."
+        )
+
+
+def is_token(given: str, token: str) -> bool:
+    return hmac.compare_digest(given.encode(errors="replace"), token.encode())
+
+
+def trust_own_name_only(app: Any, host: str) -> None:
+    """For a server with no token, which a web page could otherwise reach through a DNS name of its own."""
+    app.config["TRUSTED_HOSTS"] = ["localhost", _in_url(host)]
+
+
+def listen(app: Any, host: str, port: int, **limits: Any) -> Any:
+    """A waitress server. Its `run` serves until the process is interrupted."""
+    import waitress
+
+    try:
+        return waitress.create_server(app, host=host, port=port, **limits)
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot listen on {host}, port {port}: {error}. Choose another --host or --port.") from None
+
+
+def is_answering(connection: Any) -> bool:
+    """Whether an entry of waitress's socket map has a request in hand, or an answer that has not all been sent."""
+    return bool(getattr(connection, "requests", None) or getattr(connection, "total_outbufs_len", 0))
+
+
+def address(listener: Any, host: str, port: int) -> str:
+    name = socket.gethostname() if host in ("0.0.0.0", "::") else _in_url(host)
+    return f"http://{name}:{getattr(listener, 'effective_port', port)}"
+
+
+def _in_url(host: str) -> str:
+    return f"[{host}]" if ":" in host else host
