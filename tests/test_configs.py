@@ -5,7 +5,6 @@ DeepSpeed's tests need its extra: pip install -e ".[test,deepspeed]" && pytest t
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 import zlib
@@ -21,8 +20,9 @@ from conftest import flags
 from safetensors.torch import load_file
 from stand_ins.cpu_ranks import run_under
 from torch.nn.utils.rnn import pad_sequence
+from transformers import AutoModelForImageTextToText
 
-from vqar_trainers import grpo, ppo
+from vqar_trainers import best_of_n, grpo, ppo
 from vqar_trainers.captioners import Captioner, Samples
 
 CONFIGS = Path(__file__).parents[1] / "recipes" / "accelerate"
@@ -57,12 +57,13 @@ def train_in_every_way(name, folder, shared):
         run("lora", use_peft=True, max_steps=2)
         run("chat", model_name_or_path=folder / "smolvlm", max_steps=2)
         run("general", model_name_or_path=folder / "llava_next", max_steps=2)
+        run("beams", best_of_n, beam_search=True, model_name_or_path=folder / "smolvlm", max_steps=2)
         run("grpo", grpo, per_device_train_batch_size=3, max_steps=2)
 
 
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory, blip_folder, reward_folder):
-    """Each config's folder of runs, made when it is first asked for."""
+    """Each config's folder of runs, all made by one program, which imports the libraries once."""
     folder = tmp_path_factory.mktemp("configs")
     for family in (tiny.smolvlm, tiny.llava_next):
         tiny.save(family, folder / family.__name__)
@@ -78,20 +79,21 @@ def runs(tmp_path_factory, blip_folder, reward_folder):
     shared |= {"learning_rate": 1e-3, "logging_steps": 1, "use_cpu": True, "disable_tqdm": True}
     names = [name for name in NAMES if name != "deepspeed" or find_spec("deepspeed")]
     words = [sys.executable, __file__, folder, json.dumps(shared, default=str), *names]
-    done = subprocess.run(words, env=os.environ | {"DS_ACCELERATOR": "cpu"}, capture_output=True, text=True)
+    subprocess.run(words, env=os.environ | {"DS_ACCELERATOR": "cpu"}, check=True)
 
     def of(name):
         if name not in names:
             pytest.skip("DeepSpeed is not installed.")
-        assert (folder / name / "done").exists(), done.stderr[-6000:]
+        assert (folder / name / "done").exists(), (folder / f"{name}.log").read_text()[-3000:]
         return folder / name
 
-    yield of
-    shutil.rmtree(folder)
+    return of
 
 
 def weights(folder):
-    return load_file(folder / "model.safetensors")
+    model = AutoModelForImageTextToText.from_pretrained(folder)
+    assert model.text_decoder.get_output_embeddings().weight is model.text_decoder.get_input_embeddings().weight
+    return model.state_dict()
 
 
 def divergences(folder):
@@ -116,7 +118,7 @@ def test_a_run_in_bfloat16_saves_float32_and_resumes_to_the_same_weights(runs, n
 
 
 @pytest.mark.parametrize("name", SHARDED)
-@pytest.mark.parametrize("way", ["lora", "chat", "general", "grpo"])
+@pytest.mark.parametrize("way", ["lora", "chat", "general", "beams", "grpo"])
 def test_other_ways_of_training_run_when_sharded(runs, name, way):
     assert abs(divergences(runs(name) / way)[0]) < 0.02
     (saved,) = (runs(name) / way).glob("*.safetensors")
@@ -126,6 +128,8 @@ def test_other_ways_of_training_run_when_sharded(runs, name, way):
 if __name__ == "__main__":
     folder, shared = Path(sys.argv[1]), json.loads(sys.argv[2])
     with mock.patch("vqar_trainers.monitor.callback.write_run_report"):
-        for name in sorted(sys.argv[3:], key=lambda name: name in SHARDED):
-            run_under(CONFIGS / f"{name}.yaml", partial(train_in_every_way, name, folder, shared))
-            (folder / name / "done").touch()
+        for name in sys.argv[3:]:
+            if run_under(
+                CONFIGS / f"{name}.yaml", partial(train_in_every_way, name, folder, shared), folder / f"{name}.log"
+            ):
+                (folder / name / "done").touch()

@@ -53,3 +53,13 @@ def test_trl_still_reads_blip_through_base_model_and_the_output_embeddings():
 def test_only_a_stock_model_becomes_its_subclass():
     with pytest.raises(TypeError, match="Expected a stock"):
         internals.become(tiny.make(tiny.git)[0], trl_blip.BlipForConditionalGeneration)
+
+
+def test_a_model_that_was_entered_runs_without_its_hooks():
+    model, calls = torch.nn.Linear(1, 1), []
+    model.register_forward_pre_hook(lambda *_: calls.append("before"))
+    model.register_forward_hook(lambda *_: calls.append("after"))
+    with internals.already_entered(model):
+        model(torch.ones(1))
+    model(torch.ones(1))
+    assert calls == ["before", "after"]

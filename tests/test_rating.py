@@ -9,7 +9,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from itertools import groupby
-from urllib.parse import urlencode
+from urllib.parse import urlencode, urljoin
 from urllib.request import ProxyHandler, build_opener
 
 import numpy as np
@@ -200,7 +200,8 @@ def test_a_stale_page_changes_nothing_and_says_so(store):
         tickets.append(store.turn("script", 2).ticket)
         store.vote(tickets[-1], "yes")
     for route in ("/vote", "/undo"):
-        page = client.post(route, data={"rater": "script", "ticket": tickets[0], "vote": "no"}, follow_redirects=True)
+        answered = client.post(route, data={"rater": "script", "ticket": tickets[0], "vote": "no"})
+        page = client.get(urljoin(route, answered.location))
         assert "out of date" in page.text and re.search(r'"u" disabled', page.text)
     assert cast(store) == [(MARKUP, "yes"), ("a dog", "yes")]
 

@@ -78,9 +78,9 @@ def test_truth_raises_a_related_caption_and_an_unrelated_one_is_not_verified(str
 
     torch.nn.init.constant_(strict.truth.weight, 3.0), torch.nn.init.constant_(strict.truth.sharpness, 1.0)
     assert logit_if(50, 0.0) - logit_if(-50, 0.0) == pytest.approx(3 * strict.config.logit_scale, abs=1e-3)
-    assert logit_if(50, -4.499) == pytest.approx(logit_if(50, -4.501), abs=0.03)
+    assert logit_if(50, -5.249) == pytest.approx(logit_if(50, -5.251), abs=0.03)
     monkeypatch.setattr(strict.verifier, "read", None)
-    assert logit_if(50, -5.0) == logit_if(-50, -5.0)
+    assert logit_if(50, -6.0) == logit_if(-50, -6.0)
 
 
 def test_the_probe_learns_statements_on_photos_it_never_saw(reward, verifier_folder, ratings, tmp_path):

@@ -3,7 +3,7 @@
 import hashlib
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
@@ -37,7 +37,7 @@ class FeatureCache:
         self,
         items: Sequence[Item],
         key: Callable[[Item], str],
-        encode: Callable[[list], Iterable[torch.Tensor]],
+        encode: Callable[[list], torch.Tensor],
         batch_size: int,
         progress: str | None = None,
         prepare: Callable[[Item], Any] | None = None,
@@ -56,8 +56,8 @@ class FeatureCache:
         with tqdm(total=len(missing), desc=progress, disable=progress is None or not missing, delay=2) as bar:
             for start in range(0, len(missing), batch_size):
                 batch = missing[start : start + batch_size]
-                for name, tensor in zip(batch, encode(list(islice(inputs, len(batch)))), strict=True):
-                    found[name] = tensor.to("cpu", copy=True).contiguous()
+                for name, tensor in zip(batch, encode(list(islice(inputs, len(batch)))).cpu(), strict=True):
+                    found[name] = tensor.clone(memory_format=torch.contiguous_format)
                     self._remember(name, found[name])
                     self._write(name, found[name])
                 bar.update(len(batch))

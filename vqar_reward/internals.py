@@ -3,11 +3,15 @@
 None has a public equivalent. `tests/test_internals.py` says which one a new release of a library has broken.
 """
 
-from collections.abc import Callable
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from torch import Tensor, nn
 from transformers import PreTrainedModel
+
+_HOOKS = "_forward_pre_hooks", "_forward_hooks"
 
 
 class OwnWeights(PreTrainedModel):
@@ -22,6 +26,17 @@ class OwnWeights(PreTrainedModel):
             return moved if moved.dtype == tensor.dtype else tensor.to(moved.device)
 
         return super()._apply(keeping_dtype, recurse)
+
+
+@contextmanager
+def already_entered(model: nn.Module) -> Iterator[None]:
+    """Inside a model's own `forward`, let it be called again without its hooks, with which FSDP gathers its weights."""
+    outer = {name: vars(model).pop(name) for name in (*_HOOKS, "generate") if name in vars(model)}
+    vars(model).update({name: OrderedDict() for name in _HOOKS})
+    try:
+        yield
+    finally:
+        vars(model).update(outer)
 
 
 def use_one_gpu(args: Any) -> None:
@@ -41,6 +56,8 @@ def load_weights(trainer: Any, checkpoint: str) -> None:
 
 def become(model: nn.Module, subclass: type) -> None:
     """Give a loaded model the methods of a subclass that adds no state. TRL loads its reference model by itself."""
+    if type(model).__name__.startswith("FSDP"):  # FSDP has given it a subclass of its own, which must stay first.
+        subclass = type(type(model).__name__, (type(model), subclass), {})
     if not issubclass(subclass, type(model)):
         raise TypeError(f"Expected a stock {subclass.__base__}, got {type(model)}.")
     model.__class__ = subclass

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 
@@ -48,6 +48,11 @@ def inference(device: torch.device) -> Iterator[None]:
     """No gradients, and none of a caller's mixed precision."""
     with torch.no_grad(), torch.autocast(device.type, enabled=False):
         yield
+
+
+def sent(values: Any, device: torch.device) -> torch.Tensor:
+    """On `device`, without making the host wait for the work that is queued there. On Apple's that is not safe."""
+    return torch.as_tensor(values).to(device, non_blocking=device.type != "mps")
 
 
 def batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:

@@ -3,6 +3,7 @@
 Accelerate sets the last two up only on GPUs, so this switches them on by hand. All traffic stays on loopback.
 """
 
+import faulthandler
 import multiprocessing
 import os
 import socket
@@ -15,17 +16,17 @@ from accelerate.commands.launch import _validate_launch_command, launch_command_
 from accelerate.state import AcceleratorState, PartialState
 from accelerate.utils import launch
 
-SECONDS = 400  # Collectives that do not match hang, and do not fail.
+SECONDS = 300  # Collectives that do not match hang, and do not fail.
 
 
-def run_under(config, work):
-    """`work()` in each process. Call it from a new process that has not yet computed with torch."""
+def run_under(config, work, log):
+    """Whether `work()` ends well in each process. Call it from one that has not yet computed with torch."""
     variables, ranks = _as_launched(config)
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         variables |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1]), "GLOO_SOCKET_IFNAME": "lo"}
     fork, deadline = multiprocessing.get_context("fork"), time.monotonic() + SECONDS
-    processes = [fork.Process(target=_rank, args=(rank, ranks, variables, work)) for rank in range(ranks)]
+    processes = [fork.Process(target=_rank, args=(rank, ranks, variables, work, log)) for rank in range(ranks)]
     for process in processes:
         process.start()
     while None in (codes := [process.exitcode for process in processes]) and not any(codes):
@@ -34,7 +35,7 @@ def run_under(config, work):
         time.sleep(0.1)
     for process in processes:
         process.kill()
-    assert codes == [0] * ranks, f"The processes ended with {codes}; None is one that still ran."
+    return codes == [0] * ranks
 
 
 def _as_launched(config):
@@ -52,7 +53,9 @@ def _as_launched(config):
     return {name: value for name, value in variables.items() if name.startswith(("ACCELERATE_", "FSDP_"))}, ranks
 
 
-def _rank(rank, ranks, variables, work):
+def _rank(rank, ranks, variables, work, log):
+    sys.stdout = sys.stderr = log.open("a", buffering=1)
+    faulthandler.dump_traceback_later(SECONDS - 5, file=sys.stderr)
     os.environ.update(variables, RANK=str(rank), WORLD_SIZE=str(ranks))
     os.environ.update({"LOCAL_RANK": str(rank), "LOCAL_WORLD_SIZE": str(ranks)} if ranks > 1 else {})
     if "ACCELERATE_USE_DEEPSPEED" in variables:
@@ -68,7 +71,8 @@ def _rank(rank, ranks, variables, work):
             return
         if plugin := given.get("fsdp_plugin"):
             state.fsdp_plugin, state.distributed_type = plugin, DistributedType.FSDP
-            plugin.set_mixed_precision(state._mixed_precision)
+            if state._mixed_precision != "no":
+                plugin.set_mixed_precision(state._mixed_precision)
         elif plugin := given.get("deepspeed_plugin"):
             state.deepspeed_plugins, state.distributed_type = plugin, DistributedType.DEEPSPEED
             plugin.set_mixed_precision(state._mixed_precision)

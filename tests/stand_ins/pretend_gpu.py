@@ -89,7 +89,8 @@ def _enforce_rules(op, args, kwargs):
             _wait()
     written = args[0] if op._schema.is_mutable or name in _INDEXING else None
     if name == "copy_":
-        if strangers:
+        is_queued = any(args[2:]) and not _is_on_host(args[0])  # a non-blocking copy to the device
+        if strangers and args[0].numel() and not is_queued:
             _wait()
     elif any(tensor.dim() or tensor is written for tensor in strangers):
         raise RuntimeError(f"{op} got tensors on both {DEVICE} and the CPU.")
@@ -150,7 +151,9 @@ def install():
         function, _, overload = name.partition(".")
         op = getattr(getattr(aten, function), overload or "default")
         library.impl(name, lambda *args, op=op, **kwargs: _run(op, args, kwargs), "PrivateUse1")
-    library.impl("_copy_from", lambda source, target, *_: _run(aten.copy_.default, (target, source), {}), "PrivateUse1")
+    library.impl(
+        "_copy_from", lambda source, target, *rest: _run(aten.copy_.default, (target, source, *rest), {}), "PrivateUse1"
+    )
     torch.Generator = _Generator
     torch.autograd.set_multithreading_enabled(False)
     torch.accelerator.empty_cache = torch.accelerator.synchronize = lambda *_: None

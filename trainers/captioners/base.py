@@ -36,8 +36,6 @@ class Captioner(ABC):
 
     The policy is the softmax of the logits over `temperature`, with every special token but the stop token
     removed. Sampling and scoring share that one definition.
-
-    An adapter calls `stock.forward` and never `stock(...)`: the trainer has already entered the model's hooks.
     """
 
     model_types: ClassVar[tuple[str, ...]]

@@ -30,10 +30,8 @@ class Chat(PrefixCaptioner):
 
     def _read(self, states: Tensor, tokens: Tensor, last: int, use_cache: bool) -> tuple[Tensor, Cache]:
         images = {"image": BaseModelOutputWithPooling(pooler_output=list(states))}
-        output = self.stock.forward(
-            input_ids=tokens, mm_encoder_outputs=images, logits_to_keep=last, use_cache=use_cache
-        )
+        output = self.stock(input_ids=tokens, mm_encoder_outputs=images, logits_to_keep=last, use_cache=use_cache)
         return output.logits, output.cache
 
     def _step(self, states: Tensor, tokens: Tensor, cache: Cache) -> Tensor:
-        return self.stock.forward(input_ids=tokens, cache=cache, use_cache=True).logits
+        return self.stock(input_ids=tokens, cache=cache, use_cache=True).logits

@@ -13,6 +13,7 @@ from transformers import Cache
 
 from vqar_reward.cache import FeatureCache
 from vqar_reward.data.images import Photo
+from vqar_reward.runtime import sent
 from vqar_trainers.captioners.base import Captioner, Pick
 
 _CACHE_BYTES = 256 << 20  # A rollout and the probe photos fit, and memory stays flat however many photos follow.
@@ -56,7 +57,7 @@ class EncodedCaptioner(Captioner):
                 return self._encode([photo.open() for photo in batch]).to(dtype)
 
         states = self._states.get(photos, lambda photo: f"{photo.key} {dtype}", encode, 4 if kind == "cpu" else 32)
-        return torch.stack(states).to(self.device)
+        return sent(torch.stack(states), self.device)
 
     def frozen_copy(self) -> Captioner:
         """A frozen vision encoder's cached states are shared too."""
@@ -84,7 +85,7 @@ class EncodedCaptioner(Captioner):
                 if not len(kept):
                     break
                 if len(kept) < len(rows):
-                    kept_photos, kept = torch.cat([kept_photos, kept]).to(self.device).tensor_split([len(kept_photos)])
+                    kept_photos, kept = sent(kept_photos, self.device), sent(kept, self.device)
                     self._keep(cache, kept, kept_photos)
                     states, rows, running, token = states[kept_photos], rows[kept], running[kept], token[kept]
             if step + 1 < max_length:
@@ -97,7 +98,7 @@ class EncodedCaptioner(Captioner):
 
     def _pixels(self, pictures: list[Any]) -> Tensor:
         pixels = self.processor.image_processor(pictures, return_tensors="pt")["pixel_values"]
-        return pixels.to(self.device, self.stock.dtype)
+        return sent(pixels, self.device).to(self.stock.dtype)
 
     @property
     def _prefix_tokens(self) -> list[int]:

@@ -37,4 +37,4 @@ class EncoderDecoder(EncodedCaptioner):
 
     def _decode(self, states: Tensor, tokens: Tensor, cache: Cache | None, use_cache: bool) -> Any:
         encoded = (states.repeat_interleave(len(tokens) // len(states), 0),)
-        return self.stock.forward(decoder_input_ids=tokens, encoder_outputs=encoded, cache=cache, use_cache=use_cache)
+        return self.stock(decoder_input_ids=tokens, encoder_outputs=encoded, cache=cache, use_cache=use_cache)

@@ -54,9 +54,7 @@ class General(Captioner):
             steps.append(pick(logits))
             return torch.full_like(logits, -torch.inf).scatter(1, steps[-1][0][:, None], 0.0)
 
-        # Called on the class: FSDP wraps the model's own `generate` to gather weights, which the trainer has done.
-        type(self.stock).generate(
-            self.stock,
+        self.stock.generate(
             **self._inputs(photos, copies),
             **_PLAIN_DECODING,
             logits_processor=[leave_only_the_pick],
@@ -80,7 +78,7 @@ class General(Captioner):
                     inputs[name] = F.pad(inputs[name], (0, tokens.shape[1]), value=value)
         if "logits_to_keep" in inspect.signature(type(self.stock).forward).parameters:
             inputs["logits_to_keep"] = places
-        logits = self.stock.forward(**inputs, use_cache=False).logits[:, -places:]
+        logits = self.stock(**inputs, use_cache=False).logits[:, -places:]
         return logits.flatten(0, 1), torch.arange(len(tokens) * places, device=self.device).view(-1, places)
 
     def _inputs(self, photos: Sequence[Photo], copies: int) -> dict[str, Any]:

@@ -143,7 +143,7 @@ class OnlineTrainer(CaptionerTrainer):
     def train(self, resume_from_checkpoint: str | Path | bool | None = None, *args: Any, **kwargs: Any) -> Any:
         checkpoint = resume_from_checkpoint
         if checkpoint := get_last_checkpoint(self.args.output_dir) if checkpoint is True else checkpoint:
-            self.rollouts = load_rollouts(Path(checkpoint, self._rollout_file), str(self.args.device))
+            self.rollouts = load_rollouts(Path(checkpoint, self._rollout_file), self.args.device)
         return super().train(resume_from_checkpoint, *args, **kwargs)
 
     def save_model(self, output_dir: str | None = None, *args: Any, **kwargs: Any) -> None:

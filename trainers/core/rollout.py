@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 
 import numpy as np
+import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 from torch.utils.data import Sampler
@@ -43,7 +44,7 @@ def save_rollouts(rollouts: list[Rollout], path: Path) -> None:
     save_file(tensors, path, metadata={"format_version": str(FORMAT_VERSION)})
 
 
-def load_rollouts(path: Path, device: str) -> list[Rollout]:
+def load_rollouts(path: Path, device: torch.device) -> list[Rollout]:
     if not path.is_file() and (saved := sorted(path.parent.glob("rollout-*.safetensors"))):
         raise InputError(
             f"{path.parent} holds {saved[0].name}, and these settings need {path.name}. Resume with the same "
@@ -53,7 +54,7 @@ def load_rollouts(path: Path, device: str) -> list[Rollout]:
         raise InputError(
             f"{path} is missing, so this is not a PPO checkpoint. Start from it with --model_name_or_path."
         )
-    tensors = load_file(path, device)
+    tensors = {name: tensor.to(device) for name, tensor in load_file(path).items()}
     return [
         Rollout(**{field.name: tensors[f"{index}.{field.name}"] for field in fields(Rollout)})
         for index in range(len(tensors) // len(fields(Rollout)))

@@ -27,6 +27,8 @@ class SkipNonFiniteSteps(TrainerCallback):
 class KeepSpecialTokens(TrainerCallback):
     """`Trainer` replaces a model's special tokens with its tokenizer's. BLIP-2 would lose the newline that stops it."""
 
+    FALSE_WARNING = "transformers.trainer_utils", "new PAD/BOS/EOS tokens"  # its logger, and some of its words
+
     def __init__(self, model: Any) -> None:
         holders = model.config.get_text_config(), model.generation_config
         names = "bos_token_id", "eos_token_id", "pad_token_id"

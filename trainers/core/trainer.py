@@ -8,6 +8,7 @@ from torch import nn
 from torch.utils.data import DataLoader, Sampler
 from transformers import Trainer
 
+from vqar_reward import internals
 from vqar_reward.captioning.prompts import MAX_NEW_TOKENS
 from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import PhotoSet
@@ -40,7 +41,7 @@ class CaptionerTrainer(Trainer):
 
     def train(self, *args: Any, **kwargs: Any) -> Any:
         prepare_sharding(self, autocasts=True)
-        with without_message("transformers.trainer_utils", "new PAD/BOS/EOS tokens"):  # They are put back.
+        with without_message(*KeepSpecialTokens.FALSE_WARNING):
             return super().train(*args, **kwargs)
 
     def photo_order(self) -> Sampler[int]:
@@ -64,7 +65,7 @@ def through_forward(trainer: Trainer, compute: Callable[[], Result]) -> Result:
 
     def redirected(*_: Any) -> Result:
         model.forward = forward
-        with trainer.accelerator.autocast():
+        with trainer.accelerator.autocast(), internals.already_entered(model):
             return compute()
 
     model.forward = redirected

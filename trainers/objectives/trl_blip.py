@@ -27,6 +27,7 @@ def trl_trainer(trainer_class: type, model: Any, processing_class: Any, **kwargs
     with without_message(trainer_class.__module__, "`model_init_kwargs` will be ignored"):
         trainer = trainer_class(model, processing_class=processing_class, **kwargs)
     trainer.add_callback(keeper)
+    trainer.train = without_message(*keeper.FALSE_WARNING)(trainer.train)
     prepare_sharding(trainer, autocasts=False)
     return trainer
 

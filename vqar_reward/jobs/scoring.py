@@ -87,12 +87,9 @@ class Job:
         """Do this process's chunks, and wait for the others."""
         shown = processes.is_main_process
         with tqdm(self.source, "Scoring", unit=" rows", disable=not shown, delay=1) as records:
-            own = islice(
-                enumerate(batched(records, CHUNK_ROWS)), processes.process_index, None, processes.num_processes
-            )
-            resumed = sum(
-                len(rows) * self._journal_chunk(task, n, pairs, rows) for n, pairs, rows in self._read_ahead(own)
-            )
+            chunks = enumerate(batched(records, CHUNK_ROWS))
+            own = self._read_ahead(islice(chunks, processes.process_index, None, processes.num_processes))
+            resumed = sum(len(rows) * self._journal_chunk(task, number, pairs, rows) for number, pairs, rows in own)
         if resumed:
             logger.info("Kept the scores of %d rows from an interrupted run.", resumed)
         processes.wait_for_everyone()

@@ -13,7 +13,7 @@ from transformers import AutoConfig, AutoModel, AutoProcessor
 
 from vqar_reward.data.images import Photo
 from vqar_reward.errors import InputError, without_message
-from vqar_reward.runtime import PLAIN_KERNELS, inference
+from vqar_reward.runtime import PLAIN_KERNELS, inference, sent
 from vqar_reward.scorers import towers
 from vqar_reward.scorers.frozen import Frozen
 from vqar_reward.text.words import normalise
@@ -74,8 +74,8 @@ class Encoders(Frozen):
         text_rows = {text: row for row, text in enumerate(distinct_texts)}
         for start in range(0, len(texts), _CHUNK):
             yield (
-                photo_vectors[[photo_rows[photo.key] for photo in photos[start : start + _CHUNK]]],
-                text_vectors[[text_rows[text] for text in texts[start : start + _CHUNK]]],
+                photo_vectors[sent([photo_rows[photo.key] for photo in photos[start : start + _CHUNK]], self.device)],
+                text_vectors[sent([text_rows[text] for text in texts[start : start + _CHUNK]], self.device)],
                 texts[start : start + _CHUNK],
             )
 
@@ -99,17 +99,17 @@ class Encoders(Frozen):
         return self._model.text_model.embeddings.token_embedding(token_ids.to(self.device))
 
     def _stack(self, vectors: list[Tensor]) -> Tensor:
-        return (torch.stack(vectors) if vectors else torch.empty(0, self.width)).to(self.device)
+        return sent(torch.stack(vectors) if vectors else torch.empty(0, self.width), self.device)
 
     def _pixels(self, photo: Photo) -> Tensor:
         return self._processor.image_processor(photo.open(), return_tensors="pt").pixel_values
 
     def _encode_photos(self, pixels: list[Tensor]) -> Tensor:
         with inference(self.device):
-            vectors = towers.photo_vectors(self._model.vision_model, torch.cat(pixels).to(self.device))
+            vectors = towers.photo_vectors(self._model.vision_model, sent(torch.cat(pixels), self.device))
         return F.normalize(vectors, dim=-1)
 
-    def _encode_texts(self, texts: list[str]) -> list[Tensor]:
+    def _encode_texts(self, texts: list[str]) -> Tensor:
         tokenizer = self._processor.tokenizer
         pieces = [windows(tokens, self._context - 1) for tokens in self.tokenize(texts)]
         # SigLIP reads its last position and attends to the padding, so every row must fill the whole context.
@@ -119,7 +119,7 @@ class Encoders(Frozen):
             for window in text
         ]
         with inference(self.device):
-            batches = torch.tensor(rows, device=self.device).split(2 * self._batch_size)
+            batches = sent(rows, self.device).split(2 * self._batch_size)
             vectors = torch.cat([towers.text_vectors(self._model.text_model, batch) for batch in batches])
         by_text = F.normalize(vectors, dim=-1).split([len(text) for text in pieces])
-        return [F.normalize(text.mean(0), dim=-1) for text in by_text]
+        return F.normalize(torch.stack([text.mean(0) for text in by_text]), dim=-1)

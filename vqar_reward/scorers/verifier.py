@@ -110,7 +110,8 @@ class Verifier(Frozen):
         whole = tiling(self._processor, image_splitting=False)
         pixels = self._processor.image_processor(photos[0].open(), return_tensors="pt", **whole).pixel_values
         if self._kind not in _SMOLVLM:
-            return self._model.get_image_features(pixels.to(self.device), return_dict=True).pooler_output
+            features = self._model.get_image_features(pixels.to(self.device), return_dict=True)
+            return torch.stack(list(features.pooler_output))
         tower, pixels = self._model.vision_model, pixels[0].to(self.device)  # a SigLIP, and so twice as fast this way
         everywhere = pixels.new_ones(1, *(side // tower.patch_size for side in pixels.shape[2:]), dtype=torch.bool)
         states = towers.patch_states(tower, tower.embeddings(pixels, everywhere).float())

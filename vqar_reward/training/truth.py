@@ -25,7 +25,8 @@ _FOLDS = 4
 _INVERSE_PENALTY = 3.0  # of the probe, on features whose squares sum to about two
 _MARKED_TRUE_CLAIMS = 0.06
 _RANKED_LESSONS = 60  # Three numbers need no more, and each text costs a pass through the backbone.
-_RANKING_WEIGHT = 1.0
+# For each kind of `Lesson.preferences`. A vague statement is true, so its loss to a caption counts least.
+_RANKING_WEIGHTS = (0.25, 0.25, 0.08, 0.25)
 _STEPS = 400
 
 ClaimLogits = dict[tuple[str, str], float]  # by photo key and claim
@@ -76,10 +77,11 @@ def _fit_mix(reward: VQARReward, lessons: Sequence[Lesson], unseen: ClaimLogits,
     rated = _evidence(reward, *as_pairs(ratings.image, ratings.caption), unseen)
     shares = torch.tensor(ratings.rating.to_numpy(), dtype=torch.float32, device=reward.device)
     ranked = []
-    for kind in zip(*(lesson.preferences for lesson in lessons), strict=True):
+    for weight, *kind in zip(_RANKING_WEIGHTS, *(lesson.preferences for lesson in lessons), strict=True):
         if any(kind):
             sides = ([[pair[side] for pair in pairs] for pairs in kind] for side in (0, 1))
-            ranked.append([_evidence(reward, *flattened([one.photo for one in lessons], s), unseen) for s in sides])
+            better, worse = (_evidence(reward, *flattened([one.photo for one in lessons], s), unseen) for s in sides)
+            ranked.append((weight, better, worse))
 
     truth, line = reward.truth, torch.tensor([1.0, 0.0], device=reward.device, requires_grad=True)
     optimiser = torch.optim.Adam([truth.weight, truth.centre, truth.sharpness, line], 0.05)
@@ -88,8 +90,9 @@ def _fit_mix(reward: VQARReward, lessons: Sequence[Lesson], unseen: ClaimLogits,
         return line[0] * (topic + truth(topic, true)) + line[1]
 
     for _ in range(_STEPS):
-        ranking = sum(F.softplus(logits(*worse) - logits(*better)).mean() for better, worse in ranked) / len(ranked)
-        loss = F.binary_cross_entropy_with_logits(logits(*rated), shares) + _RANKING_WEIGHT * ranking
+        loss = F.binary_cross_entropy_with_logits(logits(*rated), shares)
+        for weight, better, worse in ranked:
+            loss = loss + weight * F.softplus(logits(*worse) - logits(*better)).mean()
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
+from vqar_reward.runtime import sent
 from vqar_reward.scorers.vqar.config import TERMS, VQARConfig
 from vqar_reward.text.words import content_words
 
@@ -77,7 +78,7 @@ class Alignment(nn.Module):
             "labels_caption": (weights * matches).sum(1),
             "attended_label": (attend(matches, weights) * matches).sum(1),
             "weakest_word": self._weakest_word(photo_words, claims),
-            "length": photos.new_tensor([len(words) for words in claims]).log1p(),
+            "length": sent([len(words) for words in claims], photos.device).float().log1p(),
             "photo_hubness": photo_vectors @ self.caption_mean,
         }
         return Evidence(photos, captions, torch.stack([terms[name] for name in TERMS], 1), labels, weights, matches)
@@ -100,7 +101,9 @@ class Alignment(nn.Module):
     def _weakest_word(self, photo_words: Tensor, claims: list[set[str]]) -> Tensor:
         """A soft minimum of the words' support. It reads all of a caption, however long; 0 with no known word."""
         known = [sorted(self._places[word] for word in words if word in self._places) for words in claims]
-        places = pad_sequence([torch.tensor(row, dtype=torch.long) for row in known], True, -1).to(photo_words.device)
+        places = sent(
+            pad_sequence([torch.tensor(row, dtype=torch.long) for row in known], True, -1), photo_words.device
+        )
         doubt = (-_SHARPNESS * photo_words.gather(1, places.clamp(min=0))).exp() * (places >= 0)
         count = (places >= 0).sum(1)
         return (-(doubt.sum(1) / count).log() / _SHARPNESS).where(count > 0, 0.0)

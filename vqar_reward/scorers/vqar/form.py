@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
+from vqar_reward.runtime import sent
 from vqar_reward.scorers.vqar.config import VQARConfig
 
 SOUND = 4.0  # From this logit up there is no penalty, so a policy gains nothing from a caption that is already sound.
@@ -30,9 +31,9 @@ class FormCritic(nn.Module):
         """The logit that each text, given as token ids, is well formed."""
         device = self.fault.weight.device
         # A blank position on either side carries the start and the end marks.
-        tokens = pad_sequence([torch.tensor([-1, *text, -1]) for text in texts], True, -1).to(device)
-        marks = pad_sequence([torch.tensor(_marks(text), dtype=torch.float) for text in texts], True).to(device)
-        inside = (torch.arange(tokens.shape[1]) < torch.tensor([len(text) + 2 for text in texts])[:, None]).to(device)
+        tokens = sent(pad_sequence([torch.tensor([-1, *text, -1]) for text in texts], True, -1), device)
+        marks = sent(pad_sequence([torch.tensor(_marks(text), dtype=torch.float) for text in texts], True), device)
+        inside = sent(torch.arange(tokens.shape[1]) < torch.tensor([len(text) + 2 for text in texts])[:, None], device)
 
         distinct, places = tokens.clamp(min=0).unique(return_inverse=True)
         embeddings = F.dropout(F.rms_norm(embed(distinct), [self.word.in_features]), dropout, training=dropout > 0)

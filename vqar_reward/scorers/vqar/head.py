@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from vqar_reward.runtime import sent
 from vqar_reward.scorers.vqar.alignment import Evidence, attend
 from vqar_reward.scorers.vqar.config import TERMS, VQARConfig
 
@@ -48,7 +49,7 @@ class Head(nn.Module):
         if self._bilinear:
             left, right = torch.stack([photo, mean_label, mean_label]), torch.stack([caption, photo, caption])
             corrections = torch.einsum("fpi,fij,fpj->pf", left, self.forms, right)
-            terms = terms.index_add(1, evidence.labels.new_tensor(_LEARNED_TERMS), corrections)
+            terms = terms.index_add(1, sent(_LEARNED_TERMS, terms.device), corrections)
 
         attended = torch.zeros_like(mean_label)
         if self._attention:

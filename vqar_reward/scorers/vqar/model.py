@@ -15,8 +15,8 @@ from vqar_reward.scorers.vqar.config import VQARConfig
 from vqar_reward.scorers.vqar.form import FormCritic, penalty
 from vqar_reward.scorers.vqar.head import Head
 from vqar_reward.scorers.vqar.stored import Stored
-from vqar_reward.scorers.vqar.truth import UNRELATED, Truth, all_true
-from vqar_reward.text.claims import claim_texts
+from vqar_reward.scorers.vqar.truth import UNRELATED, Truth, all_true, legibility
+from vqar_reward.text.claims import claim_texts, split_claims
 from vqar_reward.text.words import normalise
 
 Groups = Sequence[Sequence[str]]  # some texts for each photo
@@ -54,12 +54,14 @@ class VQARModel(Stored):
         photos, texts, claims = list(distinct.values()), [key[1] for key in distinct], [key[2] for key in distinct]
         with inference(self.device):
             if self.config.verifier:
-                content = self.best_topic(photos, texts, claims, progress, masked)
-                content = content + self._truth_bonus(photos, claims, content.mean(1), progress)[:, None]
+                topic = self.best_topic(photos, texts, claims, progress, masked)
+                bonus = self._truth_bonus(photos, claims, topic.mean(1), progress)
             else:
-                content = self._overall_topic(photos, texts, progress, masked)
+                topic = self._overall_topic(photos, texts, progress, masked)
+                bonus = topic.new_zeros(len(topic))
             form = self._form_logits(texts)
-            parts = content + with_form * penalty(form)[:, None], content.mean(1), form
+            added = bonus * legibility(form) + penalty(form) if with_form else bonus
+            parts = topic + added[:, None], topic.mean(1) + bonus, form
         rows = {key: row for row, key in enumerate(distinct)}
         return Judgement(*(part.cpu()[[rows[key] for key in keys]] for part in parts))
 
@@ -80,11 +82,13 @@ class VQARModel(Stored):
     def best_topic(
         self, photos: list[Photo], texts: Sequence[str], claims: Groups, progress: bool = False, masked: int = 0
     ) -> Tensor:
-        """Each head's logit for the caption or its most telling claim, so that a true aside costs nothing here."""
-        groups = [
-            own if passages.length_share(text) and own else [text, *own]
-            for text, own in zip(texts, claims, strict=True)
-        ]
+        """Each head's logit. Among several sentences the most telling claim counts, so a true aside costs nothing."""
+        groups: list[Sequence[str]] = []
+        for text, own in zip(texts, claims, strict=True):
+            if passages.length_share(text) and own:
+                groups.append(own)
+            else:
+                groups.append([text, *own] if len({claim.sentence for claim in split_claims(text)}) > 1 else [text])
         by_caption = self._grouped_logits(photos, groups, progress, masked)
         return torch.stack([logits.amax(0) for logits in by_caption])
 

@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 from vqar_reward.scorers.vqar.config import VQARConfig
 
 # The heads' logit below which a caption is about something else, and that from which truth counts in full.
-UNRELATED, RELATED = -4.5, -3.75
+UNRELATED, RELATED = -5.25, -4.5
 
 
 class Truth(nn.Module):
@@ -25,6 +25,11 @@ class Truth(nn.Module):
         """What to add to `topic`. It levels off both ways, so safe words gain nothing and false ones rank by topic."""
         relevance = ((topic - UNRELATED) / (RELATED - UNRELATED)).clamp(0, 1)
         return relevance * self.weight * (self.sharpness * (truth - self.centre)).sigmoid()
+
+
+def legibility(form_logits: Tensor) -> Tensor:
+    """The share of its bonus that a text keeps. The verifier sees through a fault, and would otherwise repay it."""
+    return (form_logits + 3).sigmoid()
 
 
 def all_true(claim_logits: Tensor, counts: Sequence[int]) -> Tensor:
