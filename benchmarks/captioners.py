@@ -2,7 +2,7 @@
 
     python benchmarks/captioners.py data/flickr8k runs/small-blip runs/ppo
 
-Each change from the first captioner has a 95% interval from a paired bootstrap over photos. The judge shares no weights
+Each change from the first captioner has a 95% interval from a paired bootstrap over photos. Similarity shares no weights
 with the reward: it is a sentence encoder's mean cosine between a caption and the photo's reference captions.
 """
 
@@ -26,7 +26,7 @@ from vqar_reward.text.health import diversity, is_cut_off, repeats_a_phrase
 from vqar_reward.text.words import normalise, words
 from vqar_trainers.captioners import adapt
 
-JUDGE = "sentence-transformers/all-MiniLM-L6-v2"
+SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 def greedy_captions(name: str, photos: list[Photo], feature_cache: str) -> list[str]:
@@ -36,9 +36,12 @@ def greedy_captions(name: str, photos: list[Photo], feature_cache: str) -> list[
         return captioner.caption(photos)
 
 
-class Judge:
+class Similarity:
     def __init__(self, references: list[list[str]]) -> None:
-        self._tokenizer, self._model = AutoTokenizer.from_pretrained(JUDGE), AutoModel.from_pretrained(JUDGE)
+        self._tokenizer, self._model = (
+            AutoTokenizer.from_pretrained(SENTENCE_ENCODER),
+            AutoModel.from_pretrained(SENTENCE_ENCODER),
+        )
         self._references = torch.stack([self._encode(texts).mean(0) for texts in references])
 
     def __call__(self, captions: list[str]) -> np.ndarray:
@@ -50,12 +53,14 @@ class Judge:
         return F.normalize((self._model(**tokens).last_hidden_state * tokens.attention_mask[..., None]).sum(1))
 
 
-def measure(captions: list[str], examples: list[Example], reward: VQARReward, judge: Judge) -> dict[str, np.ndarray]:
+def measure(
+    captions: list[str], examples: list[Example], reward: VQARReward, similarity: Similarity
+) -> dict[str, np.ndarray]:
     logits = reward.logits([example.photo for example in examples], captions, progress=True)
     by_photo = {
         "reward": logits,
         "CIDEr": cider(captions, [example.captions for example in examples]),
-        "judge": judge(captions),
+        "similarity": similarity(captions),
         "words": [len(words(caption)) for caption in captions],
         "repeats a phrase": [repeats_a_phrase(caption) for caption in captions],
         "cut off": [is_cut_off(caption) for caption in captions],
@@ -75,9 +80,9 @@ def main() -> None:
     examples = list(load_photo_set(args.flickr8k, args.split))
     photos = [example.photo for example in examples]
     reward = VQARReward.from_pretrained(args.model, feature_cache=args.feature_cache)
-    judge = Judge([example.captions for example in examples])
+    similarity = Similarity([example.captions for example in examples])
     captions = {name: greedy_captions(name, photos, args.feature_cache) for name in args.captioners}
-    figures = {name: measure(written, examples, reward, judge) for name, written in captions.items()}
+    figures = {name: measure(written, examples, reward, similarity) for name, written in captions.items()}
 
     start, *tuned = args.captioners
     print(f"{len(examples)} {args.split} photos")

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from captioners import Judge
+from captioners import Similarity
 from tqdm.auto import tqdm
 from transformers.modeling_outputs import BaseModelOutput
 
@@ -80,7 +80,10 @@ def main() -> None:
         merits[f"reward + {weight} log-prob"] = beams.logits + weight * beams.log_probs
         chosen = {name: beams.best(values) for name, values in merits.items()}
         print(f"\n{count} beams, {len(dev)} dev photos")
-        for title, measure in (("CIDEr", lambda texts: cider(texts, references)), ("Judge", Judge(references))):
+        for title, measure in (
+            ("CIDEr", lambda texts: cider(texts, references)),
+            ("Similarity", Similarity(references)),
+        ):
             values = {name: measure(texts) for name, texts in chosen.items()}
             print_table(
                 {

@@ -1,4 +1,4 @@
-# Never run. ZeRO stage 2 shards gradients and optimiser states. Stage 3 would hang: see fsdp.yaml.
+# ZeRO stage 2 shards gradients and optimiser states. Stage 3 would hang: see fsdp.yaml.
 compute_environment: LOCAL_MACHINE
 distributed_type: DEEPSPEED
 mixed_precision: bf16

@@ -1,4 +1,4 @@
-# Never run. The model is one unit, because processes decode captions of different lengths: with a unit for each
+# The model is one unit, because processes decode captions of different lengths: with a unit for each
 # layer they would gather weights a different number of times, and hang.
 compute_environment: LOCAL_MACHINE
 distributed_type: FSDP

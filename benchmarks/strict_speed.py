@@ -1,0 +1,84 @@
+"""Pairs a second: the strict reward against the usual loop, which asks the same verifier once for each pair.
+
+    python benchmarks/strict_speed.py
+
+Each repeat has a new photo and eight new captions. All are on topic, so the reward skips none of them.
+"""
+
+import argparse
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from timing import DEVICE, hardware, in_new_process, matmul_flops, seconds, spread
+
+from vqar_reward import VQARReward
+from vqar_reward.captioning.loading import load_captioner
+from vqar_reward.captioning.prompts import captioner_inputs
+from vqar_reward.runtime import fast_dtype
+from vqar_reward.scorers.verifier import QUESTION
+from vqar_reward.scorers.vqar.config import VQARConfig
+from vqar_reward.scorers.vqar.stored import PACKAGED_STRICT
+from vqar_trainers.runs.demo import PHOTOS
+from vqar_trainers.runs.dry_run import peak_bytes
+
+SUBJECTS = {
+    "chelsea.png": "tabby cat with green eyes",
+    "coffee.png": "cup of coffee on a saucer",
+    "astronaut.png": "astronaut in an orange suit",
+    "motorcycle_left.png": "red motorcycle in a garage",
+}
+FRAMES = [
+    "a {} is seen from the front",
+    "one {} in soft and warm light",
+    "the {} fills most of the picture",
+    "there is a {} in the middle",
+    "this {} is close to the camera",
+    "here a {} is shown in colour",
+    "we can see a {} quite clearly",
+    "close view of a {} during the day",
+]
+
+
+def requests(count: int) -> list[tuple[Path, list[str]]]:
+    return [(PHOTOS / name, [frame.format(subject) for frame in FRAMES]) for name, subject in SUBJECTS.items()][:count]
+
+
+def ours(repeats: int) -> tuple[list[float], int]:
+    reward = VQARReward.from_pretrained("strict").preload()
+    read, asked = reward.verifier.read, []
+    reward.verifier.read = lambda photos, claims, *rest: asked.extend(claims) or read(photos, claims, *rest)
+    times = [seconds(reward.score, *request) for request in requests(1 + repeats)]
+    assert len(asked) == len(FRAMES) * len(times), "The reward skipped some captions."
+    return times[1:], peak_bytes(DEVICE)
+
+
+def usual(repeats: int) -> list[float]:
+    model, processor = load_captioner(VQARConfig.from_pretrained(PACKAGED_STRICT).verifier, dtype=fast_dtype(DEVICE))
+    model.to(DEVICE)
+
+    @torch.inference_mode()
+    def ask(photo: Path, captions: list[str]) -> None:
+        for caption in captions:
+            inputs = captioner_inputs(model, processor, [Image.open(photo).convert("RGB")], QUESTION.format(caption))
+            model(**inputs.to(DEVICE, model.dtype), logits_to_keep=1).logits.max().item()
+
+    (photo, captions), *timed = requests(1 + repeats)
+    ask(photo, captions[:1])
+    return [seconds(partial(ask, *request)) for request in timed]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--repeats", type=int, choices=range(1, len(SUBJECTS)), default=3)
+    repeats, dtype = parser.parse_args().repeats, fast_dtype(DEVICE)
+    (own, memory), theirs = in_new_process(ours, repeats), np.array(in_new_process(usual, repeats))
+    print(hardware(dtype, matmul_flops(dtype)))
+    print(f"Pairs a second: {spread(len(FRAMES) / np.array(own))}, against {spread(len(FRAMES) / theirs)}.")
+    print(f"Ratio: {spread(theirs / own)}. The reward's peak memory: {memory / 1e9:.2f} GB.")
+
+
+if __name__ == "__main__":
+    main()
