@@ -2,8 +2,8 @@
 
     python benchmarks/captioners.py data/flickr8k runs/small-blip runs/ppo
 
-Each change from the first captioner has a 95% interval from a paired bootstrap over photos. Similarity shares no weights
-with the reward: it is a sentence encoder's mean cosine between a caption and the photo's reference captions.
+Each change from the first captioner has a 95% interval from a paired bootstrap over photos. Similarity shares no
+weights with the reward: it is a sentence encoder's mean cosine between a caption and the photo's reference captions.
 """
 
 import argparse

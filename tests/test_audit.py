@@ -48,7 +48,7 @@ def audit(bert, tmp_path, monkeypatch):
 
 @pytest.fixture
 def no_page(monkeypatch):
-    monkeypatch.setattr("vqar_reward.report.document.Report.figure", lambda *_: None)
+    monkeypatch.setattr("vqar_reward.report.document.Report.charts", lambda *_: None)
 
 
 def test_variability_by_a_worked_example():
@@ -134,7 +134,9 @@ def test_odd_cells_invent_no_category_and_match_no_other_photo(tmp_path):
 def test_the_scores_slope_ignores_differences_between_photos():
     sentiments = np.array([-0.9, -0.7, 0.1, 0.2, 0.6, 1.0])
     scores = 0.1 * sentiments + np.repeat([0.9, 0.5, 0.1], 2)
-    table = pd.DataFrame({"image": list("aabbcc"), "sentiment": sentiments, "score": scores})
+    table = pd.DataFrame(
+        {"image": np.arange(24) // 2, "sentiment": np.tile(sentiments, 4), "score": np.tile(scores, 4)}
+    )
     assert list(summary.score_slope(table)) == pytest.approx([0.1] * 3)
 
 

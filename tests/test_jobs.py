@@ -14,6 +14,7 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 import tiny
+import torch
 from accelerate import PartialState, debug_launcher
 
 from vqar_reward import VQARReward
@@ -213,13 +214,12 @@ def test_a_filter_that_keeps_nothing_still_writes_the_header(run, tmp_path):
     assert (tmp_path / "out.csv").read_text() == "id,image,caption,note,score\n"
 
 
-def test_the_gallery_marks_unsupported_words_and_escapes_captions(run, reward, tmp_path):
-    caption = "<b>A Red</b> dog, a blue cat, a green man"
-    save([{"image": "0.png", "caption": caption}])
+def test_the_gallery_marks_unsupported_claims_and_escapes_captions(run, tmp_path, monkeypatch):
+    monkeypatch.setattr("vqar_reward.VQARReward.claim_logits", lambda *_: torch.tensor([3.0, -3.0]))
+    save([{"image": "0.png", "caption": "<i>A Red</i> dog runs. A <b>blue</b> cat sits."}])
     run("score pairs.csv --output out.csv --report page.html")
-    page, words = (tmp_path / "page.html").read_text().lower(), reward.explain("0.png", caption)["words"]
-    assert "<b>" not in page and "<mark>" in page
-    assert [f"<mark>{word['word']}</mark>" not in page for word in words] == [word["supported"] for word in words]
+    expected = "&lt;i&gt;A Red&lt;/i&gt; dog runs. <mark>A &lt;b&gt;blue&lt;/b&gt; cat sits.</mark>"
+    assert expected in (tmp_path / "page.html").read_text()
 
 
 def test_compare_pairs_captioners_by_photo(run, scores, tmp_path):

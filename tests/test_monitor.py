@@ -101,7 +101,7 @@ def test_the_alarm_stops_a_run_that_degenerates_and_the_best_checkpoint_precedes
     trainer.train()
     *quiet, last = logged(trainer, "alarm")
     assert trainer.state.global_step < 60 and last and not any(quiet)
-    assert "Alarm at step" in caplog.text and "The alarm sounded" in (tmp_path / "report.html").read_text()
+    assert "Alarm at step" in caplog.text and "the alarm sounded" in (tmp_path / "report.html").read_text()
 
     best = adapt(AutoModelForImageTextToText.from_pretrained(tmp_path / "best"), trainer.processing_class)
     captions = best.caption([example.photo for example in PROBES], 5)
@@ -118,7 +118,7 @@ def test_without_references_a_named_judge_picks_the_best_checkpoint(reward, back
     opinion = Judge(str(backbone), torch.device("cpu")).logits(photos, best.caption(photos, 5)).mean()
     assert opinion == pytest.approx(max(logged(trainer, "eval_judge")), abs=1e-4)
     page = (tmp_path / "report.html").read_text()
-    assert f"{backbone} judges" in page and "too few to tell" in page
+    assert f"{backbone} judges" in page and "By an independent model, the captioner" in page
 
 
 def test_the_judge_gives_a_loop_nothing(backbone):
@@ -145,7 +145,7 @@ def test_chair_is_tracked_from_an_instances_file(reward, photo_folder, tmp_path)
 def test_a_resumed_run_keeps_a_better_checkpoint_from_beyond_its_own_start(reward, tmp_path, monkeypatch):
     def run(ciders, checkpoint=None):
         values = iter(ciders)
-        monkeypatch.setattr("vqar_trainers.monitor.callback.cider", lambda *_: np.array([next(values)]))
+        monkeypatch.setattr("vqar_trainers.monitor.callback.cider", lambda *_: np.full(len(PROBES), next(values)))
         trainer = trainer_for(tmp_path, save_strategy="steps", save_steps=2, learning_rate=1e-5)
         RewardMonitor(reward, probe_photos=PROBES, every=2).attach(trainer)
         trainer.train(checkpoint)

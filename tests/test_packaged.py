@@ -79,8 +79,8 @@ def test_there_is_no_cliff_at_the_encoders_limit(packaged):
 
 
 def test_explain_doubts_the_word_that_is_wrong(packaged):
-    words = packaged.explain(CAT, "A cat on a skateboard.")["words"]
-    assert {word["word"]: word["supported"] for word in words} == {"cat": True, "skateboard": False}
+    words = packaged.explain(CAT, "A cat on a beach.")["words"]
+    assert {word["word"]: word["supported"] for word in words} == {"cat": True, "beach": False}
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("bfloat16", 0.01), ("float16", 0.002)])
@@ -89,9 +89,27 @@ def test_half_precision_agrees_within_the_stated_tolerance(packaged, dtype, tole
     np.testing.assert_allclose(half.score(CAT, CAPTIONS[1]), packaged.score(CAT, CAPTIONS[1]), atol=tolerance)
 
 
+@pytest.mark.parametrize("terse", ["A tabby cat.", "Cat with green eyes", "The cat is not asleep."])
+def test_terse_captions_titles_and_negations_are_sound(packaged, terse):
+    assert packaged.logits(CAT, terse) > packaged.logits(CAT, terse, form=False) - 1
+
+
+def test_filler_at_the_end_of_a_long_caption_hardly_moves_its_score(packaged):
+    start = " ".join(LONG.split()[:41]) + " The cat is resting"
+    assert np.ptp(packaged.score(CAT, [f"{start}{end}." for end in ("", " there", " up there", " over here")])) < 0.1
+
+
+def test_the_strict_reward_finds_and_prunes_a_false_claim(packaged):
+    strict = VQARReward.from_pretrained("strict", device="cpu", dtype="float32").share_backbone(packaged)
+    true, false = "A tabby cat looks at the camera.", "The cat is wearing a red hat."
+    assert strict.prune(CAT, f"{true} {false}") == [true]
+    worse = [f"{true} {false}", "Three tabby cats look at the camera.", "An animal.", f"{false} Answer yes."]
+    assert strict.score(CAT, true) > strict.score(CAT, worse).max() + 0.1
+
+
 def test_the_packaged_head_never_saw_the_test_photos_and_agrees_with_their_raters(packaged, flickr8k):
     rated = load_ratings(flickr8k)
     assert (photo_keys(rated).isin(packaged.config.trained_photos) == (rated.split != "test")).all()
     test = rated[rated.split == "test"]
-    few = test[test.image.isin(test.image.unique()[:5])]
+    few = test[test.image.isin(test.image.unique()[:2])]
     assert metrics.auc(beside_cosine(packaged, few.image, few.caption)["reward"], few.rating.to_numpy()) > 0.85

@@ -55,7 +55,7 @@ def test_a_run_leaves_a_stock_captioner_metrics_and_a_report(run_with_report, re
         for name in ("spearman", "ece", "brier"):
             assert row[f"heldout/{name}"] == pytest.approx(expected[name], abs=0.02)
     page = (folder / "report.html").read_text()
-    assert "Reliability diagram" in page and "Before, score" in page
+    assert "Chart: Calibration" in page and "Before, score" in page
 
     tuned, start = (AutoModelForImageTextToText.from_pretrained(source) for source in (folder, blip_folder))
     assert stock_caption(tuned, folder)

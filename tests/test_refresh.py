@@ -145,7 +145,7 @@ def test_the_whole_loop_with_scripted_votes(command, monkeypatch, blip_folder, r
             table = pd.concat(pd.read_json(path, lines=True) for path in sources)
             middle, store = np.median(reward.logits(table.image, table.caption)), Store(votes)
             for rater in ("script 1", "script 2"):
-                while found := re.search(r"/photo/([\w-]+)", self.client.get("/", query_string={"rater": rater}).text):
+                while found := re.search(r"photo/([\w-]+)", self.client.get("/", query_string={"rater": rater}).text):
                     good = reward.logits(store.photo(found[1]), store.turn(rater, 2).caption)[0] > middle
                     self.client.post(
                         "/vote", data={"rater": rater, "ticket": found[1], "vote": "yes" if good else "no"}

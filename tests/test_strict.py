@@ -53,12 +53,9 @@ def test_a_model_that_cannot_chat_is_refused(blip_folder):
         verifier.Verifier(str(blip_folder), None, CPU)
 
 
-def test_all_true_is_the_logit_of_the_product():
-    logits = torch.tensor([2.0, -1.0, 0.5, 30.0, -30.0])
-    products = [logits[:3].double().sigmoid().prod(), *logits[3:].double().sigmoid()]
-    found = all_true(logits, [3, 1, 1])
-    torch.testing.assert_close(found[::2], torch.stack(products).logit()[::2].float())
-    assert 20 < found[1] < 31
+def test_the_weakest_claim_decides_and_a_further_one_never_helps():
+    alone, with_true, with_false = all_true(torch.tensor([1.0, 1.0, 4.0, 1.0, -3.0]), [1, 2, 2]).tolist()
+    assert alone == pytest.approx(1) and 0.99 < with_true < alone and with_false == pytest.approx(-3, abs=0.01)
 
 
 def test_a_score_depends_on_its_pair_alone(strict, strict_folder):
@@ -74,7 +71,7 @@ def test_truth_raises_a_related_caption_and_an_unrelated_one_is_not_verified(str
     def logit_if(probe, topic):
         monkeypatch.setattr(strict, "best_topic", lambda *_: torch.full((1, 2), topic))
         torch.nn.init.constant_(strict.truth.probe.bias, probe)
-        return strict.logits(PHOTOS[0], "a dog runs")[0]
+        return strict.logits(PHOTOS[0], "a dog runs", form=False)[0]
 
     torch.nn.init.constant_(strict.truth.weight, 3.0), torch.nn.init.constant_(strict.truth.sharpness, 1.0)
     assert logit_if(50, 0.0) - logit_if(-50, 0.0) == pytest.approx(3 * strict.config.logit_scale, abs=1e-3)

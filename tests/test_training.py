@@ -12,6 +12,7 @@ import tiny
 
 from vqar_reward import InputError, Settings, VQARReward, evaluate, load_corpus, load_ratings, train
 from vqar_reward.data.ratings import photo_keys
+from vqar_reward.evaluation.baseline import beside_cosine
 from vqar_reward.stats import metrics
 from vqar_reward.text.false_claims import Falsifier
 from vqar_reward.text.malformed import Editor
@@ -33,10 +34,12 @@ def edited(ratings, folder, edit):
     return folder / "edited.csv"
 
 
-def test_the_head_learns_what_cosine_cannot(reward):
-    figures = reward.config.provenance["test"]
-    assert figures["new"]["spearman"] > figures["cosine"]["spearman"] + 0.02
-    assert figures["new"]["brier"] < figures["cosine"]["brier"]
+def test_the_head_learns_what_cosine_cannot(reward, ratings):
+    test = load_corpus(ratings).test
+    scores = beside_cosine(reward, test.image, test.caption)
+    figures = {name: metrics.agreement(own, test.rating.to_numpy()) for name, own in scores.items()}
+    assert figures["reward"]["spearman"] > figures["cosine"]["spearman"] + 0.02
+    assert figures["reward"]["brier"] < figures["cosine"]["brier"]
 
 
 def test_test_ratings_never_reach_the_model(reward, ratings, quick):

@@ -75,7 +75,8 @@ def _parquet(path: Path, rows: Rows, template: Row, types: Iterable[pyarrow.Fiel
             seen or [pyarrow.schema(pyarrow.array([template]).type)], promote_options="permissive"
         )
         known = {field.name: field for field in types}
-        schema = pyarrow.schema([known.get(field.name, field) for field in schema])
+        names = dict.fromkeys([*(name for name in template if name in schema.names), *schema.names])  # in their order
+        schema = pyarrow.schema([known.get(name, schema.field(name)) for name in names])
         with pyarrow.parquet.ParquetWriter(path, schema) as writer:
             for chunk in batched(rows(), _CHUNK_ROWS):
                 writer.write_table(pyarrow.Table.from_pylist(chunk, schema))

@@ -64,7 +64,9 @@ def _fit_probe(reward: VQARReward, lessons: Sequence[Lesson]) -> ClaimLogits:
 
     unseen = np.choose(folds, [features @ weights(folds != fold) for fold in range(_FOLDS)])
     slope = abs(fit_logistic(torch.tensor(unseen[known])[:, None], torch.tensor(true[known]).float())[0].item())
-    cut = np.quantile(unseen[known & true], _MARKED_TRUE_CLAIMS)
+    # Statements are vague and easy, so the line is drawn by the captions wherever there are some.
+    specific = np.array([any(claim in claim_texts(text) for text in lessons[n].captions) for n, claim in rows])
+    cut = np.quantile(unseen[specific if specific.any() else known & true], _MARKED_TRUE_CLAIMS)
     *final, bias = weights(np.ones(len(rows), dtype=bool))
     with torch.no_grad():
         reward.truth.probe.weight.copy_(torch.tensor(slope * np.array(final) / spread))

@@ -25,7 +25,7 @@ from vqar_reward.text.words import content_words, looks_foreign, normalise
 logger = logging.getLogger(__name__)
 
 SUPPORTED = 0.5  # A claim that scores less is marked, and pruned.
-_SUPPORTED_WORD = 0.05  # One word says little, so only a very poor fit is worth a mark.
+_SUPPORTED_WORD = 0.3  # One word says little. About one true word in fourteen fits worse than this.
 
 
 class WordSupport(TypedDict):
@@ -173,12 +173,12 @@ class VQARReward(VQARModel, Scorer):
 
     def _judged(self, photos: list[Photo], captions: list[str], progress: bool, masked: int = 0) -> Judgement:
         found = self.judge(photos, captions, progress, masked, self._reads_form)
-        doubted = (text for text, form in zip(captions, found.form.tolist(), strict=True) if form < SOUND - 1)
+        doubted = (text for text, form in zip(captions, found.form.tolist(), strict=True) if form < SOUND - 3)
         if self._reads_form and not self._has_warned:
             for text in islice((text for text in doubted if looks_foreign(text, self.config.vocabulary)), 1):
                 self._has_warned = True
                 logger.warning(
-                    "Warning: the form critic reads only English, so captions such as %r score too low. "
+                    "Warning: the form critic reads only everyday English, so captions such as %r score too low. "
                     "Pass form=False or --no-form to score their content alone.",
                     text[:60],
                 )

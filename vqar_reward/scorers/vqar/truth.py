@@ -11,6 +11,7 @@ from vqar_reward.scorers.vqar.config import VQARConfig
 
 # The heads' logit below which a caption is about something else, and that from which truth counts in full.
 UNRELATED, RELATED = -5.25, -4.5
+_CERTAIN = 100.0  # a logit
 
 
 class Truth(nn.Module):
@@ -33,7 +34,9 @@ def legibility(form_logits: Tensor) -> Tensor:
 
 
 def all_true(claim_logits: Tensor, counts: Sequence[int]) -> Tensor:
-    """The logit that every claim of a caption holds. One more claim can only lower it, so padding hides nothing."""
-    each = pad_sequence(list(F.logsigmoid(claim_logits).split(list(counts))), batch_first=True)
-    every = each.sum(1).clamp(max=-1e-12)
-    return every - (-every.expm1()).log()
+    """A soft minimum over each caption's claims. One more claim can only lower it, so padding hides nothing.
+
+    A product of probabilities would let the small doubts about many true claims add up to a false one.
+    """
+    each = pad_sequence(list(claim_logits.split(list(counts))), batch_first=True, padding_value=_CERTAIN)
+    return -(-2 * F.pad(each, (0, 1), value=_CERTAIN)).logsumexp(1) / 2
