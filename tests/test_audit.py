@@ -170,7 +170,8 @@ def test_coco_files_are_audited_without_photos(command, bert, tmp_path, monkeypa
     assert len(model) == 20 and results["models"]["model.json"]["correlation"] == pytest.approx(
         pd.Series.corr(*by_photo)
     )
-    assert "<b>" not in (tmp_path / "out/report.html").read_text()
+    page = (tmp_path / "out/report.html").read_text()
+    assert "<b>" not in page and all(words in page for words in ("carry strong sentiment", "Captions most alike"))
 
 
 def test_a_column_gives_categories_and_sentiment_can_be_left_out(audit, no_page):

@@ -56,7 +56,7 @@ def test_compare_names_the_winner_and_the_photos_left_out(command, reward, rewar
     best = table(photo_folder / "best.csv", [(name, own[0]["caption"]) for name, own in ranked.items()][2:])
     command("compare", worst, best, "--model", reward_folder, "--output", tmp_path / "out")
     said = answer_in(tmp_path / "out" / "report.html")
-    assert "best.csv beats worst.csv on 10 photos" in said and "2 photos are left out" in said
+    assert "best.csv beats worst.csv on 10 photos" in said and "leaves out 2 photos" in said
     assert "best.csv lacks 2" in text_of(tmp_path / "out" / "report.html")
 
 
@@ -67,7 +67,7 @@ def test_the_gallery_gives_reasons_failures_and_what_was_kept(command, reward_fo
     command("filter", pairs, "--top-share", 0.3, "--model", reward_folder, *outputs)
     page = text_of(tmp_path / "page.html")
     expected = ["middle of a phrase", "repeats itself", "200.png", "gone.png does not exist", ", kept", ", not kept"]
-    assert [words for words in expected if words not in page] == [] and "1 were kept" in answer_in(
+    assert [words for words in expected if words not in page] == [] and "kept 1 row," in answer_in(
         tmp_path / "page.html"
     )
 
@@ -80,7 +80,7 @@ def test_aggregate_warns_of_chance_agreement_and_empty_splits(tmp_path, caplog):
     assert "Not available: the split is empty" in page
 
 
-def test_the_report_of_a_run_that_alarmed(run_with_report, other_ratings, tmp_path, monkeypatch):
+def test_the_report_of_a_run_that_alarmed(run_with_report, other_ratings, monkeypatch):
     script = iter([tiny.sentence, lambda _: "a dog a dog a dog a dog", lambda n: f"{tiny.sentence(n)} on the"])
 
     def scripted(trainer, captioner, photos):

@@ -21,12 +21,14 @@ def examples(language):
 
 
 @pytest.fixture(autouse=True)
-def project(tmp_path, monkeypatch, reward_folder, blip_folder, other_ratings, photo_folder):
+def project(tmp_path, monkeypatch, reward_folder, strict_folder, blip_folder, other_ratings, photo_folder):
     shutil.copytree(other_ratings.parent, tmp_path, dirs_exist_ok=True)
     shutil.copytree(blip_folder, tmp_path / "Salesforce" / "blip-image-captioning-base")
-    tiny.picture(0).save(tmp_path / "dog.jpg")
+    for name in ("dog.jpg", "astronaut.png", "chelsea.png"):
+        tiny.picture(0).save(tmp_path / name)
     (tmp_path / "pairs.csv").write_text("image,caption\ndog.jpg,a dog\ndog.jpg,a cat\n")
     monkeypatch.setattr("vqar_reward.scorers.vqar.stored.PACKAGED", reward_folder)
+    monkeypatch.setattr("vqar_reward.scorers.vqar.stored.PACKAGED_STRICT", strict_folder)
     monkeypatch.setattr("huggingface_hub.cached_assets_path", lambda name: tmp_path / "features")
     monkeypatch.chdir(tmp_path)
 
@@ -48,7 +50,7 @@ def test_the_commands(monkeypatch, tmp_path):
             runpy.run_path(str(ROOT / words[1]), run_name="__main__")
         else:
             assert program in ("pip", "pytest")  # .ci/run runs these.
-    written = "runs/demo/report.html gallery.html kept.csv my-reward/config.json runs/ppo/model.safetensors"
+    written = "runs/demo/report.html gallery.html kept.csv pruned.csv my-reward/config.json runs/ppo/model.safetensors"
     assert [name for name in written.split() if not (tmp_path / name).exists()] == []
 
 

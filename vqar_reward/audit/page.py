@@ -31,7 +31,7 @@ def findings(results: Mapping[str, Any]) -> Iterator[str]:
     if math.isfinite(correlation := spread.get("sentiment_correlation", math.nan)):
         yield f"A photo's variability and its mean sentiment have a Pearson correlation of {correlation:.2f}."
     if single := spread["single_caption_photos"]:
-        yield f"{single:,} photos have one caption, and so no variability."
+        yield f"Photos with one caption, and so no variability: {single:,}."
     for name, fit in results.get("regressions", {}).items():
         if surest := _surest(fit):
             yield f"{_TARGETS[name]} goes with what the photo holds: {surest}."

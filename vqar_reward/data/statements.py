@@ -32,7 +32,8 @@ def load_statements(path: str | Path, images: str | Path | None = None, split: s
         image, sentence, label = (str(row[column]).strip() for column in columns)
         if label.lower() not in _LABELS:
             raise InputError(f"{path}, row {number}: the label is {label!r}. Use one of {', '.join(_LABELS)}.")
-        if _LABELS[label.lower()] is not None and row.get(find_column(row, "split") or "", split) == split:
+        part = normalise(str(row.get(find_column(row, "split") or "", split)))
+        if _LABELS[label.lower()] is not None and part == split:
             said = found.setdefault(image, Statements(Photo(Path(images or path.parent, image)), [], []))
             side = said.true if _LABELS[label.lower()] else said.false
             side += {normalise(sentence)}.difference(side)

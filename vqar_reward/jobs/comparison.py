@@ -14,7 +14,7 @@ from vqar_reward.data.ratings import pair_keys
 from vqar_reward.errors import InputError
 from vqar_reward.files import whole_folder
 from vqar_reward.jobs.scoring import Job
-from vqar_reward.report.document import BRACKETS, Card, Report, Term, show
+from vqar_reward.report.document import BRACKETS, Card, Report, Term, counted, show
 from vqar_reward.report.results import to_json, versions
 from vqar_reward.scorers.base import Scorer
 from vqar_reward.stats.intervals import Interval, mean_interval
@@ -64,7 +64,7 @@ def compare(
     report = Report("Captioners compared", answer(results))
     if left_out:
         counts = by_photo.isna().sum()
-        lacking = ", ".join(f"{name} lacks {count}" for name, count in counts.items() if count)
+        lacking = ", ".join(f"{_short_names(jobs)[name]} lacks {count}" for name, count in counts.items() if count)
         report.notice(
             f"{left_out} of {len(by_photo)} photos are left out, because some file has no scored caption for them: "
             f"{lacking}. A captioner that skipped its hardest photos looks better than it is."
@@ -93,7 +93,7 @@ def compare(
 def answer(results: dict[str, Any]) -> Iterator[str]:
     """Who wins against the first captioner, by the reward and by people."""
     figures, photos, left_out = results["captioners"], results["photos"], results["left_out_photos"]
-    first, *others = _short_names(figures).items()
+    (first, *others), size = _short_names(figures).items(), counted(photos, "photo")
     for name, short in others:
         outcomes = (
             f"{short} beats {first[1]}",
@@ -101,13 +101,13 @@ def answer(results: dict[str, Any]) -> Iterator[str]:
             f"neither {short} nor {first[1]} clearly wins",
         )
         lead = figures[name]["difference"]
-        yield f"By the reward, {lead.verdict(*outcomes)} on {photos:,} photos: the lead of {short} is {show(lead)}."
+        yield f"By the reward, {lead.verdict(*outcomes)} on {size}: the lead of {short} is {show(lead)}."
         if figures[name].get("rated_photos"):
             won = figures[name]["human_win_rate"]
             verdict = Interval(*(bound - 0.5 for bound in won)).verdict(*outcomes)
             yield f"By people's ratings, {verdict}: {short} wins {won.value:.0%} of {figures[name]['rated_photos']:,}."
     if left_out:
-        yield f"Another {left_out:,} photos are left out, because not every captioner has a scored caption for them."
+        yield f"This leaves out {counted(left_out, 'photo')} for which some captioner has no scored caption."
 
 
 def _short_names(names: Collection[str]) -> dict[str, str]:

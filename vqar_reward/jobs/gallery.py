@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import expit
 
 from vqar_reward.jobs.scoring import Job
-from vqar_reward.report.document import Card, Report, Term, marked
+from vqar_reward.report.document import Card, Report, Term, counted, marked
 from vqar_reward.scorers.base import Scorer
 from vqar_reward.scorers.vqar.reward import SUPPORTED
 from vqar_reward.text.health import is_cut_off, repeats_a_phrase
@@ -53,11 +53,12 @@ def write_gallery(job: Job, logits: np.ndarray, reward: Scorer, path: Path, kept
 
 def _answer(job: Job, logits: np.ndarray, kept: np.ndarray | None) -> Iterator[str]:
     scores, name = expit(logits[np.isfinite(logits)]), Path(job.source.name).name
-    yield f"By the reward, people would accept about {scores.mean():.0%} of the {len(scores):,} captions in {name}."
+    yield f"By the reward, people would accept {scores.mean():.0%} of {counted(len(scores), 'caption')} in {name}."
     if kept is not None and (chosen := expit(logits[kept & np.isfinite(logits)])).size:
-        yield f"{len(chosen):,} were kept, with a mean score of {chosen.mean():.2f} and a lowest of {chosen.min():.2f}."
+        size = counted(len(chosen), "row")
+        yield f"The job kept {size}, with a mean score of {chosen.mean():.2f} and a lowest of {chosen.min():.2f}."
     elif kept is not None:
-        yield "None was kept."
+        yield "The job kept none."
     if failed := len(logits) - len(scores):
         yield f"Rows that could not be scored: {failed:,}."
 

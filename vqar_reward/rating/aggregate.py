@@ -18,7 +18,7 @@ from vqar_reward.errors import InputError
 from vqar_reward.files import claim_results, whole_folder
 from vqar_reward.rating import reliability
 from vqar_reward.report import plots
-from vqar_reward.report.document import Chart, Report
+from vqar_reward.report.document import Chart, Report, counted
 from vqar_reward.report.results import to_json
 
 logger = logging.getLogger(__name__)
@@ -51,7 +51,7 @@ def aggregate(
         raise InputError(f"{source} has no rater named '{asked[min(unknown)]}'. The report lists the names.")
     tallies = tallies[~tallies.rater.isin(dropped)]
     pairs = pool(tallies, source)
-    counted = not tallies.is_share.any()
+    has_counts = not tallies.is_share.any()
     yes = (pairs.rating * pairs.votes).round()
     eighths = np.bincount((pairs.rating * 8).round().astype(int), minlength=9)
     results = {
@@ -59,17 +59,21 @@ def aggregate(
         "pairs": len(pairs),
         "dropped_pairs": len(tallies.drop_duplicates(["image", "caption"])) - len(pairs),
         "dropped_raters": dropped,
-        "alpha": reliability.krippendorff_alpha(yes.to_numpy(), (pairs.votes - yes).to_numpy()) if counted else np.nan,
+        "alpha": reliability.krippendorff_alpha(yes.to_numpy(), (pairs.votes - yes).to_numpy())
+        if has_counts
+        else np.nan,
         "retest": _retest(pairs, load_ratings(replace(source, name=retest)) if retest else None),
         "histogram": {f"{n}/8": int(count) for n, count in enumerate(eighths)},
-        "splits": {name: _statistics(pairs[pairs.split == name], counted) for name in SPLITS},
+        "splits": {name: _statistics(pairs[pairs.split == name], has_counts) for name in SPLITS},
         "raters": reliability.rater_agreement(tallies).to_dict("index"),
     }
 
     for warning in _warnings(results):
         logger.warning("Warning: %s", warning)
 
-    columns = {"yes": yes.astype(int), "no": (pairs.votes - yes).astype(int)} if counted else {"rating": pairs.rating}
+    columns = (
+        {"yes": yes.astype(int), "no": (pairs.votes - yes).astype(int)} if has_counts else {"rating": pairs.rating}
+    )
     table = pd.DataFrame({"image": [str(Path(p).absolute()) for p in pairs.image], "caption": pairs.caption, **columns})
     with whole_folder(output, "metrics.json") as draft:
         write_rows(draft / "all.jsonl", table.to_dict("records").copy, {})
@@ -93,12 +97,12 @@ def _retest(first: pd.DataFrame, second: pd.DataFrame | None) -> dict[str, float
     return reliability.retest_differences(*both.T)
 
 
-def _statistics(pairs: pd.DataFrame, counted: bool) -> dict[str, float]:
+def _statistics(pairs: pd.DataFrame, has_counts: bool) -> dict[str, float]:
     return {
         "photos": pairs.image.nunique(),
         "captions": pairs.caption.nunique(),
         "pairs": len(pairs),
-        "votes": int(pairs.votes.sum()) if counted else np.nan,
+        "votes": int(pairs.votes.sum()) if has_counts else np.nan,
         "mean_rating": float(pairs.rating.mean()),
         "accepted": float((pairs.rating > 0.5).mean()),
     }
@@ -118,7 +122,7 @@ def _answer(results: dict[str, Any]) -> Iterator[str]:
     splits, alpha = results["splits"].values(), results["alpha"]
     accepted = np.nansum([row["accepted"] * row["pairs"] for row in splits]) / results["pairs"]
     photos = sum(row["photos"] for row in splits)
-    yield f"Raters accepted {accepted:.0%} of {results['pairs']:,} captions of {photos:,} photos."
+    yield f"Raters accepted {accepted:.0%} of {counted(results['pairs'], 'caption')} of {counted(photos, 'photo')}."
     if np.isnan(alpha):
         yield "How far they agree is not available: it needs pairs with two votes or more, and both answers."
     else:

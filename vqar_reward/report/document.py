@@ -105,6 +105,10 @@ def show(value: Any, digits: int = 3) -> str:
     return f"{value:,}" if isinstance(value, int) else str(value)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def marked(text: str, spans: Iterable[tuple[int, int]]) -> Markup:
     """`text`, escaped, with each of the ordered `spans` highlighted."""
     cuts = [0, *(edge for span in spans for edge in span), len(text)]
