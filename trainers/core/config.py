@@ -50,6 +50,7 @@ class CaptionerConfig(TrainingArguments):
         if self.ddp_find_unused_parameters is None:  # Some families never use their encoder's last layer or pooler.
             self.ddp_find_unused_parameters = not self.freeze_vision_encoder
         with hardware(**{name: getattr(self, name) for name in ("use_cpu", "bf16", "fp16")}) as chosen:
-            vars(self).update(chosen)
+            for name, value in chosen.items():
+                setattr(self, name, value)
             super().__post_init__()
         settle(self)
