@@ -163,7 +163,7 @@ def main() -> None:
 
     options = {"dtype": "float32", "feature_cache": args.feature_cache}
     strict, fast = VQARReward.from_pretrained(args.model, **options), VQARReward.from_pretrained(**options)
-    fast.encoders = strict.encoders
+    fast.share_backbone(strict)
     benchmark = Benchmark(args.data, strict, fast, args.photos)
     print("`difference` is the first column less the last scorer's, paired by photo.")
     for part in args.only:

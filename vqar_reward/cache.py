@@ -21,6 +21,32 @@ Item = TypeVar("Item")
 _THREADS = min(16, joblib.cpu_count())
 
 
+class _Recent:
+    """The most recently used tensors, as rows of one block. Kept one by one, they would fragment the heap."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self._max_bytes, self._block = max_bytes, torch.empty(0, 0)
+        self._rows: OrderedDict[str, int] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def get(self, name: str) -> torch.Tensor | None:
+        with self._lock:
+            if name not in self._rows:
+                return None
+            self._rows.move_to_end(name)
+            return self._block[self._rows[name]].clone()
+
+    def put(self, name: str, tensor: torch.Tensor) -> None:
+        with self._lock, torch.inference_mode(False):  # A block made in that mode could not be written outside it.
+            if (tensor.shape, tensor.dtype) != (self._block.shape[1:], self._block.dtype):
+                self._block = tensor.new_empty(max(1, self._max_bytes // tensor.nbytes), *tensor.shape)
+                self._rows.clear()
+            if name not in self._rows:
+                is_full = len(self._rows) == len(self._block)
+                self._rows[name] = self._rows.popitem(last=False)[1] if is_full else len(self._rows)
+                self._block[self._rows[name]] = tensor.detach()
+
+
 class FeatureCache:
     """The most recently used tensors in memory and, given a folder, all of them on disk.
 
@@ -29,9 +55,7 @@ class FeatureCache:
 
     def __init__(self, encoder: str, folder: str | Path | None = None, max_bytes: int = 64 << 20) -> None:
         self._folder = Path(folder) / _digest(encoder) if folder else None
-        self._recent: OrderedDict[str, torch.Tensor] = OrderedDict()
-        self._free_bytes = max_bytes
-        self._lock = threading.Lock()
+        self._recent = _Recent(max_bytes)
 
     def get(
         self,
@@ -57,33 +81,21 @@ class FeatureCache:
             for start in range(0, len(missing), batch_size):
                 batch = missing[start : start + batch_size]
                 for name, tensor in zip(batch, encode(list(islice(inputs, len(batch)))).cpu(), strict=True):
-                    found[name] = tensor.clone(memory_format=torch.contiguous_format)
-                    self._remember(name, found[name])
+                    found[name] = tensor.contiguous()
+                    self._recent.put(name, tensor)
                     self._write(name, found[name])
                 bar.update(len(batch))
         return [found[name] for name in keys]
 
     def _recall(self, name: str) -> torch.Tensor | None:
-        with self._lock:
-            if name in self._recent:
-                self._recent.move_to_end(name)
-                return self._recent[name]
-        if self._folder is None:
-            return None
+        if (tensor := self._recent.get(name)) is not None or self._folder is None:
+            return tensor
         try:
             tensor = load((self._folder / name).read_bytes())["features"]
         except (FileNotFoundError, SafetensorError):  # A damaged entry is only a miss.
             return None
-        self._remember(name, tensor)
+        self._recent.put(name, tensor)
         return tensor
-
-    def _remember(self, name: str, tensor: torch.Tensor) -> None:
-        with self._lock:
-            if name not in self._recent:
-                self._recent[name] = tensor
-                self._free_bytes -= tensor.nbytes
-            while self._free_bytes < 0:
-                self._free_bytes += self._recent.popitem(last=False)[1].nbytes
 
     def _write(self, name: str, tensor: torch.Tensor) -> None:
         if self._folder is not None:

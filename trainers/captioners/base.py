@@ -102,13 +102,17 @@ class Captioner(ABC):
             return drawn[:, 0], policy.gather(1, drawn)[:, 0]
 
         with self.evaluating():
-            tokens, log_probs = self._draw(photos, copies, max_length, pick)
-        stops = self._is_stop(tokens)
-        mask = stops.cumsum(1) - stops.long() == 0
-        length = int(mask.sum(1).max())
-        tokens, log_probs = tokens.where(mask, self.stop_tokens[0])[:, :length], log_probs.where(mask, 0.0)[:, :length]
-        mask = mask[:, :length]
-        return Samples(tokens, mask, log_probs, self.decode(tokens, mask))
+            return self._ended(*self._draw(photos, copies, max_length, pick))
+
+    @torch.no_grad()
+    def search(self, photos: Sequence[Photo], beams: int, max_length: int = 32) -> Samples:
+        """Each photo's beams from the stock `generate`, token for token. Their `log_probs` are left at zero."""
+        shown = photos, beams, self.prompt, self.image_splitting
+        with self.evaluating():
+            tokens, _ = generation.generate_tokens(
+                self.stock, self.processor, *shown, max_new_tokens=max_length, suppress_tokens=self._removed_tokens
+            )
+        return self._ended(tokens, torch.zeros_like(tokens, dtype=torch.float))
 
     def caption(self, photos: Sequence[Photo], max_length: int = 32, batch_size: int = 16) -> list[str]:
         """The greedy caption of each photo."""
@@ -152,14 +156,21 @@ class Captioner(ABC):
         finally:
             self.model.train(was_training)
 
+    def _ended(self, tokens: Tensor, log_probs: Tensor) -> Samples:
+        stops = self._is_stop(tokens)
+        mask = stops.cumsum(1) - stops.long() == 0
+        length = int(mask.sum(1).max())
+        tokens, log_probs = tokens.where(mask, self.stop_tokens[0])[:, :length], log_probs.where(mask, 0.0)[:, :length]
+        mask = mask[:, :length]
+        return Samples(tokens, mask, log_probs, self.decode(tokens, mask))
+
     def _is_stop(self, tokens: Tensor) -> Tensor:
         return reduce(torch.logical_or, (tokens == stop for stop in self.stop_tokens))
 
     def _policy(self, logits: Tensor, temperature: float) -> Tensor:
         if self._removed is None or self._removed.device != logits.device:  # Made once: copying it waits for a GPU.
             removed = torch.zeros(logits.shape[-1])
-            removed[[token for token in self._banned_tokens if token < len(removed)]] = -torch.inf
-            removed[len(self.processor.tokenizer) :] = -torch.inf  # BLIP's start token is unknown to its tokenizer.
+            removed[[token for token in self._removed_tokens if token < len(removed)]] = -torch.inf
             self._removed = removed.to(logits.device)
         return torch.add(self._removed, logits.float(), alpha=1 / temperature).log_softmax(-1)
 
@@ -168,6 +179,12 @@ class Captioner(ABC):
         tokenizer = self.processor.tokenizer
         added = {index for index, token in tokenizer.added_tokens_decoder.items() if token.special}
         return sorted(added.union(tokenizer.all_special_ids).difference(self.stop_tokens))
+
+    @cached_property
+    def _removed_tokens(self) -> list[int]:
+        """Also those that the tokenizer does not know, such as BLIP's start token."""
+        vocabulary = self.stock.config.get_text_config(decoder=True).vocab_size
+        return [*self._banned_tokens, *range(len(self.processor.tokenizer), vocabulary)]
 
     @cached_property
     def _vision_trains(self) -> bool:

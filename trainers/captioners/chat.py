@@ -9,6 +9,7 @@ from transformers import Cache
 from transformers.modeling_outputs import BaseModelOutputWithPooling
 
 from vqar_reward.captioning.prompts import captioner_inputs
+from vqar_reward.scorers import towers
 from vqar_trainers.captioners.prefix import PrefixCaptioner
 
 
@@ -26,6 +27,8 @@ class Chat(PrefixCaptioner):
 
     def _encode(self, pictures: list[Image.Image]) -> Tensor:
         pixels = self._pixels([[picture] for picture in pictures])
+        if self.stock.config.model_type in towers.SMOLVLM and not torch.is_grad_enabled():
+            return towers.smolvlm_states(self.stock.model, pixels[:, 0])
         return torch.stack(list(self.stock.model.get_image_features(pixels, return_dict=True).pooler_output))
 
     def _read(self, states: Tensor, tokens: Tensor, last: int, use_cache: bool) -> tuple[Tensor, Cache]:

@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from vqar_reward.captioning.generation import generate
 from vqar_reward.data.images import Photo
 from vqar_trainers.captioners import Samples
 from vqar_trainers.core.config import option
@@ -25,16 +24,9 @@ class BestOfNTrainer(OnlineTrainer):
     """The winner has the highest `reward - beta * KL`, and is learned token for token as the captioner wrote it."""
 
     def candidates(self, photos: list[Photo], generator: torch.Generator) -> Samples:
-        args, captioner = self.args, self.captioner
-        if not args.beam_search:
-            return super().candidates(photos, generator)
-        with captioner.evaluating():
-            settings = args.num_generations, args.prompt, args.image_splitting
-            texts, _ = generate(
-                captioner.stock, captioner.processor, photos, *settings, max_new_tokens=args.max_completion_length
-            )
-        tokens, mask = captioner.tokenize(texts, args.max_completion_length)
-        return Samples(tokens, mask, torch.zeros_like(tokens, dtype=torch.float), texts)
+        if self.args.beam_search:
+            return self.captioner.search(photos, self.args.num_generations, self.args.max_completion_length)
+        return super().candidates(photos, generator)
 
     def compute_loss(self, model: nn.Module, inputs: dict[str, Any], *_: Any, **__: Any) -> Tensor:
         rollout = inputs["rollout"]

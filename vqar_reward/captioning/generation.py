@@ -24,26 +24,37 @@ def generate(
     **options: Any,
 ) -> tuple[list[str], list[float]]:
     """`count` captions for each photo from the captioner's own `generate`, and their mean log-probabilities."""
+    options = options if "max_length" in options else {"max_new_tokens": MAX_NEW_TOKENS} | options
+    written, log_probs = generate_tokens(captioner, processor, photos, count, prompt, image_splitting, **options)
+    if written.shape[1] == options.get("max_new_tokens"):
+        ends = written.new_tensor([*processor.tokenizer.all_special_ids, *stop_tokens(captioner, processor)])
+        if not torch.isin(written[:, -1], ends).all():
+            warn_of_cut_captions(written.shape[1], "max_new_tokens")
+    return decode(processor, written), log_probs.tolist()
+
+
+def generate_tokens(
+    captioner: Any,
+    processor: Any,
+    photos: Sequence[Photo],
+    count: int,
+    prompt: str | None,
+    image_splitting: bool,
+    **options: Any,
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """The same as tokens, without the prompt."""
     inputs = captioner_inputs(captioner, processor, [photo.open() for photo in photos], prompt, image_splitting)
     sample = options.get("do_sample", False)
     defaults = {"num_beams": 1 if sample else count, "do_sample": False}
-    defaults |= {} if "max_length" in options else {"max_new_tokens": MAX_NEW_TOKENS}
     options = defaults | options | {"num_return_sequences": count, "return_dict_in_generate": True}
     options["output_scores" if options["num_beams"] > 1 else "output_logits"] = True
     output = captioner.generate(**inputs.to(captioner.device, captioner.dtype), **options)
 
     # Captioners differ in how much of the prompt they return. A BLIP puts in one token and takes off another.
     if options["num_beams"] > 1:
-        written = output.sequences[:, -output.beam_indices.shape[1] :]
-        log_probs = output.sequences_scores
-    else:
-        written = output.sequences[:, -len(output.logits) :]
-        log_probs = _mean_log_probs(written, torch.stack(output.logits, 1), processor.tokenizer.all_special_ids)
-    if written.shape[1] == options.get("max_new_tokens"):
-        ends = written.new_tensor([*processor.tokenizer.all_special_ids, *stop_tokens(captioner, processor)])
-        if not torch.isin(written[:, -1], ends).all():
-            warn_of_cut_captions(written.shape[1], "max_new_tokens")
-    return decode(processor, written), log_probs.tolist()
+        return output.sequences[:, -output.beam_indices.shape[1] :], output.sequences_scores
+    written = output.sequences[:, -len(output.logits) :]
+    return written, _mean_log_probs(written, torch.stack(output.logits, 1), processor.tokenizer.all_special_ids)
 
 
 def stop_tokens(captioner: Any, processor: Any) -> list[int]:

@@ -1,7 +1,6 @@
 """`vqar-reward filter`"""
 
 import sys
-import zlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -36,45 +35,27 @@ def filter(
     if sum(rule is not None for rule in (threshold, operating_point, top_share)) > 1:
         raise InputError("Pass only one of --threshold, --operating-point and --top-share.")
 
-    import numpy as np
-
-    from vqar_reward.data.shards import write_shard
     from vqar_reward.jobs import selection
     from vqar_reward.jobs.outputs import write_folder, write_table
-    from vqar_reward.jobs.scoring import Scored, Task
+    from vqar_reward.jobs.scoring import Task
     from vqar_reward.scorers.loading import screened
     from vqar_reward.stats import thresholds
 
     def task(reward: "Scorer") -> Task:
         return Task.scoring(reward if screen is None else screened(reward, screen, reading.form))
 
-    def passing(logits: np.ndarray, cut: float | None) -> np.ndarray:
-        return thresholds.top_share(logits, top_share or 0) if cut is None else selection.at_least(logits, cut)
-
     def cut_for(reward: "Scorer") -> float | None:
         return _stored_threshold(reward, operating_point or "f1") if threshold is top_share is None else threshold
 
     if shards := rows.shard_job(pairs, output, ".tar", reading, rejected, report):
         reward, processes = rows.start(reading)
-        work, cut = task(reward), cut_for(reward)
-        every = shards.logits(work, processes) if cut is None else {}
-        best = passing(np.concatenate([[], *every.values()]), None)
-        masks = dict(
-            zip(every, np.split(best, np.cumsum([len(own) for own in every.values()], dtype=int)), strict=False)
-        )
-
-        def write_kept(shard: Path, scored: list[Scored], path: Path) -> int:
-            kept = masks[shard] if cut is None else passing(np.array([row.logit for row in scored], np.float32), cut)
-            write_shard(shard, path, iter(kept.tolist()))
-            return int(kept.sum())
-
-        rule = f"filter {cut} {zlib.crc32(best.tobytes())}"
-        return rows.say_written(shards.write(work, processes, rule, write_kept), output, processes)
+        counts = shards.filter(task(reward), processes, cut_for(reward), top_share or 0)
+        return rows.say_written(counts, output, processes)
 
     rows.check_outputs(pairs, output, rejected, gallery=report)
     with rows.scored({pairs: rows.journal_of(output)}, reading, task) as ((job,), reward):
-        logits = job.logits()
-        kept = passing(logits, cut_for(reward))
+        logits, cut = job.logits(), cut_for(reward)
+        kept = thresholds.top_share(logits, top_share or 0) if cut is None else selection.at_least(logits, cut)
         for name, mask in ((output, kept), (rejected, ~kept)):
             if rows.is_folder(name):
                 captions = ((row, row.record.caption if keep else None) for row, keep in zip(job, mask, strict=True))

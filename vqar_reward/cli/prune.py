@@ -19,20 +19,14 @@ def prune(
     reading: rows.Reading,
 ) -> None:
     """Drop each caption's unsupported claims, and leave the rest word for word. It uses the strict reward."""
-    from vqar_reward.data.shards import write_shard
     from vqar_reward.jobs.outputs import write_folder, write_table
-    from vqar_reward.jobs.scoring import Scored, Task
+    from vqar_reward.jobs.scoring import Task
 
     reading.model, task = reading.model or "strict", partial(Task.pruning, threshold=threshold)
 
-    def write_pruned(shard: Path, scored: list[Scored], path: Path) -> int:
-        captions = [row.pruned == row.record.caption != "" or row.pruned or False for row in scored]
-        write_shard(shard, path, iter(captions))
-        return sum(map(bool, captions))
-
     if shards := rows.shard_job(pairs, output, ".tar", reading):
         reward, processes = rows.start(reading)
-        return rows.say_written(shards.write(task(reward), processes, "prune", write_pruned), output, processes)
+        return rows.say_written(shards.prune(task(reward), processes), output, processes)
 
     rows.check_outputs(pairs, output, column="pruned")
     with rows.scored({pairs: rows.journal_of(output)}, reading, task) as ((job,), _):

@@ -28,15 +28,11 @@ def score(
         raise InputError("Pass either PAIRS and --output, or --image and --caption.")
 
     from vqar_reward.jobs.outputs import write_table
-    from vqar_reward.jobs.scoring import Scored, Task
-
-    def write_scores(shard: Path, scored: list[Scored], path: Path) -> int:
-        write_table(reading.source(shard), scored.copy, path)
-        return len(scored)
+    from vqar_reward.jobs.scoring import Task
 
     if shards := rows.shard_job(pairs, output, ".parquet", reading, report):
         reward, processes = rows.start(reading)
-        return rows.say_written(shards.write(Task.scoring(reward), processes, "score", write_scores), output, processes)
+        return rows.say_written(shards.score(Task.scoring(reward), processes), output, processes)
 
     rows.check_outputs(pairs, Path(output), gallery=report)
     with rows.scored({pairs: rows.journal_of(output)}, reading) as ((job,), reward):

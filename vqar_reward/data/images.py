@@ -102,7 +102,8 @@ class Photo:
                 image.draft(None, (image.width // _reduction(image), image.height // _reduction(image)))
             image.load()
             turn, picture = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1)), _eight_bit(image)
-            picture = picture.reduce(_reduction(picture))
+            if (factor := _reduction(picture)) > 1:
+                picture = picture.reduce(factor)
             if picture.mode == "RGBA":
                 picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture)
             return (picture if turn is None else picture.transpose(turn)).convert("RGB")

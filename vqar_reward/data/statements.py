@@ -11,6 +11,7 @@ from vqar_reward.text.words import normalise
 
 # A neutral sentence may be either, so it teaches nothing.
 _LABELS = {"entailment": True, "true": True, "contradiction": False, "false": False, "neutral": None}
+_SPLITS = ("train", "tune", "dev", "validation", "test")
 
 
 class Statements(NamedTuple):
@@ -33,6 +34,8 @@ def load_statements(path: str | Path, images: str | Path | None = None, split: s
         if label.lower() not in _LABELS:
             raise InputError(f"{path}, row {number}: the label is {label!r}. Use one of {', '.join(_LABELS)}.")
         part = normalise(str(row.get(find_column(row, "split") or "", split)))
+        if part not in _SPLITS:
+            raise InputError(f"{path}, row {number}: the split is {part!r}. Use one of {', '.join(_SPLITS)}.")
         if _LABELS[label.lower()] is not None and part == split:
             said = found.setdefault(image, Statements(Photo(Path(images or path.parent, image)), [], []))
             side = said.true if _LABELS[label.lower()] else said.false

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -13,10 +14,13 @@ from accelerate import PartialState
 from accelerate.utils import gather_object
 from tqdm.auto import tqdm
 
+from vqar_reward.data.shards import write_shard
 from vqar_reward.errors import InputError
 from vqar_reward.files import read_json, whole_file
-from vqar_reward.jobs.outputs import MARK, claim_folder
-from vqar_reward.jobs.scoring import SHOWN_FAILURES, Job, Result, Scored, Task
+from vqar_reward.jobs.outputs import MARK, claim_folder, write_table
+from vqar_reward.jobs.scoring import SHOWN_FAILURES, Job, Scored, Task
+from vqar_reward.jobs.selection import at_least
+from vqar_reward.stats import thresholds
 
 logger = logging.getLogger(__name__)
 
@@ -34,28 +38,50 @@ class ShardJob:
         if strangers := [s for s in self.shards if self._output(s).exists() and not self._notes(s).exists()]:
             raise InputError(f"{self._output(strangers[0])} exists, and this command did not write it. Move it.")
 
-    def logits(self, task: Task, processes: PartialState) -> dict[Path, np.ndarray]:
-        """Of every shard, for a rule that needs them all. `write` then finds the work done."""
-        for shard in self._own(processes):
-            self._rows(task, shard)
-        processes.wait_for_everyone()
-        results = {shard: read_json(self._notes(shard))["results"] for shard in self.shards}
-        return {
-            s: np.array([np.nan if isinstance(r, str) else r for r in own], np.float32) for s, own in results.items()
-        }
+    def filter(self, task: Task, processes: PartialState, cut: float | None, share: float) -> Counter[str]:
+        """Write the samples that score `cut` or more; or with no cut, the best `share` of those in all shards."""
+        masks, rule = {}, f"filter {cut}"
+        if cut is None:
+            logits = self._logits(task, processes)
+            best = thresholds.top_share(np.concatenate(list(logits.values())), share)
+            masks = dict(zip(logits, np.split(best, np.cumsum(list(map(len, logits.values())))[:-1]), strict=True))
+            rule += f" {zlib.crc32(best.tobytes())}"
 
-    def write(self, task: Task, processes: PartialState, rule: str, writer: Writer) -> Counter[str]:
+        def write_kept(shard: Path, rows: list[Scored], path: Path) -> int:
+            kept = masks[shard] if cut is None else at_least(np.array([row.logit for row in rows], np.float32), cut)
+            write_shard(shard, path, iter(kept.tolist()))
+            return int(kept.sum())
+
+        return self._write(task, processes, rule, write_kept)
+
+    def prune(self, task: Task, processes: PartialState) -> Counter[str]:
+        """Write the samples that keep a claim. A caption that loses nothing keeps its bytes."""
+
+        def write_pruned(shard: Path, rows: list[Scored], path: Path) -> int:
+            captions = [row.pruned == row.record.caption != "" or row.pruned or False for row in rows]
+            write_shard(shard, path, iter(captions))
+            return sum(map(bool, captions))
+
+        return self._write(task, processes, "prune", write_pruned)
+
+    def score(self, task: Task, processes: PartialState) -> Counter[str]:
+        """Write a table for each shard."""
+
+        def write_scores(shard: Path, rows: list[Scored], path: Path) -> int:
+            write_table(replace(self._job.source, name=shard), rows.copy, path)
+            return len(rows)
+
+        return self._write(task, processes, "score", write_scores)
+
+    def _write(self, task: Task, processes: PartialState, rule: str, writer: Writer) -> Counter[str]:
         """`rule` names all that `writer` depends on. Returns the counts of `rows`, `written` and `failed`."""
         counts: Counter[str] = Counter()
         for shard in self._own(processes):
-            notes = read_json(self._notes(shard))
-            if (notes.get("stamp"), notes.get("rule")) != (self._stamp(task, shard), rule) or not self._output(
-                shard
-            ).exists():
+            notes = self._known(task, shard) or {}
+            if notes.get("rule") != rule or not self._output(shard).exists():
                 rows = self._rows(task, shard)
-                self._note(task, shard, [row.result for row in rows])  # Until it is written, no rule holds.
-                written = writer(shard, rows, self._output(shard))
-                notes = self._note(task, shard, [row.result for row in rows], rule=rule, written=written)
+                self._note(task, shard, rows)  # Until it is written, no rule holds.
+                notes = self._note(task, shard, rows, rule=rule, written=writer(shard, rows, self._output(shard)))
             errors = [(at, result) for at, result in enumerate(notes["results"], start=1) if isinstance(result, str)]
             for at, error in errors[: SHOWN_FAILURES // 2] + errors[SHOWN_FAILURES // 2 :][-1:]:  # Damage is the last.
                 logger.warning("%s, sample %d: %s", shard, at, error)
@@ -67,21 +93,32 @@ class ShardJob:
             )
         return counts
 
+    def _logits(self, task: Task, processes: PartialState) -> dict[Path, np.ndarray]:
+        """Of every shard, for a rule that needs them all. `_write` then finds the work done."""
+        for shard in self._own(processes):
+            if self._known(task, shard) is None:
+                self._note(task, shard, self._rows(task, shard))
+        processes.wait_for_everyone()
+        results = {shard: read_json(self._notes(shard))["results"] for shard in self.shards}
+        return {
+            s: np.array([np.nan if isinstance(r, str) else r for r in own], np.float32) for s, own in results.items()
+        }
+
     def _own(self, processes: PartialState) -> Iterator[Path]:
         processes.wait_for_everyone()  # Every process has claimed the folder before any writes to it.
         own = self.shards[processes.process_index :: processes.num_processes]
         return iter(tqdm(own, "Scoring", unit=" shards", disable=not processes.is_main_process, delay=1))
 
     def _rows(self, task: Task, shard: Path) -> list[Scored]:
-        job, notes = replace(self._job, source=replace(self._job.source, name=shard)), read_json(self._notes(shard))
-        if notes.get("stamp") == self._stamp(task, shard):
-            return list(map(Scored, job.source, notes["results"]))
-        rows = list(job.results(task))
-        self._note(task, shard, [row.result for row in rows])
-        return rows
+        job, notes = replace(self._job, source=replace(self._job.source, name=shard)), self._known(task, shard)
+        return list(map(Scored, job.source, notes["results"]) if notes else job.results(task))
 
-    def _note(self, task: Task, shard: Path, results: list[Result], **more: object) -> dict:
-        notes = {"stamp": self._stamp(task, shard), "results": results, **more}
+    def _known(self, task: Task, shard: Path) -> dict | None:
+        notes = read_json(self._notes(shard))
+        return notes if notes.get("stamp") == self._stamp(task, shard) else None
+
+    def _note(self, task: Task, shard: Path, rows: list[Scored], **more: object) -> dict:
+        notes = {"stamp": self._stamp(task, shard), "results": [row.result for row in rows], **more}
         with whole_file(self._notes(shard)) as draft:
             draft.write_text(json.dumps(notes))
         return notes

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from operator import attrgetter
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -47,6 +48,9 @@ class Encoders(Frozen):
             model = AutoModel.from_pretrained(source, dtype=torch.float32, **PLAIN_KERNELS, **options)
         towers.multiply_in(self.dtype, model.vision_model, model.text_model)
         self._model = model.to(self.device).eval().requires_grad_(False)
+        images = self._processor.image_processor
+        mean, spread = (sent(values, self.device).view(-1, 1, 1) for values in (images.image_mean, images.image_std))
+        self._gain, self._offset = images.rescale_factor / spread, mean / spread
         self.width: int = config.text_config.hidden_size
         self._context: int = config.text_config.max_position_embeddings
         self._tokenizer_lock = threading.Lock()  # A fast tokenizer changes its own settings on each call.
@@ -102,11 +106,15 @@ class Encoders(Frozen):
         return sent(torch.stack(vectors) if vectors else torch.empty(0, self.width), self.device)
 
     def _pixels(self, photo: Photo) -> Tensor:
-        return self._processor.image_processor(photo.open(), return_tensors="pt").pixel_values
+        """The processor's resize. Its other steps are left to the device, which is sent a quarter of the bytes."""
+        settings = self._processor.image_processor
+        size = settings.size["width"], settings.size["height"]
+        return torch.from_numpy(np.array(photo.open().resize(size, settings.resample)))
 
     def _encode_photos(self, pixels: list[Tensor]) -> Tensor:
         with inference(self.device):
-            vectors = towers.photo_vectors(self._model.vision_model, sent(torch.cat(pixels), self.device))
+            batch = sent(torch.stack(pixels), self.device).permute(0, 3, 1, 2).contiguous().float()
+            vectors = towers.photo_vectors(self._model.vision_model, batch.mul_(self._gain).sub_(self._offset))
         return F.normalize(vectors, dim=-1)
 
     def _encode_texts(self, texts: list[str]) -> Tensor:

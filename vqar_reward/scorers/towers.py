@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 _GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
+SMOLVLM = ("idefics3", "smolvlm")  # model types
 _CACHED_ROWS = 64  # Activations that stay in a core's cache from one operation to the next.
 
 
@@ -18,7 +19,7 @@ def multiply_in(dtype: torch.dtype, *towers: Any) -> None:
             module.to(dtype)
 
 
-def patch_states(tower: Any, embedded: Tensor) -> Tensor:
+def _patch_states(tower: Any, embedded: Tensor) -> Tensor:
     """Before the last normalisation."""
     states = embedded.contiguous()  # It comes transposed, and every sum would stay so.
     for layer in tower.encoder.layers:
@@ -27,9 +28,17 @@ def patch_states(tower: Any, embedded: Tensor) -> Tensor:
 
 
 def photo_vectors(tower: Any, pixels: Tensor) -> Tensor:
-    states = patch_states(tower, tower.embeddings(pixels))
+    states = _patch_states(tower, tower.embeddings(pixels))
     # The head's attention puts positions first, and multiplies them one by one unless they are stored that way.
     return tower.head(tower.post_layernorm(states.transpose(0, 1)).transpose(0, 1))
+
+
+def smolvlm_states(model: Any, pixels: Tensor) -> Tensor:
+    """What SmolVLM's language model reads of whole photos. Its vision tower is a SigLIP's."""
+    tower = model.vision_model
+    patches = pixels.new_ones(len(pixels), *(side // tower.patch_size for side in pixels.shape[2:]), dtype=torch.bool)
+    embedded = tower.embeddings(pixels, patches).to(tower.post_layernorm.weight.dtype)
+    return model.connector(tower.post_layernorm(_patch_states(tower, embedded)))
 
 
 def text_vectors(tower: Any, tokens: Tensor) -> Tensor:

@@ -24,8 +24,10 @@ from vqar_reward.scorers.packing import read_packed
 QUESTION = 'Does this image show "{}"? Answer yes or no.'
 DEPTH = 5 / 8  # of the language model. The later layers only put into words what these have found.
 
-_SMOLVLM = ("idefics3", "smolvlm")
-_PACKABLE = (*_SMOLVLM, "llava")  # A photo is a fixed number of embeddings at the start of a plain causal sequence.
+_PACKABLE = (
+    *towers.SMOLVLM,
+    "llava",
+)  # A photo is a fixed number of embeddings at the start of a plain causal sequence.
 _PACK_TOKENS = 384
 
 
@@ -109,13 +111,9 @@ class Verifier(Frozen):
     def _encode(self, photos: list[Photo]) -> Tensor:
         whole = tiling(self._processor, image_splitting=False)
         pixels = self._processor.image_processor(photos[0].open(), return_tensors="pt", **whole).pixel_values
-        if self._kind not in _SMOLVLM:
-            features = self._model.get_image_features(pixels.to(self.device), return_dict=True)
-            return torch.stack(list(features.pooler_output))
-        tower, pixels = self._model.vision_model, pixels[0].to(self.device)  # a SigLIP, and so twice as fast this way
-        everywhere = pixels.new_ones(1, *(side // tower.patch_size for side in pixels.shape[2:]), dtype=torch.bool)
-        states = towers.patch_states(tower, tower.embeddings(pixels, everywhere).float())
-        return self._model.connector(tower.post_layernorm(states))
+        if self._kind in towers.SMOLVLM:
+            return towers.smolvlm_states(self._model, pixels[0].to(self.device))
+        return torch.stack(list(self._model.get_image_features(pixels.to(self.device), return_dict=True).pooler_output))
 
 
 def _harmless(claim: str) -> str:
