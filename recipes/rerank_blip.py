@@ -11,7 +11,7 @@ from vqar_reward.errors import as_program
 from vqar_reward.scorers.reranking import LIKELIHOOD_WEIGHT
 from vqar_trainers.core.config import option
 from vqar_trainers.runs.arguments import parse
-from vqar_trainers.runs.captioning import CaptionArguments, CaptionTable
+from vqar_trainers.runs.captioning import CaptionArguments, CaptionTable, sampling
 
 
 @dataclass
@@ -20,7 +20,8 @@ class Arguments(CaptionArguments):
     output: str
     model_name_or_path: str = option(DEFAULT_CAPTIONER, "A captioner or a LoRA adapter.")
     reward_name_or_path: str | None = option(None, "By default the packaged reward.")
-    num_candidates: int = option(8, "Beams for each photo.")
+    num_candidates: int = option(8, "Beams or samples for each photo.")
+    temperature: float = option(0.0, "Above 0, draw samples in place of beams. 0.7 suits a chat model.")
     likelihood_weight: float = option(LIKELIHOOD_WEIGHT, "The weight of the captioner's own log-probability.")
     threshold: float | None = option(None, "Leave a photo's caption empty if no beam scores this much.")
     prompt: str | None = option(None, "A text prefix for BLIP, or the user's message for a chat model.")
@@ -32,7 +33,7 @@ def main() -> None:
     table = CaptionTable(args.dataset_name, args.output, ["score", "candidates"])
     reward = load_reward(args.reward_name_or_path)
     settings = {name: getattr(args, name) for name in ("num_candidates", "likelihood_weight", "threshold", "prompt")}
-    settings |= args.generate_options
+    settings |= args.generate_options | sampling(args.temperature)
     table.write(
         [
             (photo.name, choice)

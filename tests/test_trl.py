@@ -45,7 +45,7 @@ def test_trl_trains_on_stock_blips_own_log_probs(blip_folder, tmp_path, prefix):
     ("family", "flags"),
     [
         (tiny.blip, []),
-        (tiny.blip, ["--use_peft"]),
+        (tiny.blip, ["--use_peft", "--activation_checkpointing"]),
         (tiny.blip, ["--algorithm", "rloo"]),
         (tiny.smolvlm, ["--use_peft"]),
     ],
