@@ -10,8 +10,13 @@ import torch
 import trl
 from conftest import flags
 
+from vqar_reward.captioning.generation import generate
+from vqar_reward.data.images import Photo
 from vqar_trainers import BestOfNConfig, BestOfNTrainer, best_of_n, load_photo_set
+from vqar_trainers.captioners import adapt
 from vqar_trainers.objectives.best_of_n import winners_loss
+from vqar_trainers.runs.arguments import ModelArguments
+from vqar_trainers.runs.inputs import with_lora
 
 
 def test_only_each_photos_winner_is_learned():
@@ -25,7 +30,8 @@ def test_it_learns_what_the_reward_prefers(photo_folder, tmp_path):
         return [float("dog" in text) for text in completions]
 
     sizes = {"per_device_train_batch_size": 4, "max_completion_length": 3, "max_steps": 20, "logging_steps": 4}
-    args = BestOfNConfig(tmp_path, learning_rate=3e-3, temperature=1, beta=0, use_cpu=True, save_strategy="no", **sizes)
+    rates = {"learning_rate": 3e-3, "temperature": 1, "beta": 0}
+    args = BestOfNConfig(tmp_path, beam_search=False, use_cpu=True, save_strategy="no", **rates, **sizes)
     model, processor = tiny.make(tiny.blip)
     trainer = BestOfNTrainer(model, names_a_dog, args, load_photo_set(photo_folder), processor)
     trainer.train()
@@ -33,10 +39,34 @@ def test_it_learns_what_the_reward_prefers(photo_folder, tmp_path):
     assert last > first + 0.4
 
 
+@pytest.mark.parametrize(("family", "prompt"), [(tiny.blip, None), (tiny.blip, "a dog"), (tiny.smolvlm, None)])
+def test_the_beams_are_those_of_stock_generate(family, prompt):
+    model, processor = tiny.make(family)
+    captioner, photos = adapt(model, processor, prompt), [Photo(tiny.picture(seed)) for seed in (0, 1)]
+    options = {"max_new_tokens": 5, "suppress_tokens": captioner._removed_tokens}
+    assert captioner.search(photos, 3, 5).texts == generate(model.eval(), processor, photos, 3, prompt, **options)[0]
+
+
+@pytest.mark.parametrize("lora", [False, True])
+def test_the_beams_stay_the_starting_models_while_the_policy_learns(lora, photo_folder, tmp_path):
+    seen = []
+
+    def length(completions, **_):
+        seen.append(completions)
+        return [float(len(text)) for text in completions]
+
+    sizes = {"per_device_train_batch_size": 1, "num_generations": 3, "max_completion_length": 4, "max_steps": 4}
+    args = BestOfNConfig(tmp_path, learning_rate=3e-2, use_cpu=True, save_strategy="no", **sizes)
+    (model, processor), example = tiny.make(tiny.blip), load_photo_set(photo_folder)[0]
+    trainer = BestOfNTrainer(with_lora(model, ModelArguments(use_peft=lora)), length, args, [example], processor)
+    trainer.train()
+    assert seen[0] == seen[-1] != trainer.captioner.search([example.photo], 3, 4).texts
+
+
 @pytest.mark.parametrize("family", [tiny.blip, tiny.smolvlm])
 @pytest.mark.usefixtures("no_run_report")
 def test_the_recipe_searches_saves_and_resumes(family, run_settings, tmp_path):
-    settings = run_settings | {"model_name_or_path": tiny.save(family, tmp_path / "start"), "beam_search": True}
+    settings = run_settings | {"model_name_or_path": tiny.save(family, tmp_path / "start")}
     best_of_n.main(flags(**settings | {"max_steps": 2}))
     best_of_n.main(flags(**settings | {"max_steps": 3, "resume_from_checkpoint": "latest"}))
     log = [json.loads(line) for line in (tmp_path / "run" / "metrics.jsonl").read_text().splitlines()]

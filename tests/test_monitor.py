@@ -91,6 +91,11 @@ def test_the_alarm_says_what_changed(change, said):
     assert alarms(START, START | change) == said
 
 
+@pytest.mark.parametrize(("start", "now", "trips"), [(0.1, 0.08, True), (0.1, 0.09, False), (-0.1, -0.1, False)])
+def test_a_falling_judge_sounds_the_alarm(start, now, trips):
+    assert bool(alarms(START | {"eval_judge": start}, START | {"eval_judge": now})) == trips
+
+
 def is_short(completions, **_):
     return [-float(len(text.split())) for text in completions]
 

@@ -106,12 +106,9 @@ class Captioner(ABC):
 
     @torch.no_grad()
     def search(self, photos: Sequence[Photo], beams: int, max_length: int = 32) -> Samples:
-        """Each photo's beams from the stock `generate`, token for token. Their `log_probs` are left at zero."""
-        shown = photos, beams, self.prompt, self.image_splitting
+        """The beams that the stock `generate` finds, token for token. Their `log_probs` are left at zero."""
         with self.evaluating():
-            tokens, _ = generation.generate_tokens(
-                self.stock, self.processor, *shown, max_new_tokens=max_length, suppress_tokens=self._removed_tokens
-            )
+            tokens = self._beams(photos, beams, max_new_tokens=max_length, suppress_tokens=self._removed_tokens)
         return self._ended(tokens, torch.zeros_like(tokens, dtype=torch.float))
 
     def caption(self, photos: Sequence[Photo], max_length: int = 32, batch_size: int = 16) -> list[str]:
@@ -155,6 +152,10 @@ class Captioner(ABC):
             yield
         finally:
             self.model.train(was_training)
+
+    def _beams(self, photos: Sequence[Photo], count: int, **options: Any) -> Tensor:
+        shown = photos, count, self.prompt, self.image_splitting
+        return generation.generate_tokens(self.stock, self.processor, *shown, **options)[0]
 
     def _ended(self, tokens: Tensor, log_probs: Tensor) -> Samples:
         stops = self._is_stop(tokens)

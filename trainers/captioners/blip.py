@@ -1,5 +1,6 @@
 """BLIP: a BERT decoder that cross-attends to a ViT."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import Cache
 
+from vqar_reward.data.images import Photo
 from vqar_trainers.captioners.encoded import EncodedCaptioner
 from vqar_trainers.captioners.prefix_tree import prefix_tree
 
@@ -44,6 +46,14 @@ class Blip(EncodedCaptioner):
 
     def _step(self, states: Tensor, tokens: Tensor, cache: Cache) -> Tensor:
         return self.stock.text_decoder(tokens, encoder_hidden_states=states, cache=cache, use_cache=True).logits
+
+    def _beams(self, photos: Sequence[Photo], count: int, **options: Any) -> Tensor:
+        """The decoder's own `generate`, which can start from the cached states."""
+        prompt = torch.tensor(self._prompt_tokens, device=self.device).expand(len(photos), -1)
+        ends = {"eos_token_id": self.stop_tokens[0], "pad_token_id": self.stock.config.text_config.pad_token_id}
+        options |= {"num_beams": count, "num_return_sequences": count, "do_sample": False, **ends}
+        written = self.stock.text_decoder.generate(prompt, encoder_hidden_states=self.encode(photos), **options)
+        return written[:, prompt.shape[1] :]
 
     def _keep(self, cache: Cache, rows: Tensor, photos: Tensor) -> None:
         cache.self_attention_cache.batch_select_indices(rows)

@@ -3,7 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ from transformers.trainer_utils import get_last_checkpoint
 from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import Example, PhotoSet
 from vqar_reward.errors import InputError
-from vqar_trainers.captioners import Samples
+from vqar_trainers.captioners import Captioner, Samples
 from vqar_trainers.captioners.base import token_lists
 from vqar_trainers.core.config import CaptionerConfig, option
 from vqar_trainers.core.mixing import RewardFunction, RewardMix
@@ -89,6 +89,11 @@ class OnlineTrainer(CaptionerTrainer):
     def next_beta(self) -> Tensor:
         """The price of KL for the rollouts that are about to replace `self.rollouts`."""
         return torch.tensor(float(self.args.beta), device=self.args.device)
+
+    @contextmanager
+    def starting_model(self) -> Iterator[Captioner]:
+        with self.model.disable_adapter() if self._reference is self.captioner else nullcontext():
+            yield self._reference
 
     def candidates(self, photos: list[Photo], generator: torch.Generator) -> Samples:
         args = self.args
@@ -162,8 +167,8 @@ class OnlineTrainer(CaptionerTrainer):
 
         def draw() -> tuple[Samples, Tensor]:
             samples = self.candidates(photos, generator)
-            with self.model.disable_adapter() if self._reference is self.captioner else nullcontext():
-                return samples, self._reference.log_probs(photos, samples.tokens, args.temperature)[0]
+            with self.starting_model() as start:
+                return samples, start.log_probs(photos, samples.tokens, args.temperature)[0]
 
         samples, reference_log_probs = through_forward(self, draw)
         rewards = self._reward(examples, pictures, samples)

@@ -21,6 +21,8 @@ RULES = (
     Rule("eval_diversity", -0.3, True, "Captions grew alike: distinct word pairs fell from {:.0%} to {:.0%}."),
     Rule("eval_drift", 0.5, True, "Captions drifted from those that the reward learned on: {:.1f} to {:.1f}."),
     Rule("eval_cider", -0.25, True, "CIDEr fell from {:.2f} to {:.2f}."),
+    # The witness where there are no references. It counts whether the reward has risen or not: either is harm.
+    Rule("eval_judge", -0.15, True, "The score of a judge that is not trained on fell from {:.3f} to {:.3f}."),
 )
 ADVICE = "The reward may be being gamed. Read samples.jsonl, then raise --beta or lower --learning_rate."
 
@@ -35,5 +37,5 @@ def alarms(start: Mapping[str, float], now: Mapping[str, float]) -> list[str]:
 
 
 def _trips(rule: Rule, start: float, now: float) -> bool:
-    limit = rule.limit * (start if rule.relative else 1)
+    limit = rule.limit * (abs(start) if rule.relative else 1)
     return now - start > limit if rule.limit > 0 else now - start < limit

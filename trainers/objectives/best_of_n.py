@@ -17,16 +17,18 @@ class BestOfNConfig(OnlineConfig):
     output_dir: str | None = option("runs/best-of-n", "Where the captioner, metrics and report are saved.")
     num_generations: int = option(8, "Captions written for each photo, of which the best is learned.")
     num_iterations: int = option(1, "Optimiser steps taken on each batch of winners.")
-    beam_search: bool = option(False, "Take the candidates from a beam search, and not from sampling.")
+    beam_search: bool = option(True, "Rank the starting model's beams. Without it, the policy's own samples.")
 
 
 class BestOfNTrainer(OnlineTrainer):
     """The winner has the highest `reward - beta * KL`, and is learned token for token as the captioner wrote it."""
 
     def candidates(self, photos: list[Photo], generator: torch.Generator) -> Samples:
-        if self.args.beam_search:
-            return self.captioner.search(photos, self.args.num_generations, self.args.max_completion_length)
-        return super().candidates(photos, generator)
+        if not self.args.beam_search:
+            return super().candidates(photos, generator)
+        # Beams favour common captions. A policy that learned from its own would soon give every photo the same one.
+        with self.starting_model() as start:
+            return start.search(photos, self.args.num_generations, self.args.max_completion_length)
 
     def compute_loss(self, model: nn.Module, inputs: dict[str, Any], *_: Any, **__: Any) -> Tensor:
         rollout = inputs["rollout"]
