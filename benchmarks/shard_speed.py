@@ -74,8 +74,8 @@ def main() -> None:
             times = [[seconds(partial(work, shards, reward)) for work in (usual, ours)] for _ in range(args.repeats)]
             theirs, own = 2 * SHARD / np.array(times).T
             print(f"Samples a second: {spread(own)}, against {spread(theirs)}. Ratio: {spread(own / theirs)}.")
-        reward = in_new_process(shapes.save_reward, folder / "small", TEXT, SHALLOW | {"image_size": 16})
         for samples in args.memory:
+            reward = in_new_process(shapes.save_reward, folder / f"small{samples}", TEXT, SHALLOW | {"image_size": 16})
             shards = write_shards(folder / str(samples), samples, (32, 24), 200)
             print(f"{samples:,} samples: a peak of {in_new_process(ours, shards, reward) / 2**20:,.0f} MiB.")
 
