@@ -21,7 +21,7 @@ class Arguments(CaptionArguments):
     model_name_or_path: str = option(DEFAULT_CAPTIONER, "A captioner or a LoRA adapter.")
     reward_name_or_path: str | None = option(None, "By default the packaged reward.")
     num_candidates: int = option(8, "Beams or samples for each photo.")
-    temperature: float = option(0.0, "Above 0, draw samples in place of beams. 0.7 suits a chat model.")
+    temperature: float = option(0.0, "Above 0, such as 0.7, draw samples, which vary more than beams.")
     likelihood_weight: float = option(LIKELIHOOD_WEIGHT, "The weight of the captioner's own log-probability.")
     threshold: float | None = option(None, "Leave a photo's caption empty if no beam scores this much.")
     prompt: str | None = option(None, "A text prefix for BLIP, or the user's message for a chat model.")

@@ -1,4 +1,4 @@
-# The run that docs/results.md reports. That page has the command that builds the BLIP.
+# PPO on Flickr8k, with rho and calibration tracked. docs/results.md has the command that builds the BLIP.
 model_name_or_path: runs/small-blip
 dataset_name: data/flickr8k
 heldout_ratings: data/flickr8k

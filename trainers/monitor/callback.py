@@ -56,7 +56,7 @@ class RewardMonitor(TrainerCallback):
         images: The folder that photo names in `heldout_ratings` are relative to.
         prompt: The captioner's prompt, where the trainer's arguments do not hold it.
         instances: A COCO instances file that lists the probe photos' objects, to add CHAIR.
-        judge: The SigLIP model that picks the best checkpoint where there are no reference captions.
+        judge: The SigLIP that serves the alarm and picks the best checkpoint where there are no reference captions.
         keep_best: Whether to write `best/`. Without it no judge is loaded.
         stop_on_alarm: End the run at the first alarm.
         sentiment_model: Adds the share of strong sentiment among sampled captions of the probe photos.
@@ -101,7 +101,7 @@ class RewardMonitor(TrainerCallback):
         self._best_by = ("eval_cider" if self._references else "eval_judge") if keep_best and self._watching else None
         self._judge_name = judge if self._best_by == "eval_judge" else None
         if self._judge_name:
-            self._notices.append(f"The photos have no reference captions, so {judge} judges the checkpoints.")
+            self._notices.append(f"The photos have no reference captions, so {judge} judges the captions.")
 
         self._heldout = None
         self._bins: metrics.Bins | None = None

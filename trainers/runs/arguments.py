@@ -57,7 +57,7 @@ class RewardArguments:
     detail_weight: float = option(2.0, "Add this times log(1 + distinct content words), or captions grow short.")
     repetition_weight: float = option(2.0, "Take this off the reward of a caption that repeats a phrase.")
     instances: str | None = option(None, "A COCO instances file with the photos' objects, to track CHAIR.")
-    judge_name_or_path: str = option(DEFAULT_JUDGE, "The SigLIP that picks best/ when photos have no captions.")
+    judge_name_or_path: str = option(DEFAULT_JUDGE, "The SigLIP for best/ and the alarm, if photos lack captions.")
     sentiment_model: str | None = option(None, "A three-class or NLI model, to track the samples' strong sentiment.")
     embedding_model: str | None = option(None, "Such as google-bert/bert-base-uncased, to track their variability.")
     keep_best: bool = option(True, "Keep the captioner with the best CIDEr or judge's score in best/.")
