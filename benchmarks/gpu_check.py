@@ -13,9 +13,11 @@ from pathlib import Path
 import numpy as np
 import rl_speed
 import scoring_speed
+import torch
 from timing import DEVICE, in_new_process
 
 from vqar_reward import VQARReward
+from vqar_reward.runtime import fast_dtype
 
 # Random weights push scores toward 0, where any two agree, so compare logits. 0.04 is at most 0.01 of probability.
 TOLERANCE = 0.04
@@ -32,14 +34,13 @@ def check_scores(folder: Path) -> None:
         assert gap < TOLERANCE
 
 
-def check_training(folder: Path, precision: str, steps: int) -> None:
-    chosen = {"bf16": False, "fp16": False, precision: True}
-    trainer = rl_speed.make_trainer(rl_speed.PPO, folder, 2, steps, logging_steps=1, learning_rate=1e-4, **chosen)
+def check_training(folder: Path, dtype: torch.dtype, steps: int) -> None:
+    trainer = rl_speed.make_trainer(rl_speed.PPO, folder, 2, steps, dtype, logging_steps=1, learning_rate=1e-4)
     weight = trainer.model.text_decoder.bert.encoder.layer[0].crossattention.self.query.weight
     before = weight.detach().clone()
     trainer.train()
     log = [entry for entry in trainer.state.log_history if "kl" in entry]
-    print(f"PPO in {precision}: KL at each step {np.round([entry['kl'] for entry in log], 3)}")
+    print(f"PPO in {dtype}: KL at each step {np.round([entry['kl'] for entry in log], 3)}")
     assert all(math.isfinite(entry["loss"]) and entry["ignored_captions"] == 0 for entry in log)
     assert abs(log[0]["kl"]) < 0.01, "The policy and the reference model disagree before any step."
     assert weight.isfinite().all() and not weight.equal(before), "No step changed the weights."
@@ -57,10 +58,10 @@ def main() -> None:
         folder = Path(name)
         rl_speed.prepare(folder, max(2 * steps, photos * (repeats + 1)), layers)
         check_scores(folder)
-        for precision in ("bf16", "fp16"):
-            in_new_process(check_training, folder, precision, steps)
+        for dtype in (torch.bfloat16, torch.float16):
+            in_new_process(check_training, folder, dtype, steps)
         scoring_speed.compare(folder / "reward", folder / "pairs", pairs, repeats)
-        rl_speed.compare(folder, photos, repeats)
+        rl_speed.compare(folder, photos, repeats, fast_dtype(DEVICE))
 
 
 if __name__ == "__main__":

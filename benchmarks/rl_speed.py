@@ -4,6 +4,7 @@
 
 Each draws 8 captions of 16 tokens for a photo and takes one step on them, with the same reward, dtype, beta and frozen
 vision encoder, and no checkpointing. The weights are random, no photo comes twice, and nothing is downloaded.
+It runs in float32, and first in bfloat16 where the hardware has that.
 """
 
 import argparse
@@ -15,6 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import shapes
+import torch
 import trl
 from timing import DEVICE, hardware, in_new_process, matmul_flops, now, spread
 from torch.utils.flop_counter import FlopCounterMode
@@ -64,16 +66,17 @@ def prepare(folder: Path, photos: int, layers: int = 12) -> None:
     list(islice(shapes.photo_files(folder / "photos"), photos))
 
 
-def make_trainer(name: str, folder: Path, batch: int, steps: int, **options: Any) -> Trainer:
-    """`batch` counts photos."""
+def make_trainer(name: str, folder: Path, batch: int, steps: int, dtype: torch.dtype, **options: Any) -> Trainer:
+    """`batch` counts photos. `dtype` is the reward's, and that of mixed precision."""
     model, processor = load_policy(str(folder / "blip"), ModelArguments(), bf16=False)
     remove_dropout(model)
     model.vision_model.requires_grad_(False)
-    reward, photos = VQARReward.from_pretrained(folder / "reward").as_trl_reward(), load_photo_set(folder / "photos")
+    reward = VQARReward.from_pretrained(folder / "reward", dtype=dtype).as_trl_reward()
+    photos = load_photo_set(folder / "photos")
     sampling = {"num_generations": COPIES, "max_completion_length": 16, "temperature": 0.7}
     learning = {"num_iterations": 1, "beta": 0.1, "learning_rate": 5e-6, "activation_checkpointing": False}
     running = {"output_dir": str(folder / "run"), "max_steps": steps, "save_strategy": "no", "disable_tqdm": True}
-    with launch.hardware(bf16=options.pop("bf16", None), fp16=options.pop("fp16", False)) as chosen:
+    with launch.hardware(bf16=dtype == torch.bfloat16, fp16=dtype == torch.float16) as chosen:
         settings = sampling | learning | running | chosen | options
         config, rows = (PPOConfig, batch) if name == PPO else (trl.GRPOConfig, batch * COPIES)
         args = config(per_device_train_batch_size=rows, **settings)
@@ -89,17 +92,16 @@ def make_trainer(name: str, folder: Path, batch: int, steps: int, **options: Any
     return trainer
 
 
-def run(name: str, folder: Path, batch: int, repeats: int) -> Run:
-    trainer, stopwatch = make_trainer(name, folder, batch, repeats + 1), Stopwatch()
+def run(name: str, folder: Path, batch: int, repeats: int, dtype: torch.dtype) -> Run:
+    trainer, stopwatch = make_trainer(name, folder, batch, repeats + 1, dtype), Stopwatch()
     trainer.add_callback(stopwatch)
     trainer.train()
     return Run(np.diff(stopwatch.ends), stopwatch.counter.get_total_flops(), peak_bytes(DEVICE))
 
 
-def compare(folder: Path, batch: int, repeats: int) -> None:
-    dtype = fast_dtype(DEVICE)
+def compare(folder: Path, batch: int, repeats: int, dtype: torch.dtype) -> None:
     flops = matmul_flops(dtype)
-    runs = {name: in_new_process(run, name, folder, batch, repeats) for name in TRAINERS}
+    runs = {name: in_new_process(run, name, folder, batch, repeats, dtype) for name in TRAINERS}
     print(hardware(dtype, flops), f"{batch} photos a step, {repeats} timed steps.")
     print_table(
         {
@@ -122,7 +124,8 @@ def main() -> None:
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         prepare(Path(folder), args.photos * (args.repeats + 1))
-        compare(Path(folder), args.photos, args.repeats)
+        for dtype in dict.fromkeys([fast_dtype(DEVICE), torch.float32]):
+            compare(Path(folder), args.photos, args.repeats, dtype)
 
 
 if __name__ == "__main__":
