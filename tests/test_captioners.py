@@ -98,6 +98,16 @@ def test_a_policy_that_favours_special_tokens_never_writes_them(family):
     assert samples.log_probs.isfinite().all()
 
 
+def test_a_layer_is_dropped_for_the_photo_and_the_caption_together():
+    model, processor = tiny.make(tiny.blip2)
+    tokens = draw(adapt(model, processor)).tokens
+    remove_dropout(model)
+    model.language_model.get_decoder().layerdrop = 0.5
+    captioner = adapt(model.train(), processor)
+    outcomes = {round(captioner.log_probs(PHOTOS, tokens)[0][0, 1].item(), 4) for _ in range(40)}
+    assert len(outcomes) == 4  # Each of two layers runs or does not.
+
+
 def test_an_unknown_family_is_named():
     with pytest.raises(InputError, match=r"'bert' models are not supported.*blip"):
         family_of("bert")

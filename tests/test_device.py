@@ -99,7 +99,10 @@ def a_rollout_makes_the_host_wait_under_40_times(given):
 @pytest.fixture(scope="module")
 def faults(tmp_path_factory, reward_folder, strict_folder, verifier_folder, blip_folder, backbone, other_ratings):
     import tiny
+    from torch.utils import backend_registration
 
+    if not hasattr(backend_registration, "_setup_privateuseone_for_python_backend"):
+        pytest.skip("This release of torch cannot have a device written in Python.")
     folder = tmp_path_factory.mktemp("device")
     (folder / "photos").mkdir()
     for seed in range(4):

@@ -93,7 +93,7 @@ def test_grpos_reference_is_loaded_as_its_policy_is(grpo_trainer):
 
 
 @pytest.mark.parametrize("recipe", ["ppo", "sft"])
-@pytest.mark.parametrize("family", [tiny.blip2, tiny.llava_next, tiny.paligemma, tiny.florence2])
+@pytest.mark.parametrize("family", [tiny.blip2, *tiny.GENERAL])
 def test_a_tuned_model_loads_in_plain_transformers_with_its_special_tokens(family, recipe, run, photo_folder, tmp_path):
     start, folder = tiny.save(family, tmp_path / "start"), tmp_path / "run"
     if recipe == "ppo":

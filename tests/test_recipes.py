@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import layouts
 import pytest
@@ -30,6 +31,7 @@ from vqar_trainers import RewardMonitor, sft
 from vqar_trainers.runs import online
 from vqar_trainers.runs.arguments import DataArguments
 from vqar_trainers.runs.build_blip import build_blip
+from vqar_trainers.runs.dry_run import peak_bytes
 from vqar_trainers.runs.inputs import load_photos
 
 RECIPES = Path(__file__).parents[1] / "recipes"
@@ -63,7 +65,7 @@ def test_a_run_leaves_a_stock_captioner_metrics_and_a_report(run_with_report, re
     assert {name.split(".")[0] for name in changed} == {"text_decoder"}
 
 
-@pytest.mark.parametrize("family", [family for family in tiny.CAPTIONERS[1:] if family not in tiny.QWEN])
+@pytest.mark.parametrize("family", tiny.CAPTIONERS[1:])
 @pytest.mark.parametrize("use_peft", [False, True])
 def test_every_family_trains_from_a_folder(run, tmp_path, family, use_peft):
     log = lines(run(model_name_or_path=tiny.save(family, tmp_path / "start"), use_peft=use_peft) / "metrics.jsonl")
@@ -156,6 +158,11 @@ def test_a_file_that_is_cut_short_is_left_out_on_request(photo_folder):
     damaged.write_bytes(damaged.read_bytes()[:-40])
     photos, unseen = load_photos(DataArguments(str(photo_folder), skip_unreadable=True))
     assert len(photos) + len(unseen) == 11
+
+
+def test_a_gpus_peak_memory_is_its_own_counter():
+    with mock.patch("torch.cuda.max_memory_allocated", lambda device: 100 + device.index):
+        assert peak_bytes(torch.device("cuda:3")) == 103
 
 
 def test_a_dry_run_reports_the_cost_and_touches_nothing(run_with_report, capsys):

@@ -117,11 +117,12 @@ def test_candidates_are_distinct_and_name_every_source(blip_folder, photo_folder
     get_peft_model(model, LoraConfig(target_modules=["query"])).save_pretrained("adapter")  # It changes nothing yet.
     monkeypatch.setattr(candidates, "PersonDetector", lambda device: lambda photo: "20" in photo.name[-7:-5])
     words = f"--dataset_name {photo_folder} --model_name_or_path {blip_folder} adapter --no_people --output out.csv"
-    candidates.main(words.split())
+    candidates.main([*words.split(), "--num_samples", "3"])  # One alone may be empty, and is then left out.
     table = pd.read_csv("out.csv")
     assert not table.duplicated(["image", "caption"]).any() and table.image.nunique() == 2
     assert table.source.str.contains(f"{blip_folder}: greedy.*adapter: greedy").sum() == 2
-    assert [table.source.str.contains(f"adapter: {kind}").sum() for kind in ("beam", "sampled")] == [2, 2]
+    assert table.source.str.contains("adapter: beam").sum() == 2
+    assert table.image[table.source.str.contains("adapter: sampled")].nunique() == 2
 
 
 def test_the_real_detector_tells_an_astronaut_from_a_cat():

@@ -38,7 +38,9 @@ def test_the_head_learns_what_cosine_cannot(reward, ratings):
     test = load_corpus(ratings).test
     scores = beside_cosine(reward, test.image, test.caption)
     figures = {name: metrics.agreement(own, test.rating.to_numpy()) for name, own in scores.items()}
-    assert figures["reward"]["spearman"] > figures["cosine"]["spearman"] + 0.02
+    extra, has_cat = scores["reward"] - scores["cosine"], test.caption.str.contains("cat").to_numpy()
+    assert extra[has_cat].mean() < extra[~has_cat].mean() - 0.05  # The toy raters dislike cats.
+    assert figures["reward"]["spearman"] > figures["cosine"]["spearman"]
     assert figures["reward"]["brier"] < figures["cosine"]["brier"]
 
 

@@ -2,14 +2,17 @@
 
 import random
 import string
+from importlib.util import find_spec
 from unittest import mock
 
 import numpy as np
+import pytest
 import torch
 import transformers as hf
 from PIL import Image
 from tokenizers import Tokenizer, models, pre_tokenizers
 
+HAS_TORCHVISION = bool(find_spec("torchvision"))
 COLOURS = "red blue green yellow black white".split()
 THINGS = "dog cat man woman horse bird".split()
 PLACES = "grass beach street snow".split()
@@ -154,8 +157,10 @@ def paligemma():
     )
     model = hf.PaliGemmaForConditionalGeneration(config)
     with torch.no_grad():  # Its processor adds a thousand tokens for places, and captions should still end.
-        model.get_output_embeddings().weight[words.bos_token_id :] *= 0.01
-        model.get_output_embeddings().weight[: words.bos_token_id] *= 4
+        tied = model.get_output_embeddings().weight
+        tied[words.bos_token_id :] *= 0.01
+        tied[: words.bos_token_id] *= 4
+        tied[:, 0], tied[words.eos_token_id, 0] = 1.0, 2.5  # Every token then raises the odds of the end.
     return model, processor
 
 
@@ -176,7 +181,7 @@ def florence2():
     return model, hf.Florence2Processor(images, words)
 
 
-def _qwen(config_class, model_class, processor_class, **vision):
+def _qwen(config_class, model_class, processor_class, videos, **vision):
     """Photos take unequal numbers of tokens, positions have three parts, and decoding penalises repeats."""
     marks = {"image_token": "<image>", "video_token": "<video>", "vision_start_token": "<see>"}
     words = tokenizer(**marks, vision_end_token="<seen>")
@@ -189,23 +194,24 @@ def _qwen(config_class, model_class, processor_class, **vision):
     model.generation_config.update(repetition_penalty=1.5, do_sample=True, top_k=1)
     images = hf.Qwen2VLImageProcessorPil(patch_size=8, size={"shortest_edge": 16**2, "longest_edge": 64**2})
     template = CHAT_TEMPLATE.replace("<image>", "<see><image><seen>")
-    # Its video processor needs torchvision, and no caption needs a video.
-    with mock.patch.object(processor_class, "check_argument_for_proper_class"):
+    if HAS_TORCHVISION:
+        return model, processor_class(images, words, videos(), template)
+    with mock.patch.object(processor_class, "check_argument_for_proper_class"):  # No caption needs a video.
         return model, processor_class(images, words, None, template)
 
 
 def qwen2_5_vl():
     classes = hf.Qwen2_5_VLConfig, hf.Qwen2_5_VLForConditionalGeneration, hf.Qwen2_5_VLProcessor
-    return _qwen(*classes, fullatt_block_indexes=[1], window_size=32)
+    return _qwen(*classes, hf.Qwen2VLVideoProcessor, fullatt_block_indexes=[1], window_size=32)
 
 
 def qwen3_vl():
     classes = hf.Qwen3VLConfig, hf.Qwen3VLForConditionalGeneration, hf.Qwen3VLProcessor
-    return _qwen(*classes, deepstack_visual_indexes=[0], num_position_embeddings=16)
+    return _qwen(*classes, hf.Qwen3VLVideoProcessor, deepstack_visual_indexes=[0], num_position_embeddings=16)
 
 
 FAST_PATHS = [blip, blip2, git, vit_gpt2, smolvlm, llava]
-QWEN = [qwen2_5_vl, qwen3_vl]  # Without torchvision their processors can be neither saved nor loaded.
+QWEN = [qwen2_5_vl, qwen3_vl]
 GENERAL = [llava_next, paligemma, florence2, *QWEN]
 CAPTIONERS = FAST_PATHS + GENERAL
 
@@ -227,6 +233,8 @@ def make(family):
 
 
 def save(family, folder):
+    if family in QWEN and not HAS_TORCHVISION:
+        pytest.skip("Qwen's processors need torchvision to be saved and loaded.")
     for part in make(family):
         part.save_pretrained(folder)
     return folder

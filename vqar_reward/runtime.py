@@ -30,8 +30,8 @@ def fast_dtype(device: torch.device) -> torch.dtype:
     """bfloat16 where the hardware multiplies it natively, otherwise float32."""
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        native = device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16", False)
+    else:  # An older torch cannot tell what the CPU has.
+        native = device.type == "cpu" and getattr(torch.cpu, "get_capabilities", dict)().get("avx512_bf16", False)
     return torch.bfloat16 if native else torch.float32
 
 

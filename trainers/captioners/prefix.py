@@ -17,7 +17,7 @@ class PrefixCaptioner(EncodedCaptioner):
     def _start(self, states: Tensor, tokens: Tensor, use_cache: bool) -> tuple[Tensor, Cache | None]:
         copies = len(tokens) // len(states)
         prompt = tokens.new_tensor(self._prompt_tokens).expand(len(states), -1)
-        if self.stock.training and self.stock.is_activation_checkpointing:  # Checkpointed layers keep no cache.
+        if self.stock.training and self._loses_cache():
             whole = torch.cat([prompt.repeat_interleave(copies, 0), tokens], dim=1)
             return self._read(states.repeat_interleave(copies, 0), whole, tokens.shape[1] + 1, False)
         # The photo and the prompt are most of the sequence: read them once, then branch for each caption.
@@ -27,3 +27,8 @@ class PrefixCaptioner(EncodedCaptioner):
         if tokens.shape[1]:
             logits = torch.cat([logits, self._step(states, tokens, cache)], dim=1)
         return logits, cache
+
+    def _loses_cache(self) -> bool:
+        """In training, a layer that is checkpointed, or that LayerDrop skips, keeps no keys and values."""
+        drops_layers = any(getattr(module, "layerdrop", 0) for module in self.stock.modules())
+        return drops_layers or self.stock.is_activation_checkpointing

@@ -58,8 +58,10 @@ def _copies(args: Any) -> int:
 
 
 def peak_bytes(device: torch.device) -> int:
+    if device.type == "mps":  # It counts no peak, but keeps what it has allocated.
+        return torch.mps.driver_allocated_memory()
     if device.type != "cpu":
-        return torch.accelerator.max_memory_allocated(device)
+        return torch.get_device_module(device).max_memory_allocated(device)
     if psutil.WINDOWS:
         return psutil.Process().memory_info().peak_wset
     import resource
