@@ -97,7 +97,7 @@ def test_grpos_reference_is_loaded_as_its_policy_is(grpo_trainer):
 def test_a_tuned_model_loads_in_plain_transformers_with_its_special_tokens(family, recipe, run, photo_folder, tmp_path):
     start, folder = tiny.save(family, tmp_path / "start"), tmp_path / "run"
     if recipe == "ppo":
-        run(model_name_or_path=start, max_steps=1, eval_photos=1)
+        run(model_name_or_path=start, max_steps=1, eval_photos=1, temperature=1.5)  # so that the samples differ
     else:
         sft.main(flags(model_name_or_path=start, dataset_name=photo_folder, output_dir=folder, max_steps=2))
     before, after = (AutoModelForImageTextToText.from_pretrained(name) for name in (start, folder))

@@ -72,6 +72,20 @@ def test_every_family_trains_from_a_folder(run, tmp_path, family, use_peft):
     assert log[1]["kl"] == pytest.approx(0, abs=0.02) and 1e-5 < abs(log[3]["kl"]) < 100
 
 
+@pytest.mark.parametrize("family", [*tiny.FAST_PATHS, tiny.florence2])
+def test_checkpointing_leaves_loras_gradient_as_it_is(run, tmp_path, family):
+    shared = {"model_name_or_path": tiny.save(family, tmp_path / "start"), "use_peft": True, "bf16": False}
+
+    def gradient_norm(**changes):
+        folder = run(**shared, **changes, max_steps=1, temperature=1.5, eval_photos=1, overwrite_output_dir=True)
+        return lines(folder / "metrics.jsonl")[1]["grad_norm"]
+
+    plain = gradient_norm()
+    for options in ({"use_reentrant": False}, {"use_reentrant": True}):
+        found = gradient_norm(activation_checkpointing=True, activation_checkpointing_kwargs=json.dumps(options))
+        assert found == pytest.approx(plain, rel=1e-3) and plain > 0
+
+
 def test_the_vision_encoder_trains_on_request(run, blip_folder):
     tuned, start = (load_file(f / "model.safetensors") for f in (run(freeze_vision_encoder=False), blip_folder))
     changed = {name.split(".")[0] for name, weight in tuned.items() if not weight.equal(start[name])}

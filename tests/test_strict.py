@@ -146,7 +146,7 @@ def test_it_trains_calibrates_evaluates_and_prunes_by_command(command, strict_fo
     for name, more in {"train": shape, "calibrate": [], "evaluate": ["--perturbed", 2, "--no-form"]}.items():
         result = command(name, "--ratings", other_ratings, "--model", strict_folder, "--output", tmp_path / name, *more)
         assert result.exit_code == 0, result.output
-    trained, start = (VQARReward.from_pretrained(folder) for folder in (tmp_path / "train", strict_folder))
+    trained, start = (VQARReward.from_pretrained(path, dtype="float32") for path in (tmp_path / "train", strict_folder))
     assert trained.truth.probe.weight.equal(start.truth.probe.weight)
     assert json.loads((tmp_path / "evaluate" / "metrics.json").read_text())["spearman"] > 0.3
 

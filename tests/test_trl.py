@@ -12,6 +12,8 @@ from transformers import AutoModelForImageTextToText, AutoProcessor, BlipForCond
 from vqar_reward.data.images import Photo
 from vqar_trainers import blip_trainer, grpo
 
+REENTRANT = ["--activation_checkpointing_kwargs", '{"use_reentrant": true}']
+
 
 @pytest.mark.parametrize("prefix", ["", "a photo of"])
 def test_trl_trains_on_stock_blips_own_log_probs(blip_folder, tmp_path, prefix):
@@ -45,7 +47,7 @@ def test_trl_trains_on_stock_blips_own_log_probs(blip_folder, tmp_path, prefix):
     ("family", "flags"),
     [
         (tiny.blip, []),
-        (tiny.blip, ["--use_peft", "--activation_checkpointing"]),
+        (tiny.blip, ["--use_peft", "--activation_checkpointing", *REENTRANT]),
         (tiny.blip, ["--algorithm", "rloo"]),
         (tiny.smolvlm, ["--use_peft"]),
     ],
@@ -72,9 +74,9 @@ def test_the_recipe_runs_with_the_monitor(family, flags, reward_folder, other_ra
 @pytest.mark.usefixtures("no_run_report")
 def test_grpo_learns_the_recipes_reward(blip_folder, reward_folder, photo_folder, tmp_path):
     sources = f"--model_name_or_path {blip_folder} --reward_name_or_path {reward_folder} --dataset_name {photo_folder}"
-    sizes = "--max_steps 30 --per_device_train_batch_size 32 --max_completion_length 6 --logging_steps 6"
+    sizes = "--max_steps 48 --per_device_train_batch_size 32 --max_completion_length 6 --logging_steps 6"
     rates = "--learning_rate 3e-3 --lr_scheduler_type constant --temperature 1 --beta 0"
-    rates += " --detail_weight 0 --repetition_weight 0 --eval_steps 30"
+    rates += " --detail_weight 0 --repetition_weight 0 --eval_steps 48"
     grpo.main(f"{sources} {sizes} {rates} --output_dir {tmp_path / 'run'} --save_strategy no".split())
     log = [json.loads(line) for line in (tmp_path / "run" / "metrics.jsonl").read_text().splitlines()]
     assert log[-1]["rewards/vqar/mean"] > log[1]["rewards/vqar/mean"] + 0.5

@@ -1,4 +1,4 @@
-"""Callbacks that keep a run from ruining its weights or overstaying its time."""
+"""What keeps a run from crashing, ruining its weights or overstaying its time."""
 
 import copy
 import logging
@@ -53,3 +53,16 @@ class TimeLimit(TrainerCallback):
             logger.info("Stopping at step %d: --max_minutes %g has passed.", state.global_step, self._minutes)
             control.should_training_stop = control.should_log = True
             control.should_save = args.save_strategy != "no"
+
+
+def allow_checkpointing(model: Any, args: Any) -> None:
+    """Under LoRA the word embeddings are frozen, and a re-entrant checkpoint needs an input with a gradient.
+
+    The stock remedy misses some families, and makes a leaf, to which BLIP and GIT then add positions in place.
+    """
+    if args.activation_checkpointing:
+        model.get_input_embeddings().register_forward_hook(_with_gradient)
+
+
+def _with_gradient(_: Any, __: Any, embeddings: torch.Tensor) -> torch.Tensor:
+    return embeddings.requires_grad_().clone()

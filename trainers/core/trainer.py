@@ -16,7 +16,7 @@ from vqar_reward.errors import without_message
 from vqar_trainers.captioners import Captioner, adapt
 from vqar_trainers.core.config import CaptionerConfig
 from vqar_trainers.core.publishing import push_model_only
-from vqar_trainers.core.safeguards import KeepSpecialTokens
+from vqar_trainers.core.safeguards import KeepSpecialTokens, allow_checkpointing
 from vqar_trainers.core.sharding import prepare_sharding
 
 Result = TypeVar("Result")
@@ -37,6 +37,7 @@ class CaptionerTrainer(Trainer):
         self.model_accepts_loss_kwargs = False  # Have Trainer average the loss over an accumulation window.
         self.captioner.check()
         self.add_callback(KeepSpecialTokens(model))
+        allow_checkpointing(self.captioner.stock, args)
         push_model_only(self)
 
     def train(self, *args: Any, **kwargs: Any) -> Any:

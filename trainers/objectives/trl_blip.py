@@ -11,7 +11,7 @@ from transformers.modeling_outputs import BaseModelOutput
 from vqar_reward import internals
 from vqar_reward.errors import InputError, without_message
 from vqar_reward.runtime import PLAIN_KERNELS
-from vqar_trainers.core.safeguards import KeepSpecialTokens
+from vqar_trainers.core.safeguards import KeepSpecialTokens, allow_checkpointing
 from vqar_trainers.core.sharding import prepare_sharding
 
 # The user's message is BLIP's text prefix.
@@ -27,6 +27,7 @@ def trl_trainer(trainer_class: type, model: Any, processing_class: Any, **kwargs
     with without_message(trainer_class.__module__, "`model_init_kwargs` will be ignored"):
         trainer = trainer_class(model, processing_class=processing_class, **kwargs)
     trainer.add_callback(keeper)
+    allow_checkpointing(model, trainer.args)
     trainer.train = without_message(*keeper.FALSE_WARNING)(trainer.train)
     prepare_sharding(trainer, autocasts=False)
     return trainer
