@@ -50,11 +50,16 @@ def test_trl_trains_on_stock_blips_own_log_probs(blip_folder, tmp_path, prefix):
         (tiny.blip, ["--use_peft", "--activation_checkpointing", *REENTRANT]),
         (tiny.blip, ["--algorithm", "rloo"]),
         (tiny.smolvlm, ["--use_peft"]),
+        (tiny.qwen2_5_vl, []),
+        (tiny.qwen3_vl, ["--use_peft"]),
+        (tiny.llava_next, ["--use_peft"]),
     ],
 )
 @pytest.mark.usefixtures("no_run_report")
 def test_the_recipe_runs_with_the_monitor(family, flags, reward_folder, other_ratings, photo_folder, tmp_path):
     start, folder = tiny.save(family, tmp_path / "start"), tmp_path / "run"
+    for seed, photo in enumerate(sorted(photo_folder.glob("*.png"))):
+        tiny.picture(seed).resize((32 + 8 * seed, 32)).save(photo)
     sources = f"--model_name_or_path {start} --reward_name_or_path {reward_folder} --dataset_name {photo_folder}"
     sizes = "--max_steps 3 --per_device_train_batch_size 4 --num_generations 2 --max_completion_length 6"
     outputs = f"--heldout_ratings {other_ratings} --output_dir {folder} --logging_steps 1"

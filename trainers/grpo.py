@@ -72,6 +72,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         weight.requires_grad_(False)
     if args.disable_dropout:  # TRL misses the dropout inside attention layers.
         remove_dropout(model)
+    processor.tokenizer.padding_side = "left"  # TRL assumes it, and Qwen's prompts grow with the photo.
 
     is_blip = isinstance(captioner, Blip)
     parts = {

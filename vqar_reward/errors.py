@@ -27,7 +27,8 @@ def loading(kind: str, name: str | Path) -> Iterator[None]:
     except Exception as error:
         cause = (str(error).strip() or type(error).__name__).splitlines()[0]
         if isinstance(error, ImportError):  # such as torchvision, which Qwen's processors need
-            raise LoadError(f"The {kind} {name} needs a package that is not installed: {cause}") from error
+            need = cause.partition(". ")[0]
+            raise LoadError(f"The {kind} {name} needs a package. Install it with pip. ({need})") from error
         if Path(name).exists():
             raise LoadError(f"Cannot load the {kind} in {name}: {cause}") from error
         raise LoadError(
