@@ -15,6 +15,7 @@ from accelerate import DistributedType
 from accelerate.commands.launch import _validate_launch_command, launch_command_parser
 from accelerate.state import AcceleratorState, PartialState
 from accelerate.utils import launch
+from torch import distributed
 
 SECONDS = 300  # Collectives that do not match hang, and do not fail.
 
@@ -53,6 +54,13 @@ def _as_launched(config):
     return {name: value for name, value in variables.items() if name.startswith(("ACCELERATE_", "FSDP_"))}, ranks
 
 
+def _reduce_scatter(output, input, op=distributed.ReduceOp.SUM, *args, **options):
+    """Asked for a mean, torch 2.8's Gloo gives the sum. GPUs use NCCL instead."""
+    if op == distributed.ReduceOp.AVG:
+        input, op = input / distributed.get_world_size(), distributed.ReduceOp.SUM
+    return distributed.distributed_c10d.reduce_scatter_tensor(output, input, op, *args, **options)
+
+
 def _rank(rank, ranks, variables, work, log):
     sys.stdout = sys.stderr = log.open("a", buffering=1)
     faulthandler.dump_traceback_later(SECONDS - 5, file=sys.stderr)
@@ -63,6 +71,7 @@ def _rank(rank, ranks, variables, work, log):
 
         sys.modules["deepspeed.comm.torch"].build_shm_op = lambda: None  # It would compile an extension.
         deepspeed.init_distributed("gloo", auto_mpi_discovery=False)
+    distributed.reduce_scatter_tensor = _reduce_scatter
     as_on_a_cpu = AcceleratorState.__init__
 
     def as_on_a_gpu(state, *args, **given):
