@@ -30,8 +30,9 @@ def fast_dtype(device: torch.device) -> torch.dtype:
     """bfloat16 where the hardware multiplies it natively, otherwise float32."""
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:  # An older torch cannot tell what the CPU has.
-        native = device.type == "cpu" and getattr(torch.cpu, "get_capabilities", dict)().get("avx512_bf16", False)
+    else:
+        can_tell = device.type == "cpu" and hasattr(torch.cpu, "get_capabilities")  # An older torch cannot.
+        native = can_tell and torch.cpu.get_capabilities().get("avx512_bf16", False)
     return torch.bfloat16 if native else torch.float32
 
 
