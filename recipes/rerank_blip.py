@@ -24,7 +24,6 @@ class Arguments(CaptionArguments):
     temperature: float = option(0.0, "Above 0, such as 0.7, draw samples, which vary more than beams.")
     likelihood_weight: float = option(LIKELIHOOD_WEIGHT, "The weight of the captioner's own log-probability.")
     threshold: float | None = option(None, "Leave a photo's caption empty if no beam scores this much.")
-    prompt: str | None = option(None, "A text prefix for BLIP, or the user's message for a chat model.")
 
 
 @as_program()
@@ -32,7 +31,7 @@ def main() -> None:
     (args,) = parse([Arguments], None)
     table = CaptionTable(args.dataset_name, args.output, ["score", "candidates"])
     reward = load_reward(args.reward_name_or_path)
-    settings = {name: getattr(args, name) for name in ("num_candidates", "likelihood_weight", "threshold", "prompt")}
+    settings = {name: getattr(args, name) for name in ("num_candidates", "likelihood_weight", "threshold")}
     settings |= args.generate_options | sampling(args.temperature)
     table.write(
         [

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from transformers import set_seed
 
+from vqar_reward.captioning.loading import DEFAULT_CAPTIONER
 from vqar_reward.errors import as_program
 from vqar_trainers.core.config import option
 from vqar_trainers.runs.arguments import parse
@@ -17,9 +18,9 @@ from vqar_trainers.runs.captioning import CaptionArguments, CaptionTable, sampli
 
 @dataclass
 class Arguments(CaptionArguments):
-    model_name_or_path: str
     dataset_name: str
     output: str
+    model_name_or_path: str = option(DEFAULT_CAPTIONER, "A captioner or a LoRA adapter.")
     photos: int = option(1000, "Caption this many photos, from the start of the set.")
     temperature: float = option(0.7, "0 decodes greedily.")
     feature_cache: str | None = option(

@@ -6,7 +6,7 @@ Build a small BLIP from a pretrained ViT and BERT:
 
 Or tune an existing one:
 
-    accelerate launch recipes/sft_blip.py --model_name_or_path Salesforce/blip-image-captioning-base \\
+    accelerate launch recipes/sft_blip.py --model_name_or_path Salesforce/blip-image-captioning-large \\
         --dataset_name data/coco/annotations/captions_train2017.json --output_dir runs/sft
 
 The program is `trainers/sft.py`, so that an installed copy has it too. docs/training.md lists the flags.

@@ -18,7 +18,6 @@ from vqar_reward.data.photo_sets import Example
 from vqar_reward.scorers.judge import Judge
 from vqar_reward.stats import metrics, reweighting
 from vqar_reward.text import health
-from vqar_reward.text.chair import chair
 from vqar_reward.text.cider import cider
 from vqar_trainers import RewardMonitor
 from vqar_trainers.captioners import adapt
@@ -44,12 +43,6 @@ def test_faults_in_the_text(caption, repeats, cut_off):
 
 def test_diversity_is_the_share_of_distinct_word_pairs():
     assert health.diversity(["a dog runs", "A dog sits."]) == 3 / 4
-
-
-def test_chair_knows_synonyms_plurals_and_longer_names():
-    captions = ["Two ladies and a man eat hot dogs.", "Puppies on a sofa.", "Nothing here."]
-    objects = [{"person", "hot dog"}, {"dog"}, {"dog"}]
-    assert chair(captions, objects, ["person", "dog", "hot dog", "couch"]) == 1 / 4
 
 
 @given(st.lists(st.tuples(st.integers(0, 9), st.integers(0, 3), st.integers(1, 4)), min_size=3))
@@ -142,7 +135,7 @@ def test_chair_is_tracked_from_an_instances_file(reward, photo_folder, tmp_path)
     trainer = trainer_for(tmp_path, max_steps=1)
     RewardMonitor(reward, probe_photos=photos, instances=instances).attach(trainer)
     trainer.train()
-    assert logged(trainer, "eval_chair") == [1, 1]
+    assert logged(trainer, "eval_chair") == [1, 1] and min(logged(trainer, "eval_chair_s")) > 0
     with pytest.raises(InputError, match="does not list the photo"):
         RewardMonitor(reward, probe_photos=PROBES, instances=instances)
 

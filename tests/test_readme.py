@@ -23,7 +23,7 @@ def examples(language):
 @pytest.fixture(autouse=True)
 def project(tmp_path, monkeypatch, reward_folder, strict_folder, blip_folder, other_ratings, photo_folder):
     shutil.copytree(other_ratings.parent, tmp_path, dirs_exist_ok=True)
-    shutil.copytree(blip_folder, tmp_path / "Salesforce" / "blip-image-captioning-base")
+    shutil.copytree(blip_folder, tmp_path / "Salesforce" / "blip-image-captioning-large")
     for name in ("dog.jpg", "astronaut.png", "chelsea.png"):
         tiny.picture(0).save(tmp_path / name)
     (tmp_path / "pairs.csv").write_text("image,caption\ndog.jpg,a dog\ndog.jpg,a cat\n")

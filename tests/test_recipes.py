@@ -28,7 +28,7 @@ from vqar_reward import load_ratings
 from vqar_reward.captioning.loading import load_captioner
 from vqar_reward.stats import metrics
 from vqar_trainers import RewardMonitor, sft
-from vqar_trainers.runs import online
+from vqar_trainers.runs import inputs
 from vqar_trainers.runs.arguments import DataArguments
 from vqar_trainers.runs.build_blip import build_blip
 from vqar_trainers.runs.dry_run import peak_bytes
@@ -264,12 +264,14 @@ def test_a_hub_that_cannot_be_reached_is_named(run_settings):
     assert "Cannot load the captioner 'some/model'" in result.stderr
 
 
-def test_the_demo_says_what_it_is_and_names_its_fallback(run_with_report, blip_folder, tmp_path, monkeypatch):
-    monkeypatch.setattr(online, "DEFAULT_CAPTIONER", str(tmp_path))
-    monkeypatch.setattr(online, "FALLBACK_CAPTIONER", str(blip_folder))
+def test_the_demo_opens_with_its_captions_and_says_what_it_cannot_show(run_with_report, blip_folder, monkeypatch):
+    monkeypatch.setattr(inputs, "DEFAULT_CAPTIONER", str(blip_folder))
     folder = run_with_report(dataset_name=None, model_name_or_path=None)
     page = (folder / "report.html").read_text()
-    assert "This is the demo" in page and "model-labelled" in page and f"tunes {blip_folder} instead" in page
+    order = ["of the 12 photos below", "It cannot show", "motorcycle_left.png", "astronaut.png", "<table>"]
+    order += ["still be trusted?", "This run cannot tell", "This is the demo", "model-labelled"]
+    assert sorted(order, key=page.index) == order
+    assert "too few to tell" not in page and "not available" not in page
     assert "heldout/ece" in lines(folder / "metrics.jsonl")[-1]
 
 
@@ -308,4 +310,4 @@ def test_the_supervised_stage_builds_a_blip_that_writes_its_captions(parts, phot
     built = {"vision_encoder": parts[0], "text_decoder": parts[1], "decoder_layers": 1}
     folder = tmp_path / "sft"
     sft.main(flags(**built, dataset_name=photo_folder, output_dir=folder, learning_rate=1e-2, max_steps=50))
-    assert stock_caption(AutoModelForImageTextToText.from_pretrained(folder), folder) == "[CLS] a red dog runs [SEP]"
+    assert stock_caption(AutoModelForImageTextToText.from_pretrained(folder), folder) == "[CLS] a red dog runs. [SEP]"

@@ -9,6 +9,7 @@ from pathlib import Path
 from tqdm.auto import tqdm
 from transformers import set_seed
 
+from vqar_reward.captioning.loading import DEFAULT_CAPTIONER
 from vqar_reward.data.images import Photo
 from vqar_reward.errors import InputError, as_program
 from vqar_reward.runtime import choose_device
@@ -26,12 +27,13 @@ BEAMS = 5
 @dataclass
 class Arguments(CaptionArguments):
     dataset_name: str = field(metadata={"help": "A folder of photos, a COCO JSON file or a table."})
-    model_name_or_path: list[str] = field(metadata={"help": "One or more captioners, checkpoints or LoRA adapters."})
     output: str = field(metadata={"help": "A .csv, .tsv, .jsonl or .parquet file."})
+    model_name_or_path: list[str] = field(
+        default_factory=lambda: [DEFAULT_CAPTIONER], metadata={"help": "One or more captioners or LoRA adapters."}
+    )
     images: str | None = option(None, "The folder that photo names in a COCO file or a table are relative to.")
     num_samples: int = option(1, "Sampled captions for each photo and captioner.")
     temperature: float = option(0.7, "For the sampled captions.")
-    prompt: str | None = option(None, "A text prefix for BLIP, or the user's message for a chat model.")
     no_people: bool = option(False, "Leave out photos in which a detector finds a person. It misses some.")
     batch_size: int = option(8, "Photos captioned at once.")
     seed: int = 0
@@ -53,12 +55,15 @@ def main(argv: Sequence[str] | None = None) -> None:
     if args.num_samples:
         decodings["sampled"] = sampling(args.temperature, args.num_samples)
     sources: dict[tuple[str, str], list[str]] = defaultdict(list)
+    as_written: dict[tuple[str, str], str] = {}  # Of captions that differ only in case or spacing, the first.
     for name in args.model_name_or_path:
-        written = table.captions(name, decodings, args.batch_size, args.prompt, **args.generate_options)
+        written = table.captions(name, decodings, args.batch_size, **args.generate_options)
         for photo, caption, decoding in written:
-            sources[photo.name, normalise(caption)].append(f"{name}: {decoding}")
+            key = photo.name, normalise(caption)
+            as_written.setdefault(key, caption)
+            sources[key].append(f"{name}: {decoding}")
     rows = [
-        (image, {"caption": caption, "source": "; ".join(dict.fromkeys(names))})
+        (image, {"caption": as_written[image, caption], "source": "; ".join(dict.fromkeys(names))})
         for (image, caption), names in sorted(sources.items())
         if caption
     ]

@@ -7,21 +7,17 @@ from typing import Any, Literal
 import datasets
 import trl
 
-from vqar_reward.captioning.prompts import CHAT_PROMPT, MAX_NEW_TOKENS, is_chat
+from vqar_reward.captioning.prompts import CHAT_PROMPT, MAX_NEW_TOKENS, is_chat, record_prompt, resumed_prompt
 from vqar_reward.data.photo_sets import PhotoSet
 from vqar_reward.errors import InputError, as_program
 from vqar_trainers.captioners import adapt
 from vqar_trainers.captioners.blip import Blip
-from vqar_trainers.core.config import IMAGE_SPLITTING, option, settle
+from vqar_trainers.core.config import IMAGE_SPLITTING, PROMPT, option, settle
 from vqar_trainers.core.launch import hardware
 from vqar_trainers.core.trainer import remove_dropout
 from vqar_trainers.objectives.trl_blip import blip_trainer, trl_trainer
 from vqar_trainers.runs.arguments import DataArguments, ModelArguments, RewardArguments, parse, peek
-from vqar_trainers.runs.inputs import (
-    load_photos,
-    load_policy,
-    lora_config,
-)
+from vqar_trainers.runs.inputs import captioner_name, load_photos, load_policy, lora_config
 from vqar_trainers.runs.run import Run
 
 # TRL's own defaults suit language models: no KL, dropout left on, and 256 tokens.
@@ -40,7 +36,7 @@ DEFAULTS = {
 @dataclass
 class Arguments:
     algorithm: Literal["grpo", "rloo"] = option("grpo", "Which of TRL's trainers to run.")
-    prompt: str | None = option(None, "A text prefix for BLIP, or the user's message for a chat model.")
+    prompt: str | None = option(None, PROMPT)
     image_splitting: bool = option(False, IMAGE_SPLITTING)
     freeze_vision_encoder: bool = option(True, "Tune the decoder only.")
 
@@ -59,13 +55,13 @@ def main(argv: Sequence[str] | None = None) -> None:
         data, model_args, reward_args, own, args = parse([*groups, config_class], argv, **defaults | chosen)
     settle(args)
     args.model_init_kwargs = {"revision": model_args.model_revision} | (args.model_init_kwargs or {})
-    if model_args.model_name_or_path is None:
-        raise InputError("Pass --model_name_or_path: a BLIP, or a chat model such as SmolVLM.")
     run = Run(data, args, model_args, reward_args)
 
     photos, unseen = load_photos(data)
-    model, processor = load_policy(model_args.model_name_or_path, model_args, args.bf16)
-    captioner = adapt(model, processor, own.prompt, image_splitting=own.image_splitting)
+    model, processor = load_policy(captioner_name(model_args, run.checkpoint), model_args, args.bf16)
+    prompt = resumed_prompt(run.checkpoint, own.prompt) if run.checkpoint else own.prompt
+    captioner = adapt(model, processor, prompt, image_splitting=own.image_splitting)
+    record_prompt(model, processor, captioner.prompt)
     if not (isinstance(captioner, Blip) or is_chat(model, processor)):
         raise InputError(f"TRL's trainers cannot run '{model.config.model_type}' models. Use the PPO recipe.")
     for weight in captioner.vision_weights if own.freeze_vision_encoder else ():
@@ -78,9 +74,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     parts = {
         "model": model,
         "processing_class": processor,
-        "reward_funcs": run.rewards(reward_args, unseen, prompt=own.prompt),
+        "reward_funcs": run.rewards(reward_args, unseen, prompt=captioner.prompt),
         "args": args,
-        "train_dataset": as_dataset(photos, own.prompt or ("" if is_blip else CHAT_PROMPT)),
+        "train_dataset": as_dataset(photos, captioner.prompt or ("" if is_blip else CHAT_PROMPT)),
         "peft_config": lora_config(model, model_args),
     }
     run.train((blip_trainer if is_blip else trl_trainer)(trainer_class, **parts))

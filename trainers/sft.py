@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from vqar_reward.errors import InputError, as_program
 from vqar_reward.text.cider import cider
-from vqar_reward.text.words import normalise
 from vqar_trainers.core.config import option
 from vqar_trainers.core.trainer import greedy_captions
 from vqar_trainers.objectives.sft import SFTConfig, SFTTrainer
@@ -30,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     data, model_args, build, args = parse([DataArguments, ModelArguments, BuildArguments, SFTConfig], argv)
     run = Run(data, args, model_args, build)
     photos, unseen = load_photos(data)
-    captions = [normalise(caption) for example in photos for caption in example.captions]
+    captions = [caption for example in photos for caption in example.captions]
     if not captions:
         raise InputError(f"{data.dataset_name} has no captions. Add a .txt beside each photo, or a caption column.")
 

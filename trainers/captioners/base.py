@@ -12,13 +12,15 @@ import torch
 from peft import PeftModel
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
+from torch.utils.checkpoint import checkpoint
 
 from vqar_reward.captioning import generation
-from vqar_reward.captioning.prompts import tiling
+from vqar_reward.captioning.prompts import prompt_for, tiling
 from vqar_reward.data.images import Photo
 
 FAMILIES: dict[str, type["Captioner"]] = {}  # by the `model_type` of a config
 Pick = Callable[[Tensor], tuple[Tensor, Tensor]]  # from logits, a token for each row and its log-probability
+_LOGITS_AT_ONCE = 1 << 26  # 256 MB in float32, which a default batch of one-line captions stays within
 
 
 @dataclass
@@ -53,8 +55,9 @@ class Captioner(ABC):
         feature_cache: str | None = None,
         image_splitting: bool = False,
     ) -> None:
-        self.model, self.processor, self.prompt, self.image_splitting = model, processor, prompt, image_splitting
+        self.model, self.processor, self.image_splitting = model, processor, image_splitting
         self.stock: Any = model.get_base_model() if isinstance(model, PeftModel) else model
+        self.prompt = prompt_for(self.stock, processor, prompt)
         self._feature_cache = feature_cache
         self._removed: Tensor | None = None
         # Set on the processor, since TRL calls it by itself and a saved captioner should be shown what it was tuned on.
@@ -66,8 +69,12 @@ class Captioner(ABC):
         """Tokens and their log-probabilities, both (captions, steps). What follows a stop token is ignored."""
 
     @abstractmethod
-    def _logits(self, photos: Sequence[Photo], tokens: Tensor) -> tuple[Tensor, Tensor]:
-        """A table of logits, and its row after the prompt and after each of `tokens`. Equal histories may share one."""
+    def _outputs(self, photos: Sequence[Photo], tokens: Tensor) -> tuple[Tensor, Tensor]:
+        """A table of outputs, and its row after the prompt and after each token. Equal histories may share one."""
+
+    def _head(self, outputs: Tensor) -> Tensor:
+        """Logits. A family that writes paragraphs gives hidden states as its outputs, which are far smaller."""
+        return outputs
 
     def check(self) -> None:  # noqa: B027
         """Raise if this model cannot be tuned. The families that have tests need no such check."""
@@ -98,7 +105,7 @@ class Captioner(ABC):
 
         def pick(logits: Tensor) -> tuple[Tensor, Tensor]:
             policy = self._policy(logits, temperature or 1.0)
-            drawn = torch.multinomial(policy.exp(), 1, generator=generator) if temperature else policy.argmax(1, True)
+            drawn = _drawn_from(policy.exp(), generator) if temperature else policy.argmax(1, True)
             return drawn[:, 0], policy.gather(1, drawn)[:, 0]
 
         with self.evaluating():
@@ -121,9 +128,22 @@ class Captioner(ABC):
 
     def log_probs(self, photos: Sequence[Photo], tokens: Tensor, temperature: float = 1.0) -> tuple[Tensor, Tensor]:
         """Each token's teacher-forced log-probability, and the policy's entropy there. Mask both."""
-        logits, rows = self._logits(photos, tokens[:, :-1])
-        policy = self._policy(logits, temperature)
-        return policy[rows, tokens], torch.special.entr(policy.detach().exp()).sum(-1)[rows]
+        table, rows = self._outputs(photos, tokens[:, :-1])
+
+        def of_rows(outputs: Tensor, rows: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
+            policy = self._policy(self._head(outputs), temperature)
+            return policy[rows, tokens], torch.special.entr(policy.detach().exp()).sum(-1)[rows]
+
+        size = max(1, _LOGITS_AT_ONCE // self._vocabulary)
+        if len(table) <= size:
+            return of_rows(table, rows, tokens)
+        # A chunk's logits are dropped at once, and computed again in the backward pass.
+        chunks = [
+            checkpoint(of_rows, table[own], torch.arange(len(own), device=own.device), written, use_reentrant=False)
+            for own, written in zip(rows.flatten().split(size), tokens.flatten().split(size), strict=True)
+        ]
+        log_probs, entropies = (torch.cat(column).view_as(tokens) for column in zip(*chunks, strict=True))
+        return log_probs, entropies
 
     def tokenize(self, captions: Sequence[str], max_length: int) -> tuple[Tensor, Tensor]:
         """Tokens and mask of written captions, as `sample` would have made them."""
@@ -184,13 +204,25 @@ class Captioner(ABC):
     @cached_property
     def _removed_tokens(self) -> list[int]:
         """Also those that the tokenizer does not know, such as BLIP's start token."""
-        vocabulary = self.stock.config.get_text_config(decoder=True).vocab_size
-        return [*self._banned_tokens, *range(len(self.processor.tokenizer), vocabulary)]
+        return [*self._banned_tokens, *range(len(self.processor.tokenizer), self._vocabulary)]
+
+    @property
+    def _vocabulary(self) -> int:
+        return self.stock.config.get_text_config(decoder=True).vocab_size
 
     @cached_property
     def _vision_trains(self) -> bool:
         # Read once: peft clears `requires_grad` while it has the adapter switched off.
         return any(weight.requires_grad for weight in self.vision_weights)
+
+
+def _drawn_from(probabilities: Tensor, generator: torch.Generator | None) -> Tensor:
+    """A token for each row. `multinomial` draws a random number for every token, which is slow on a CPU."""
+    if not probabilities.is_cpu:
+        return torch.multinomial(probabilities, 1, generator=generator)
+    below = probabilities.cumsum(1)
+    points = (1 - torch.rand(len(below), 1, generator=generator)) * below[:, -1:]  # Above zero, where no token lies.
+    return torch.searchsorted(below, points).clamp(max=below.shape[1] - 1)
 
 
 def token_lists(tokens: Tensor, mask: Tensor) -> list[list[int]]:

@@ -1,7 +1,6 @@
 """BLIP: a BERT decoder that cross-attends to a ViT."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import torch
@@ -16,7 +15,7 @@ from vqar_trainers.captioners.prefix_tree import prefix_tree
 
 
 class Blip(EncodedCaptioner):
-    """`prompt` is an optional prefix such as "a photography of", and is not part of the caption."""
+    """`prompt` is a prefix such as "a picture of", and is not part of the caption."""
 
     model_types = ("blip",)
     lora_targets = r"text_decoder\..*\.(query|key|value)"
@@ -27,8 +26,7 @@ class Blip(EncodedCaptioner):
         for layer in self.stock.text_decoder.bert.encoder.layer:
             share_photos(layer.crossattention)
 
-    @cached_property
-    def _prompt_tokens(self) -> list[int]:
+    def _opening(self) -> list[int]:
         return [self.stock.config.text_config.bos_token_id, *self._prefix_tokens]  # As in `generate`: BOS, not [CLS].
 
     def _encode(self, pictures: list[Image.Image]) -> Tensor:

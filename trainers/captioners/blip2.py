@@ -1,6 +1,5 @@
 """BLIP-2: a Q-Former turns the photo into a prefix for a language model."""
 
-from functools import cached_property
 from typing import Any
 
 import torch
@@ -26,8 +25,7 @@ class Blip2(PrefixCaptioner):
                 "BLIP-2 with a T5 language model is not supported. Use an OPT one, such as blip2-opt-2.7b."
             )
 
-    @cached_property
-    def _prompt_tokens(self) -> list[int]:
+    def _opening(self) -> list[int]:
         return [self.stock.config.text_config.bos_token_id, *self._prefix_tokens]
 
     def _encode(self, pictures: list[Image.Image]) -> Tensor:

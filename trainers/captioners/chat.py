@@ -1,7 +1,5 @@
 """Chat-style vision models, such as SmolVLM and LLaVA, that give every photo the same number of tokens."""
 
-from functools import cached_property
-
 import torch
 from PIL import Image
 from torch import Tensor
@@ -10,6 +8,7 @@ from transformers.modeling_outputs import BaseModelOutputWithPooling
 
 from vqar_reward.captioning.prompts import captioner_inputs
 from vqar_reward.scorers import towers
+from vqar_trainers.captioners.branches import Branches
 from vqar_trainers.captioners.prefix import PrefixCaptioner
 
 
@@ -20,8 +19,7 @@ class Chat(PrefixCaptioner):
     lora_targets = r".*\.(text_model|language_model)\..*\.(q_proj|k_proj|v_proj|o_proj)"
     vision_parts = ("model.vision_model", "model.connector", "model.vision_tower", "model.multi_modal_projector")
 
-    @cached_property
-    def _prompt_tokens(self) -> list[int]:
+    def _opening(self) -> list[int]:
         inputs = captioner_inputs(self.stock, self.processor, [Image.new("RGB", (64, 64))], self.prompt)
         return inputs["input_ids"][0].tolist()
 
@@ -33,8 +31,26 @@ class Chat(PrefixCaptioner):
 
     def _read(self, states: Tensor, tokens: Tensor, last: int, use_cache: bool) -> tuple[Tensor, Cache]:
         images = {"image": BaseModelOutputWithPooling(pooler_output=list(states))}
-        output = self.stock(input_ids=tokens, mm_encoder_outputs=images, logits_to_keep=last, use_cache=use_cache)
-        return output.logits, output.cache
+        output = self.stock.model(input_ids=tokens, mm_encoder_outputs=images, use_cache=use_cache)
+        return output.last_hidden_state[:, -last:], output.cache
 
-    def _step(self, states: Tensor, tokens: Tensor, cache: Cache) -> Tensor:
-        return self.stock(input_ids=tokens, cache=cache, use_cache=True).logits
+    def _head(self, outputs: Tensor) -> Tensor:
+        return self.stock.get_output_embeddings()(outputs)
+
+    def _start(self, states: Tensor, tokens: Tensor, use_cache: bool) -> tuple[Tensor, Cache | Branches | None]:
+        decoder, copies = self.stock.get_decoder(), len(tokens) // len(states)
+        if not use_cache or decoder.config.model_type != "llama":
+            return super()._start(states, tokens, use_cache)
+        outputs, cache = self._read(states, tokens.new_tensor(self._prompt_tokens).expand(len(states), -1), 1, True)
+        return outputs.repeat_interleave(copies, 0), Branches(decoder, cache, copies)
+
+    def _step(self, states: Tensor, tokens: Tensor, cache: Cache | Branches) -> Tensor:
+        if isinstance(cache, Branches):
+            return cache.step(tokens)
+        return self.stock.model(input_ids=tokens, cache=cache, use_cache=True).last_hidden_state
+
+    def _keep(self, cache: Cache | Branches, rows: Tensor, photos: Tensor) -> None:
+        if isinstance(cache, Branches):
+            cache.keep(rows, photos)
+        else:
+            super()._keep(cache, rows, photos)

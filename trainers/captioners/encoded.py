@@ -23,10 +23,9 @@ _STEPS_BETWEEN_WAITS = 4  # Asking a GPU which captions have ended makes the hos
 class EncodedCaptioner(Captioner):
     """For families that give every photo the same number of states."""
 
-    @property
     @abstractmethod
-    def _prompt_tokens(self) -> list[int]:
-        """What the decoder reads before the caption."""
+    def _opening(self) -> list[int]:
+        """The tokens that the decoder reads before the caption."""
 
     @abstractmethod
     def _encode(self, pictures: list[Image.Image]) -> Tensor:
@@ -34,16 +33,17 @@ class EncodedCaptioner(Captioner):
 
     @abstractmethod
     def _start(self, states: Tensor, tokens: Tensor, use_cache: bool) -> tuple[Tensor, Cache | None]:
-        """Logits after the prompt and after each of `tokens`, whose rows are divided evenly among the photos."""
+        """Outputs after the prompt and after each of `tokens`, whose rows are divided evenly among the photos."""
 
     @abstractmethod
     def _step(self, states: Tensor, tokens: Tensor, cache: Cache) -> Tensor:
-        """Logits after each of `tokens`, which continue what `cache` holds."""
+        """Outputs after each of `tokens`, which continue what `cache` holds."""
 
     def _teacher_force(self, states: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        """The logits of `_start` as a table, and the row for each place. Places with one history may share a row."""
-        logits, _ = self._start(states, tokens, use_cache=False)
-        return logits.flatten(0, 1), torch.arange(logits.shape[:2].numel(), device=self.device).view(logits.shape[:2])
+        """The outputs of `_start` as a table, and the row for each place. Places with one history may share a row."""
+        outputs, _ = self._start(states, tokens, use_cache=False)
+        places = outputs.shape[:2]
+        return outputs.flatten(0, 1), torch.arange(places.numel(), device=self.device).view(places)
 
     def encode(self, photos: Sequence[Photo]) -> Tensor:
         """Photo states, cached when the vision encoder is frozen."""
@@ -66,7 +66,7 @@ class EncodedCaptioner(Captioner):
             snapshot._states = self._states
         return snapshot
 
-    def _logits(self, photos: Sequence[Photo], tokens: Tensor) -> tuple[Tensor, Tensor]:
+    def _outputs(self, photos: Sequence[Photo], tokens: Tensor) -> tuple[Tensor, Tensor]:
         return self._teacher_force(self.encode(photos), tokens)
 
     def _draw(self, photos: Sequence[Photo], copies: int, max_length: int, pick: Pick) -> tuple[Tensor, Tensor]:
@@ -74,9 +74,9 @@ class EncodedCaptioner(Captioner):
         tokens = rows.new_full((len(rows), max_length), self.stop_tokens[0])
         log_probs, running = torch.zeros_like(tokens, dtype=torch.float), torch.ones_like(rows, dtype=torch.bool)
         states = self.encode(photos)
-        logits, cache = self._start(states, tokens[:, :0], use_cache=True)
+        outputs, cache = self._start(states, tokens[:, :0], use_cache=True)
         for step in range(max_length):
-            token, log_prob = pick(logits[:, -1])
+            token, log_prob = pick(self._head(outputs[:, -1]))
             tokens[:, step].index_copy_(0, rows, token)
             log_probs[:, step].index_copy_(0, rows, log_prob)
             running = running & ~self._is_stop(token)
@@ -89,7 +89,7 @@ class EncodedCaptioner(Captioner):
                     self._keep(cache, kept, kept_photos)
                     states, rows, running, token = states[kept_photos], rows[kept], running[kept], token[kept]
             if step + 1 < max_length:
-                logits = self._step(states, token[:, None], cache)
+                outputs = self._step(states, token[:, None], cache)
         return tokens, log_probs
 
     def _keep(self, cache: Cache, rows: Tensor, photos: Tensor) -> None:
@@ -101,8 +101,18 @@ class EncodedCaptioner(Captioner):
         return sent(pixels, self.device).to(self.stock.dtype)
 
     @property
+    def _prompt_tokens(self) -> list[int]:
+        if self.prompt not in self._openings:  # A resumed run goes back to the prompt that it began with.
+            self._openings[self.prompt] = self._opening()
+        return self._openings[self.prompt]
+
+    @cached_property
+    def _openings(self) -> dict[str, list[int]]:
+        return {}
+
+    @property
     def _prefix_tokens(self) -> list[int]:
-        return self.processor.tokenizer(self.prompt or "", add_special_tokens=False)["input_ids"]
+        return self.processor.tokenizer(self.prompt, add_special_tokens=False)["input_ids"]
 
     @cached_property
     def _states(self) -> FeatureCache:

@@ -1,6 +1,5 @@
 """`VisionEncoderDecoderModel`: any vision encoder, and any decoder that cross-attends to it."""
 
-from functools import cached_property
 from typing import Any
 
 import torch
@@ -18,8 +17,7 @@ class EncoderDecoder(EncodedCaptioner):
     lora_targets = r"decoder\..*\.(c_attn|q_attn|query|key|value|q_proj|k_proj|v_proj)"
     vision_parts = ("encoder",)
 
-    @cached_property
-    def _prompt_tokens(self) -> list[int]:
+    def _opening(self) -> list[int]:
         settings = self.stock.generation_config
         start = settings.bos_token_id if settings.decoder_start_token_id is None else settings.decoder_start_token_id
         return [start, *self._prefix_tokens]

@@ -66,7 +66,7 @@ class General(Captioner):
         tokens, log_probs = (torch.stack(column, dim=1) for column in zip(*steps, strict=True))
         return tokens, log_probs
 
-    def _logits(self, photos: Sequence[Photo], tokens: Tensor) -> tuple[Tensor, Tensor]:
+    def _outputs(self, photos: Sequence[Photo], tokens: Tensor) -> tuple[Tensor, Tensor]:
         inputs, places = self._inputs(photos, len(tokens) // len(photos)), tokens.shape[1] + 1
         text = "decoder_input_ids" if "decoder_input_ids" in inputs else "input_ids"
         inputs[text] = torch.cat([inputs[text], tokens], dim=1)

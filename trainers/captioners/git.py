@@ -1,7 +1,5 @@
 """GIT: one transformer over the photo's patches and the caption."""
 
-from functools import cached_property
-
 import torch
 from PIL import Image
 from torch import Tensor
@@ -18,8 +16,7 @@ class Git(PrefixCaptioner):
     lora_targets = r"git\.encoder\..*\.(query|key|value)"
     vision_parts = ("git.image_encoder", "git.visual_projection")
 
-    @cached_property
-    def _prompt_tokens(self) -> list[int]:
+    def _opening(self) -> list[int]:
         return [self.stock.config.bos_token_id, *self._prefix_tokens]
 
     def _encode(self, pictures: list[Image.Image]) -> Tensor:

@@ -12,7 +12,7 @@ from vqar_trainers.captioners.encoded import EncodedCaptioner
 class PrefixCaptioner(EncodedCaptioner):
     @abstractmethod
     def _read(self, states: Tensor, tokens: Tensor, last: int, use_cache: bool) -> tuple[Tensor, Cache]:
-        """The `last` logits of a pass over each photo and its row of `tokens`, which starts with the prompt."""
+        """The `last` outputs of a pass over each photo and its row of `tokens`, which starts with the prompt."""
 
     def _start(self, states: Tensor, tokens: Tensor, use_cache: bool) -> tuple[Tensor, Cache | None]:
         copies = len(tokens) // len(states)
@@ -21,12 +21,12 @@ class PrefixCaptioner(EncodedCaptioner):
             whole = torch.cat([prompt.repeat_interleave(copies, 0), tokens], dim=1)
             return self._read(states.repeat_interleave(copies, 0), whole, tokens.shape[1] + 1, False)
         # The photo and the prompt are most of the sequence: read them once, then branch for each caption.
-        logits, cache = self._read(states, prompt, 1, True)
+        outputs, cache = self._read(states, prompt, 1, True)
         cache.batch_repeat_interleave(copies)
-        logits = logits.repeat_interleave(copies, 0)
+        outputs = outputs.repeat_interleave(copies, 0)
         if tokens.shape[1]:
-            logits = torch.cat([logits, self._step(states, tokens, cache)], dim=1)
-        return logits, cache
+            outputs = torch.cat([outputs, self._step(states, tokens, cache)], dim=1)
+        return outputs, cache
 
     def _loses_cache(self) -> bool:
         """In training, a layer that is checkpointed, or that LayerDrop skips, keeps no keys and values."""

@@ -2,10 +2,13 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 import jinja2
 from peft import PeftModel
 from transformers import Trainer
+
+from vqar_reward.captioning.prompts import CHAT_PROMPT, MAX_NEW_TOKENS, is_chat, prompt_for
 
 _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("vqar_trainers.core", "."), trim_blocks=True)
 _SETTINGS = ("learning_rate", "beta", "temperature", "num_generations", "num_iterations", "train_batch_size", "seed")
@@ -19,6 +22,7 @@ def model_card(trainer: Trainer, reward: str | None, dataset: str | None) -> str
     settings = {"dataset_name": dataset and _without_folders(dataset)}
     settings |= {name: getattr(trainer.args, name, None) for name in _SETTINGS}
     card = _TEMPLATES.get_template("card.md").render(
+        **_usage(trainer),
         base=base,
         base_is_on_hub=not Path(base).exists(),
         lora=isinstance(trainer.model, PeftModel),
@@ -31,6 +35,19 @@ def model_card(trainer: Trainer, reward: str | None, dataset: str | None) -> str
         alarm_steps=[entry["step"] for entry in history if entry.get("alarm")],
     )
     return card + "\n"
+
+
+def _usage(trainer: Trainer) -> dict[str, Any]:
+    """What the card's snippet needs to caption a photo as the trainer does."""
+    model, processor = trainer.model, trainer.processing_class
+    usage = {"max_new_tokens": getattr(trainer.args, "max_completion_length", None) or MAX_NEW_TOKENS}
+    if not hasattr(processor, "tokenizer"):  # Any `Trainer` can be monitored, also one that was given no processor.
+        return usage
+    if is_chat(model, processor):
+        return usage | {"family": "chat", "prompt": prompt_for(model, processor, None) or CHAT_PROMPT}
+    if model.config.model_type == "blip":
+        return usage | {"family": "blip", "prompt": prompt_for(model, processor, None)}
+    return usage
 
 
 def _without_folders(text: str) -> str:

@@ -10,6 +10,7 @@ from vqar_reward.captioning.prompts import MAX_NEW_TOKENS
 from vqar_reward.errors import InputError
 from vqar_trainers.core.launch import hardware
 
+PROMPT = "A prefix for BLIP, or a chat model's message. By default the one it was trained with; '' for no prefix."
 IMAGE_SPLITTING = "Show a chat model such as SmolVLM each photo's tiles too, which is many times as slow."
 
 
@@ -35,7 +36,7 @@ class CaptionerConfig(TrainingArguments):
     per_device_train_batch_size: int = option(8, "Photos, not captions, in each forward pass on each device.")
     per_device_eval_batch_size: int = option(16, "Photos captioned at once during evaluation.")
     max_completion_length: int = option(MAX_NEW_TOKENS, "The most tokens in a caption.")
-    prompt: str | None = option(None, "A text prefix for BLIP, or the user's message for a chat model.")
+    prompt: str | None = option(None, PROMPT)
     image_splitting: bool = option(False, IMAGE_SPLITTING)
     freeze_vision_encoder: bool = option(True, "Tune the decoder only, and encode each photo once.")
     feature_cache: str | None = option(None, "A folder that keeps the frozen encoders' outputs between runs.")

@@ -15,7 +15,6 @@ from accelerate.utils import gather_object
 from peft import PeftModel
 from PIL import Image
 from torch import Tensor
-from transformers.trainer_utils import get_last_checkpoint
 
 from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import Example, PhotoSet
@@ -145,11 +144,10 @@ class OnlineTrainer(CaptionerTrainer):
             self._log_for_rewards(logs)
         super().log(logs, start_time)
 
-    def train(self, resume_from_checkpoint: str | Path | bool | None = None, *args: Any, **kwargs: Any) -> Any:
-        checkpoint = resume_from_checkpoint
-        if checkpoint := get_last_checkpoint(self.args.output_dir) if checkpoint is True else checkpoint:
-            self.rollouts = load_rollouts(Path(checkpoint, self._rollout_file), self.args.device)
-        return super().train(resume_from_checkpoint, *args, **kwargs)
+    def restore(self, checkpoint: Path) -> None:
+        super().restore(checkpoint)
+        self._reference.prompt = self.captioner.prompt
+        self.rollouts = load_rollouts(checkpoint / self._rollout_file, self.args.device)
 
     def save_model(self, output_dir: str | None = None, *args: Any, **kwargs: Any) -> None:
         """A checkpoint starts with this call, so its rollouts are there before the file that marks it as whole."""
@@ -183,7 +181,7 @@ class OnlineTrainer(CaptionerTrainer):
         columns = {name: for_each_caption(example.columns.get(name) for example in examples) for name in names}
         extras: dict[str, list] = defaultdict(list)
         own = {
-            "prompts": [self.args.prompt or ""] * len(samples.texts),
+            "prompts": [self.captioner.prompt] * len(samples.texts),
             "completion_ids": token_lists(samples.tokens, samples.mask),
             "image": for_each_caption(pictures),
             "references": for_each_caption(example.captions for example in examples),

@@ -1,15 +1,17 @@
 """What every captioner's trainer has in common."""
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
 from torch import nn
 from torch.utils.data import DataLoader, Sampler
 from transformers import Trainer
+from transformers.trainer_utils import get_last_checkpoint
 
 from vqar_reward import internals
-from vqar_reward.captioning.prompts import MAX_NEW_TOKENS
+from vqar_reward.captioning.prompts import MAX_NEW_TOKENS, record_prompt, resumed_prompt
 from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import PhotoSet
 from vqar_reward.errors import without_message
@@ -29,6 +31,7 @@ class CaptionerTrainer(Trainer):
         self, model: Any, args: CaptionerConfig, train_dataset: PhotoSet, processing_class: Any, **kwargs: Any
     ) -> None:
         self.captioner = adapt(model, processing_class, args.prompt, args.feature_cache, args.image_splitting)
+        record_prompt(model, processing_class, self.captioner.prompt)
         self.captioner.stock.use_kernels = False  # See `PLAIN_KERNELS`.
         if args.freeze_vision_encoder:
             for weight in self.captioner.vision_weights:
@@ -40,10 +43,18 @@ class CaptionerTrainer(Trainer):
         allow_checkpointing(self.captioner.stock, args)
         push_model_only(self)
 
-    def train(self, *args: Any, **kwargs: Any) -> Any:
+    def train(self, resume_from_checkpoint: str | Path | bool | None = None, *args: Any, **kwargs: Any) -> Any:
+        checkpoint = resume_from_checkpoint
+        if checkpoint := get_last_checkpoint(self.args.output_dir) if checkpoint is True else checkpoint:
+            self.restore(Path(checkpoint))
         prepare_sharding(self, autocasts=True)
         with without_message(*KeepSpecialTokens.FALSE_WARNING):
-            return super().train(*args, **kwargs)
+            return super().train(resume_from_checkpoint, *args, **kwargs)
+
+    def restore(self, checkpoint: Path) -> None:
+        """Take up what a checkpoint holds beyond `Trainer`'s own state."""
+        self.captioner.prompt = resumed_prompt(checkpoint, self.args.prompt)
+        record_prompt(self.model, self.processing_class, self.captioner.prompt)
 
     def photo_order(self) -> Sampler[int]:
         raise NotImplementedError

@@ -15,15 +15,15 @@ from tqdm.auto import tqdm
 from transformers import Trainer, TrainerCallback
 
 from vqar_reward.data.images import ImageLike, Photo
-from vqar_reward.data.objects import load_objects
 from vqar_reward.data.photo_sets import Example
 from vqar_reward.data.ratings import load_split
 from vqar_reward.errors import InputError
 from vqar_reward.evaluation.heldout import without_photos
+from vqar_reward.evaluation.witnesses import Witnesses, references_of
 from vqar_reward.scorers.base import Scorer
 from vqar_reward.scorers.judge import DEFAULT_JUDGE, Judge
 from vqar_reward.stats import metrics
-from vqar_reward.text.chair import chair
+from vqar_reward.stats.intervals import ratio
 from vqar_reward.text.cider import cider
 from vqar_trainers.captioners import Captioner, adapt
 from vqar_trainers.core.publishing import push_model_only, save_model
@@ -55,12 +55,13 @@ class RewardMonitor(TrainerCallback):
         every: Steps between measurements. By default `eval_steps`, or else a tenth of the run.
         images: The folder that photo names in `heldout_ratings` are relative to.
         prompt: The captioner's prompt, where the trainer's arguments do not hold it.
-        instances: A COCO instances file that lists the probe photos' objects, to add CHAIR.
+        instances: A COCO instances file that lists the probe photos' objects, to add CHAIR and object recall.
         judge: The SigLIP that serves the alarm and picks the best checkpoint where there are no reference captions.
         keep_best: Whether to write `best/`. Without it no judge is loaded.
         stop_on_alarm: End the run at the first alarm.
         sentiment_model: Adds the share of strong sentiment among sampled captions of the probe photos.
         embedding_model: A BERT, which adds their variability.
+        training_photos: A few photos that are trained on, whose captions the report shows too.
         notices: Sentences to show at the start of the run and at the top of the report.
     """
 
@@ -79,6 +80,7 @@ class RewardMonitor(TrainerCallback):
         stop_on_alarm: bool = False,
         sentiment_model: str | None = None,
         embedding_model: str | None = None,
+        training_photos: Sequence[Example] = (),
         notices: Sequence[str] = (),
     ) -> None:
         self._reward, self._every, self._prompt, self._notices = reward, every, prompt, list(notices)
@@ -88,7 +90,10 @@ class RewardMonitor(TrainerCallback):
             photo.open()  # Fail now, on every process, rather than on one in the middle of the run.
         references = [example.captions for example in probes]
         self._references = references if len(probes) > 1 and all(references) else None
-        self._objects = None if instances is None else _objects_of(self._photos, instances)
+        self._training_photos = [example.photo for example in training_photos]
+        self._witnesses = Witnesses(instances, references_of(probes) if instances and self._references else None)
+        self._witnesses.check([photo.name for photo in self._photos])
+        self._notices += self._witnesses.notices
         if (sentiment_model or embedding_model) and not probes:
             raise InputError("Sentiment and variability are measured on unseen photos, and there are none. Add some.")
         self._tone_models = (sentiment_model, embedding_model) if sentiment_model or embedding_model else None
@@ -162,7 +167,8 @@ class RewardMonitor(TrainerCallback):
                 said = f"best/ holds step {self._best['step']}, which had the highest {self._best_by} with no alarm."
                 self._notices.append(said)
                 logger.info(said)
-            write_run_report(self._log, self._photos, self._bins, self._notices, self._reward.description)
+            photos = self._photos, self._training_photos
+            write_run_report(self._log, *photos, self._bins, self._notices, self._reward.description)
             logger.info("The report is %s", self._log.folder / "report.html")
 
     def _measure(self, state: Any) -> bool:
@@ -177,6 +183,10 @@ class RewardMonitor(TrainerCallback):
         alarms = alarm.alarms(start, found) if self._watching else []
         if self._log and written:
             self._show(state.global_step, written, opinions, alarms)
+        if self._training_photos:
+            trained = self._shared_out(self._caption, self._training_photos)
+            if self._log:
+                self._log.add_samples(state.global_step, self._training_photos, _columns(trained), trained_on=True)
         if self._watching:
             found["alarm"] = len(alarms)
         if found:
@@ -199,8 +209,8 @@ class RewardMonitor(TrainerCallback):
     def _probe_figures(self, written: list[Pair]) -> dict[str, float]:
         found = figures.of_captions(written) if written else {}
         captions = [pair.caption for pair in written]
-        if self._objects:
-            found["eval_chair"] = chair(captions, *self._objects)
+        counts = self._witnesses.measure([photo.name for photo in self._photos], captions)
+        found |= {key: ratio(counts[name]) for name, key in figures.OF_OBJECTS.items() if name in counts}
         if self._tone and self._captioner:
             rows = self._shared_out(partial(self._tone, self._trainer, self._captioner), self._photos)
             found |= {name: sum(row[name] for row in rows) / len(rows) for name in rows[0]}
@@ -232,9 +242,7 @@ class RewardMonitor(TrainerCallback):
 
     def _show(self, step: int, written: list[Pair], opinions: dict[str, list[float]], alarms: list[str]) -> None:
         assert self._log is not None
-        captions, logits = [pair.caption for pair in written], [pair.logit for pair in written]
-        columns = {"caption": captions, "reward": logits, "score": expit(logits).tolist()}
-        self._log.add_samples(step, self._photos, columns | opinions)
+        self._log.add_samples(step, self._photos, _columns(written) | opinions)
         for photo, pair in zip(self._photos[:3], written, strict=False):
             tqdm.write(f"  step {step}  {Path(photo.name).name}  score {expit(pair.logit):.2f}  {pair.caption!r}")
         if alarms:
@@ -244,9 +252,6 @@ class RewardMonitor(TrainerCallback):
         save_model(self._trainer, self._best_folder, {_RECORD: json.dumps(self._best)})
 
 
-def _objects_of(photos: list[Photo], instances: str | Path) -> tuple[list[set[str]], list[str]]:
-    by_name, categories = load_objects(instances)
-    names = [Path(photo.name).name for photo in photos]
-    if missing := set(names).difference(by_name):
-        raise InputError(f"{instances} does not list the photo {min(missing)}. Pass the instances of these photos.")
-    return [by_name[name] for name in names], list(categories)
+def _columns(written: list[Pair]) -> dict[str, list[Any]]:
+    logits = [pair.logit for pair in written]
+    return {"caption": [pair.caption for pair in written], "reward": logits, "score": expit(logits).tolist()}

@@ -13,6 +13,7 @@ from vqar_reward.text import health
 from vqar_reward.text.words import words
 
 MIN_EFFECTIVE_PAIRS = 50
+OF_OBJECTS = {"chair_s": "eval_chair_s", "chair_i": "eval_chair", "object_recall": "eval_object_recall"}  # their keys
 
 
 class Pair(NamedTuple):

@@ -35,14 +35,15 @@ class RunLog:
             file.write(to_json(self.metrics[-1]).encode())
             file.truncate()
 
-    def add_samples(self, step: int, photos: Sequence[Photo], columns: Mapping[str, Sequence[Any]]) -> None:
-        """`columns` have a cell for each photo."""
+    def add_samples(
+        self, step: int, photos: Sequence[Photo], columns: Mapping[str, Sequence[Any]], **marks: bool
+    ) -> None:
+        """`columns` have a cell for each photo, and `marks` go in every row."""
         with self._samples_file.open("a") as file:
             for at, photo in enumerate(photos):
                 image = str(Path(photo.name).absolute()) if Path(photo.name).is_file() else photo.name
-                file.write(
-                    to_json({"step": step, "image": image} | {name: cells[at] for name, cells in columns.items()})
-                )
+                cells = {name: column[at] for name, column in columns.items()}
+                file.write(to_json({"step": step, "image": image} | cells | marks))
 
     def samples(self) -> list[dict[str, Any]]:
         text = self._samples_file.read_text() if self._samples_file.exists() else ""

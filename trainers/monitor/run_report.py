@@ -8,19 +8,21 @@ from typing import Any
 import numpy as np
 
 from vqar_reward.data.images import Photo
+from vqar_reward.evaluation.witnesses import TERMS
 from vqar_reward.report import plots
-from vqar_reward.report.document import BRACKETS, Card, Chart, Report, Term
+from vqar_reward.report.document import BRACKETS, Card, Chart, Report, Term, counted
 from vqar_reward.stats.intervals import MIN_PHOTOS, Interval, mean_interval
 from vqar_reward.stats.metrics import Bins
 from vqar_trainers.monitor import alarm
-from vqar_trainers.monitor.figures import MIN_EFFECTIVE_PAIRS
+from vqar_trainers.monitor.figures import MIN_EFFECTIVE_PAIRS, OF_OBJECTS
 from vqar_trainers.monitor.run_log import RunLog
 
 Rows = list[dict[str, Any]]  # one for each unseen photo, at one step
 
 _GALLERY_PHOTOS = 12
+_RHO_FALL = 0.1  # Less than this is within the noise of some hundred rated pairs.
 _MEASURES = {
-    "cider": Term("CIDEr", "Agreement with people's captions of the same photos."),
+    "cider": TERMS["cider"],
     "judge": Term("The judge", "The similarity to the photo by another model than the reward's."),
     "reward": Term("Reward", "The logit that was trained on."),
     "score": Term("Score", "The same, as the probability that a person accepts the caption."),
@@ -32,7 +34,9 @@ _CURVES = {
         "eval_judge": ("The judge on unseen photos", "Should rise or stay level."),
         "eval_reward": ("Reward on unseen photos", "Should rise."),
         "reward": ("Reward of the samples, with any bonus", "Should rise. Alone, that proves nothing."),
-        "eval_chair": ("Share of named objects that are absent (CHAIR)", "Should fall."),
+        "eval_chair_s": ("Share of captions that name an absent object (CHAIR-s)", "Should fall."),
+        "eval_chair": ("Share of named objects that are absent (CHAIR-i)", "Should fall."),
+        "eval_object_recall": ("Share of the photos' objects that are named", "Should rise or stay level."),
     },
     "Did they stay sound?": {
         "eval_words": ("Words in a caption", "Should stay within a fifth of the start."),
@@ -60,21 +64,32 @@ _HELD_OUT = {
 
 
 def write_run_report(
-    log: RunLog, photos: Sequence[Photo], bins: Bins | None, notices: Sequence[str], reward: str
+    log: RunLog,
+    photos: Sequence[Photo],
+    training_photos: Sequence[Photo],
+    bins: Bins | None,
+    notices: Sequence[str],
+    reward: str,
 ) -> None:
-    by_step = [list(rows) for _, rows in groupby(log.samples(), lambda row: row["step"])]
-    # A run resumed with other probe photos has earlier captions that match nothing.
-    by_step = [rows for rows in by_step if [row["image"] for row in rows] == [row["image"] for row in by_step[-1]]]
-    before, after = (by_step[0], by_step[-1]) if by_step and photos else ([], [])
+    samples = log.samples()
+    before, after = _first_and_last([row for row in samples if not row.get("trained_on")] if photos else [])
+    trained = _first_and_last([row for row in samples if row.get("trained_on")] if training_photos else [])
     alarms = _alarms(log.metrics)
 
-    report = Report("Training report", [*_outcome(before, after), *_trust(log.metrics, alarms)])
+    opening = _small_run(before, after, *trained) if len(before) < MIN_PHOTOS else _outcome(before, after, log.metrics)
+    report = Report("Training report", [*opening, *_trust(log.metrics, alarms)])
     for step, reasons in alarms.items():
         report.notice(f"Alarm at step {step}. {reasons}")
-    for notice in [alarm.ADVICE] * bool(alarms) + list(notices):
-        report.notice(notice)
+    if alarms:
+        report.notice(alarm.ADVICE)
     if before:
-        _before_and_after(report, photos, before, after)
+        report.heading(f"Before and after, on {counted(len(photos), 'photo')} kept out of training")
+        report.gallery(_cards(photos, before, after))
+    if trained[0]:
+        report.heading(f"Before and after, on {counted(len(training_photos), 'photo')} that it trained on")
+        report.gallery(_cards(training_photos, *trained))
+    if before:
+        _means(report, before, after, log.metrics)
     if bins is not None:
         _held_out(report, log.metrics, bins)
     for question, curves in _CURVES.items():
@@ -82,33 +97,60 @@ def write_run_report(
         if charts := [Chart(plots.curve(points), *curves[key]) for key, points in series.items() if points]:
             report.heading(question)
             report.charts(*charts)
-    report.paragraph(f"The reward is {reward}.")
+    report.heading("About this run")
+    for notice in [*notices, f"The reward is {reward}."]:
+        report.paragraph(notice)
     report.write(log.folder / "report.html")
 
 
-def _outcome(before: Rows, after: Rows) -> Iterator[str]:
-    if len(before) < MIN_PHOTOS:
-        yield f"There are too few unseen photos to tell whether the captioner got better: that needs {MIN_PHOTOS}."
-    witness = next((key for key in _WITNESSES if before and key in before[0] and key in after[0]), None)
+def _first_and_last(samples: Rows) -> tuple[Rows, Rows]:
+    by_step = [list(rows) for _, rows in groupby(samples, lambda row: row["step"])]
+    # A run resumed with other probe photos has earlier captions that match nothing.
+    by_step = [rows for rows in by_step if [row["image"] for row in rows] == [row["image"] for row in by_step[-1]]]
+    return (by_step[0], by_step[-1]) if by_step else ([], [])
+
+
+def _small_run(before: Rows, after: Rows, trained_before: Rows, trained_after: Rows) -> Iterator[str]:
+    pairs = list(zip(before + trained_before, after + trained_after, strict=True))
+    if pairs:
+        changed = sum(old["caption"] != new["caption"] for old, new in pairs)
+        yield f"Tuning changed the captions of {changed} of the {counted(len(pairs), 'photo')} below."
+    yield "A run this small can show that training works, and which way the wording moves."
+    yield (
+        f"It cannot show that captions got better or truer. That needs at least {MIN_PHOTOS} unseen photos, and "
+        "better some hundreds, judged by something other than the reward."
+    )
+
+
+def _outcome(before: Rows, after: Rows, metrics: Rows) -> Iterator[str]:
+    witness = next((key for key in _WITNESSES if key in before[0] and key in after[0]), None)
     if witness:
         old, new, change = _change(before, after, witness)
         how = change.verdict("got better", "got worse", "did not clearly change")
         whose = _WITNESSES[witness]
         yield f"By {whose}, the captioner {how}: from {old:.3f} to {new:.3f} on {len(before)} unseen photos."
-    if before:
-        old, new, _ = _change(before, after, "score")
-        alone = "" if witness else " Nothing independent of the reward checked this."
-        yield f"By the reward that it was tuned on, its mean score went from {old:.2f} to {new:.2f}.{alone}"
+    objects = [_ends(metrics, key) for key in ("eval_chair_s", "eval_object_recall", "eval_words")]
+    if all(objects):
+        yield (
+            "Captions that name an absent object went from {:.0%} to {:.0%}, object recall from {:.0%} to {:.0%}, "
+            "and length from {:.1f} words to {:.1f}."
+        ).format(*(value for ends in objects for value in ends))
+    old, new, _ = _change(before, after, "score")
+    alone = "" if witness or all(objects) else " Nothing independent of the reward checked this."
+    yield f"By the reward that it was tuned on, its mean score went from {old:.2f} to {new:.2f}.{alone}"
+
+
+def _ends(metrics: Rows, key: str) -> list[float]:
+    """Its first value and its last, or nothing."""
+    values = [row[key] for row in metrics if key in row]
+    return values[:1] + values[-1:]
 
 
 def _trust(metrics: Rows, alarms: dict[int, str]) -> Iterator[str]:
     if alarms:
         yield f"Do not trust the reward from step {min(alarms)} on: the alarm sounded, so it may have been gamed."
     elif any("alarm" in row for row in metrics):
-        yield "No alarm sounded, so nothing suggests that the reward was gamed."
-    if rows := [row for row in metrics if "heldout/spearman" in row]:
-        rho, ece = rows[-1]["heldout/spearman"], rows[-1]["heldout/ece"]
-        yield f"On held-out ratings the reward has a rho of {rho:.2f} and an ECE of {ece:.3f}."
+        yield "No alarm sounded. The alarm sees captions that degenerate, and not a false detail."
 
 
 def _alarms(metrics: Rows) -> dict[int, str]:
@@ -122,13 +164,10 @@ def _change(before: Rows, after: Rows, key: str) -> tuple[float, float, Interval
 
 
 def _held_out(report: Report, metrics: Rows, bins: Bins) -> None:
-    report.heading("Can the reward still be trusted?")
-    report.paragraph(
-        "The reward is frozen, so its figures on all the held-out ratings stay the same while it is intact. The other "
-        "columns weigh most the rated pairs that resemble the captioner's. They can show a problem, never its absence."
-    )
     measured = [row for row in metrics if "heldout/ece" in row]
-    ends = [row for row in (measured[0], measured[-1]) if "reweighted/effective_pairs" in row]
+    ends = [row for row in (measured[0], measured[-1]) if "reweighted/ece" in row]
+    report.heading("Can the reward still be trusted?")
+    report.paragraph(" ".join(_still_trusted(measured[0], measured[-1])))
     rows: list[list[Any]] = [
         [term, measured[-1].get(f"heldout/{key}", math.nan)]
         + [row.get(f"reweighted/{key}", math.nan) if key != "brier" else "" for row in ends]
@@ -137,22 +176,48 @@ def _held_out(report: Report, metrics: Rows, bins: Bins) -> None:
     rows.append(
         ["Pairs that count", int(bins.pairs.sum()), *(round(row["reweighted/effective_pairs"]) for row in ends)]
     )
-    missing = f"it needs ratings that differ, and {MIN_EFFECTIVE_PAIRS} pairs that resemble the captioner's."
-    report.table(["", "All ratings", *(f"Like step {row['step']}'s" for row in ends)], rows, missing)
+    header = ["", "All ratings", *(f"Ratings like step {row['step']}'s captions" for row in ends)]
+    report.table(header, rows, "it needs ratings that differ.")
     report.charts(*plots.reliability_diagram({"Reward": bins}))
 
 
-def _before_and_after(report: Report, photos: Sequence[Photo], before: Rows, after: Rows) -> None:
-    report.heading(f"Captions of {len(photos)} photos that were not trained on")
-    rows = [
-        [term, *_change(before, after, key)] for key, term in _MEASURES.items() if key in before[0] and key in after[0]
-    ]
-    report.table(["Mean", f"Step {before[0]['step']}", f"Step {after[0]['step']}", "Change"], rows)
-    report.paragraph(BRACKETS)
-    report.gallery(
-        Card(
-            photo,
-            [(f"{when}, score {row['score']:.2f}", row["caption"]) for when, row in [("Before", old), ("After", new)]],
+def _still_trusted(first: dict[str, Any], last: dict[str, Any]) -> Iterator[str]:
+    if "reweighted/spearman" not in last:
+        yield (
+            f"This run cannot tell for the new captions: that needs {MIN_EFFECTIVE_PAIRS} rated captions that resemble "
+            "them, and there are fewer."
         )
-        for photo, old, new in list(zip(photos, before, after, strict=True))[:_GALLERY_PHOTOS]
-    )
+    elif last["reweighted/spearman"] < first.get("reweighted/spearman", -1) - _RHO_FALL:
+        yield (
+            "Less than before: on rated captions that resemble the captioner's, its rho fell from "
+            f"{first['reweighted/spearman']:.2f} to {last['reweighted/spearman']:.2f}."
+        )
+    else:
+        yield (
+            f"On rated captions that resemble the new ones, it has a rho of {last['reweighted/spearman']:.2f}. "
+            "That can show a problem, and never its absence."
+        )
+    if "heldout/spearman" in last:
+        yield f"On all the held-out ratings it has a rho of {last['heldout/spearman']:.2f}, which tuning cannot change."
+    yield "To be sure, have people rate the new captions with `vqar-reward rate`."
+
+
+def _cards(photos: Sequence[Photo], before: Rows, after: Rows) -> Iterator[Card]:
+    for photo, old, new in list(zip(photos, before, after, strict=True))[:_GALLERY_PHOTOS]:
+        rows = ("Before", old), ("After", new)
+        yield Card(photo, [(f"{when}, score {row['score']:.2f}", row["caption"]) for when, row in rows])
+
+
+def _means(report: Report, before: Rows, after: Rows, metrics: Rows) -> None:
+    report.heading("The unseen photos in figures")
+    changes = {
+        term: _change(before, after, key) for key, term in _MEASURES.items() if key in before[0] and key in after[0]
+    }
+    has_intervals = len(before) >= MIN_PHOTOS
+    rows = [[term, old, new, change if has_intervals else change.value] for term, (old, new, change) in changes.items()]
+    for name, key in (OF_OBJECTS | {"words": "eval_words"}).items():
+        if ends := _ends(metrics, key):
+            rows.append([TERMS[name], *ends, ends[1] - ends[0]])
+    report.table(["", f"Step {before[0]['step']}", f"Step {after[0]['step']}", "Change"], rows)
+    if has_intervals:
+        report.paragraph(BRACKETS)

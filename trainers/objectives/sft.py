@@ -9,7 +9,6 @@ from torch.utils.data import Sampler
 from transformers.trainer_pt_utils import LengthGroupedSampler
 
 from vqar_reward.data.photo_sets import Example
-from vqar_reward.text.words import normalise
 from vqar_trainers.captioners import Captioner
 from vqar_trainers.core.config import CaptionerConfig, option
 from vqar_trainers.core.trainer import CaptionerTrainer, through_forward
@@ -32,7 +31,7 @@ def supervised_loss(captioner: Captioner, examples: list[Example], max_length: i
     copies = min(MAX_CAPTIONS, max(len(example.captions) for example in examples))
     drawn = [rng.sample(example.captions, min(copies, len(example.captions))) for example in examples]
     # Photos share their encoding only when all have as many captions, so short lists are filled up and masked.
-    captions = [normalise(caption) for texts in drawn for caption in texts + [""] * (copies - len(texts))]
+    captions = [caption.strip() for texts in drawn for caption in texts + [""] * (copies - len(texts))]
     tokens, mask = captioner.tokenize(captions, max_length)
     mask = mask & mask.new_tensor([bool(caption) for caption in captions])[:, None]
     log_probs, _ = captioner.log_probs([example.photo for example in examples], tokens)

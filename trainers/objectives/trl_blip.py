@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from transformers.modeling_outputs import BaseModelOutput
 
 from vqar_reward import internals
+from vqar_reward.captioning.prompts import prompt_for, record_prompt, recorded_prompt
 from vqar_reward.errors import InputError, without_message
 from vqar_reward.runtime import PLAIN_KERNELS
 from vqar_trainers.core.safeguards import KeepSpecialTokens, allow_checkpointing
@@ -33,14 +34,18 @@ def trl_trainer(trainer_class: type, model: Any, processing_class: Any, **kwargs
     return trainer
 
 
-def blip_trainer(trainer_class: type, model: Any, processing_class: Any, **kwargs: Any) -> Any:
+def blip_trainer(
+    trainer_class: type, model: Any, processing_class: Any, *, prompt: str | None = None, **kwargs: Any
+) -> Any:
     """Build TRL's own `trainer_class` around a stock BLIP and its processor. `kwargs` go to the trainer.
 
-    Rows have an `image` and a chat `prompt`, whose text is the same prefix in every row, or empty.
+    Rows have an `image` and a chat `prompt`, whose text is the same prefix in every row, or empty. An empty one
+    stands for `prompt`, which is saved with the model, and is by default the prefix that it was trained behind.
     """
     text = model.config.text_config
     processor = BlipProcessor(processing_class.image_processor, copy.deepcopy(processing_class.tokenizer))
     processor.chat_template, processor.tokenizer.eos_token = _TEMPLATE, processor.tokenizer.sep_token
+    record_prompt(model, processor, prompt_for(model, processor, prompt))
     internals.become(model, BlipForConditionalGeneration)
     model.generation_config.eos_token_id = text.sep_token_id
     model.config.image_token_id = None  # TRL reads this once. BLIP has no placeholder for the photo.
@@ -57,7 +62,8 @@ def blip_trainer(trainer_class: type, model: Any, processing_class: Any, **kwarg
 class BlipProcessor(transformers.BlipProcessor):
     def __call__(self, images: Any = None, text: Any = None, **kwargs: Any) -> Any:
         """A prompt to continue: the start marker and the prefix, without the closing [SEP]."""
-        texts = [f"{self.tokenizer.cls_token} {prefix}" for prefix in ([text] if isinstance(text, str) else text)]
+        prefixes = [prefix or recorded_prompt(self) for prefix in ([text] if isinstance(text, str) else text)]
+        texts = [f"{self.tokenizer.cls_token} {prefix}" for prefix in prefixes]
         return super().__call__(images=images, text=texts, **kwargs | {"add_special_tokens": False})
 
 

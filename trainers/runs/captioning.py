@@ -15,17 +15,18 @@ from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import load_photo_set
 from vqar_reward.data.writing import claim_table, write_rows
 from vqar_reward.runtime import batched, choose_device
-from vqar_trainers.core.config import IMAGE_SPLITTING, option
+from vqar_trainers.core.config import IMAGE_SPLITTING, PROMPT, option
 
 
 @dataclass(kw_only=True)
 class CaptionArguments:
+    prompt: str | None = option(None, PROMPT)
     max_new_tokens: int = option(MAX_NEW_TOKENS, "The most tokens in a caption.")
     image_splitting: bool = option(False, IMAGE_SPLITTING)
 
     @property
     def generate_options(self) -> dict[str, Any]:
-        return {"max_new_tokens": self.max_new_tokens, "image_splitting": self.image_splitting}
+        return {"prompt": self.prompt, "max_new_tokens": self.max_new_tokens, "image_splitting": self.image_splitting}
 
 
 class CaptionTable:

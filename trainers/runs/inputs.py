@@ -12,16 +12,36 @@ from tqdm.auto import tqdm
 from transformers import AutoConfig
 from transformers.utils import find_adapter_config_file
 
-from vqar_reward.captioning.loading import load_captioner
+from vqar_reward.captioning.loading import DEFAULT_CAPTIONER, load_captioner
 from vqar_reward.data.flickr8k import Flickr8k
 from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import Example, PhotoSet, load_photo_set
 from vqar_reward.data.splits import photo_position
 from vqar_reward.errors import InputError, loading
+from vqar_reward.files import read_json
 from vqar_trainers.captioners import family_of
 from vqar_trainers.runs.arguments import DataArguments, ModelArguments
 
 logger = logging.getLogger(__name__)
+
+# A whole model's checkpoint does not name its start, so these are told by their type and their vision encoder's width.
+_EARLIER_DEFAULTS = {
+    ("blip", 768): "Salesforce/blip-image-captioning-base",
+    ("idefics3", 768): "HuggingFaceTB/SmolVLM-256M-Instruct",
+}
+
+
+def captioner_name(args: ModelArguments, checkpoint: str | None) -> str:
+    """The one that the user named, or else the one that a resumed run began with, or else the default."""
+    if args.model_name_or_path is not None:
+        return args.model_name_or_path
+    if checkpoint is None:
+        return DEFAULT_CAPTIONER
+    if base := read_json(Path(checkpoint, "adapter_config.json")).get("base_model_name_or_path"):
+        return base
+    config = read_json(Path(checkpoint, "config.json"))
+    shape = config.get("model_type"), config.get("vision_config", {}).get("hidden_size")
+    return _EARLIER_DEFAULTS.get(shape, DEFAULT_CAPTIONER)
 
 
 def load_policy(name: str, args: ModelArguments, bf16: bool) -> tuple[Any, Any]:

@@ -3,19 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from vqar_reward.captioning.loading import DEFAULT_CAPTIONER
 from vqar_reward.data.photo_sets import PhotoSet
-from vqar_reward.errors import InputError, LoadError
+from vqar_reward.errors import InputError
 from vqar_trainers.runs import demo
 from vqar_trainers.runs.arguments import DataArguments, ModelArguments, RewardArguments, parse, peek
-from vqar_trainers.runs.inputs import (
-    load_photos,
-    load_policy,
-    with_lora,
-)
+from vqar_trainers.runs.inputs import captioner_name, load_photos, load_policy, with_lora
 from vqar_trainers.runs.run import Run
-
-FALLBACK_CAPTIONER = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 
 def run_online(trainer_class: type, config_class: type, argv: Sequence[str] | None) -> None:
@@ -33,8 +26,8 @@ def run_online(trainer_class: type, config_class: type, argv: Sequence[str] | No
             reward_args.heldout_ratings, reward_args.heldout_images = demo.RATINGS, demo.PHOTOS
             notices.append(demo.RATINGS_NOTICE)
 
-    model, processor = _load_captioner(model_args, args.bf16, notices)
-    rewards = run.rewards(reward_args, unseen, notices=notices)
+    model, processor = load_policy(captioner_name(model_args, run.checkpoint), model_args, args.bf16)
+    rewards = run.rewards(reward_args, unseen, notices=notices, training_photos=() if data.dataset_name else photos)
     run.train(trainer_class(with_lora(model, model_args), rewards, args, photos, processor))
 
 
@@ -46,14 +39,3 @@ def _parse(config_class: type, argv: Sequence[str] | None) -> tuple[Any, ...]:
     if given.dataset_name:
         return parse(groups, argv)
     return parse(groups, argv, **demo.SETTINGS, **({} if given.model_name_or_path else demo.PRETRAINED_SETTINGS))
-
-
-def _load_captioner(args: ModelArguments, bf16: bool, notices: list[str]) -> tuple[Any, Any]:
-    """A captioner that the user named is never replaced."""
-    if args.model_name_or_path is not None:
-        return load_policy(args.model_name_or_path, args, bf16)
-    try:
-        return load_policy(DEFAULT_CAPTIONER, args, bf16)
-    except LoadError:
-        notices.append(f"The Hub did not serve {DEFAULT_CAPTIONER}, so this run tunes {FALLBACK_CAPTIONER} instead.")
-        return load_policy(FALLBACK_CAPTIONER, args, bf16)

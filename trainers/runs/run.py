@@ -14,6 +14,7 @@ from vqar_reward.scorers.loading import load_reward
 from vqar_trainers.core.card import model_card
 from vqar_trainers.core.launch import use_all_cores
 from vqar_trainers.core.publishing import push_model_only, save_model
+from vqar_trainers.core.trainer import CaptionerTrainer
 from vqar_trainers.monitor.callback import RewardMonitor
 from vqar_trainers.rewards import detail_reward, repetition_reward
 from vqar_trainers.runs.arguments import DataArguments, RewardArguments
@@ -31,7 +32,7 @@ class Run:
         self._data, self._args = data, args
         inputs = [value for group in (data, *others) for value in vars(group).values() if isinstance(value, str)]
         resume = args.resume_from_checkpoint
-        self._checkpoint = claim_output_dir(args.output_dir, resume, data.overwrite_output_dir, inputs)
+        self.checkpoint = claim_output_dir(args.output_dir, resume, data.overwrite_output_dir, inputs)
         args.push_to_hub &= not data.dry_run
         self._monitor: RewardMonitor | None = None
         self._reward: str | None = None  # as the model card describes it
@@ -63,7 +64,7 @@ class Run:
 
     def train(self, trainer: Trainer) -> None:
         """Train, or resume, and save."""
-        args, checkpoint = self._args, self._checkpoint
+        args, checkpoint = self._args, self.checkpoint
         use_all_cores(args)
         if self._monitor:
             self._monitor.attach(trainer)
@@ -78,6 +79,8 @@ class Run:
             logger.info("%s is the end of the run, so no step is left.", checkpoint)
             trainer.is_deepspeed_enabled = False  # Its engine starts with the first step, and the weights need none.
             internals.load_weights(trainer, checkpoint)
+            if isinstance(trainer, CaptionerTrainer):
+                CaptionerTrainer.restore(trainer, Path(checkpoint))  # The prompt alone: no rollout is needed again.
             trainer.state = state
         else:
             trainer.train(checkpoint)

@@ -7,11 +7,13 @@ from typing import Any
 
 import torch
 
-from vqar_reward.captioning.prompts import MAX_NEW_TOKENS, captioner_inputs
+from vqar_reward.captioning.prompts import BLIP_PREFIX, MAX_NEW_TOKENS, captioner_inputs, recorded_prompt
 from vqar_reward.data.images import Photo
 from vqar_reward.errors import InputError
 
 logger = logging.getLogger(__name__)
+
+_USUAL_PREFIXES = BLIP_PREFIX, "a photography of"  # The second is what BLIP's model card shows.
 
 
 def generate(
@@ -72,16 +74,32 @@ def warn_of_cut_captions(limit: int, option: str) -> None:
     logger.warning("Some captions reached the limit of %d tokens and were cut. `%s` raises it.", limit, option)
 
 
-def read_generated(generated: Any, processor: Any, prompt_length: int | None) -> tuple[list[str], list[float] | None]:
+def read_generated(
+    generated: Any, processor: Any, prompt_length: int | None, prompt: str | None
+) -> tuple[list[str], list[float] | None]:
     """Captions, and the beams' log-probabilities if they are there, from what `generate` returned or from text."""
     sequences, log_probs = getattr(generated, "sequences", generated), getattr(generated, "sequences_scores", None)
     if not isinstance(sequences, torch.Tensor):
-        return [sequences] if isinstance(sequences, str) else list(sequences), None
+        return _without_prefix([sequences] if isinstance(sequences, str) else list(sequences), processor, prompt), None
     if processor is None:
         raise InputError("These candidates are token ids. Pass the captioner's `processor` to decode them.")
     if prompt_length is None and getattr(processor, "chat_template", None):
         raise InputError("A chat model's output starts with its prompt. Pass prompt_length=inputs.input_ids.shape[1].")
-    return decode(processor, sequences[:, prompt_length:]), None if log_probs is None else log_probs.tolist()
+    texts = decode(processor, sequences[:, prompt_length:])
+    captions = texts if prompt_length else _without_prefix(texts, processor, prompt)
+    return captions, None if log_probs is None else log_probs.tolist()
+
+
+def _without_prefix(texts: list[str], processor: Any, prompt: str | None) -> list[str]:
+    """A BLIP returns its prefix with each caption. Words that only some of the texts start with are their own."""
+    if prompt is None and processor is not None:
+        prompt = recorded_prompt(processor) if type(processor).__name__ == "BlipProcessor" else ""
+    if prompt and processor is not None:  # As the tokenizer spells it.
+        (prompt,) = decode(processor, [processor.tokenizer(prompt, add_special_tokens=False).input_ids])
+    for prefix in _USUAL_PREFIXES if prompt is None else [prompt]:
+        if prefix and all(f"{text} ".startswith(f"{prefix} ") for text in texts):
+            return [text.removeprefix(prefix).lstrip() for text in texts]
+    return texts
 
 
 def decode(processor: Any, sequences: torch.Tensor | list[list[int]]) -> list[str]:

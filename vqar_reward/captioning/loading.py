@@ -3,11 +3,12 @@
 from typing import Any
 
 from transformers import AutoImageProcessor, AutoModelForImageTextToText, AutoProcessor, AutoTokenizer, TrOCRProcessor
+from transformers.utils import has_file
 
 from vqar_reward.errors import InputError, loading
 from vqar_reward.runtime import PLAIN_KERNELS
 
-DEFAULT_CAPTIONER = "Salesforce/blip-image-captioning-base"
+DEFAULT_CAPTIONER = "Salesforce/blip-image-captioning-large"
 
 
 def load_captioner(name: str, revision: str | None = None, dtype: Any = "float32", **options: Any) -> tuple[Any, Any]:
@@ -19,8 +20,9 @@ def load_captioner(name: str, revision: str | None = None, dtype: Any = "float32
         )
         if found["missing_keys"]:
             raise InputError(f"{name} lacks weights such as {min(found['missing_keys'])}. Use a captioning checkpoint.")
-        for adapter in getattr(model, "peft_config", {}).values():  # An adapter need not come with a processor.
-            name, revision = adapter.base_model_name_or_path, adapter.revision
+        for adapter in getattr(model, "peft_config", {}).values():
+            if not has_file(name, "processor_config.json", revision, **hub):  # An adapter need not come with one.
+                name, revision = adapter.base_model_name_or_path, adapter.revision
         if model.config.model_type != "vision-encoder-decoder":
             return model, AutoProcessor.from_pretrained(name, revision=revision, **hub)
         # Most of these checkpoints store the two parts and no processor class. TrOCR's only joins them.

@@ -1,19 +1,58 @@
 """What a captioner is shown with a photo."""
 
+from pathlib import Path
 from typing import Any
 
 from PIL import Image
 
 from vqar_reward.errors import InputError
+from vqar_reward.files import holds, read_json
 
 CHAT_PROMPT = "Describe this image in one short sentence."
+# The published BLIP captioners were trained behind these words. Without them, their first token is noise.
+BLIP_PREFIX = "a picture of"
 MAX_NEW_TOKENS = 32
+_PUBLISHED_BLIP = 30524, 30522  # its vocabulary and its start token, which a BLIP built from a BERT does not have
+# A tuned captioner's prompt is kept in its tokenizer's config, the one file that adapters and whole models both have.
+_RECORD = "caption_prompt"
 # Models with no chat template that read a task: its usual words, and how the processor wants them.
 _TASKS = {"paligemma": ("caption en", "<image>{}"), "florence2": ("<CAPTION>", "{}")}
 
 
 def is_chat(model: Any, processor: Any) -> bool:
     return model.config.model_type != "blip" and bool(getattr(processor, "chat_template", None))
+
+
+def prompt_for(model: Any, processor: Any, prompt: str | None) -> str:
+    """`prompt` if there is one, even an empty one, and otherwise what the captioner was trained behind."""
+    if prompt is not None:
+        return prompt
+    if (recorded := recorded_prompt(processor)) is not None:
+        return recorded
+    text = model.config.get_text_config()
+    is_published = model.config.model_type == "blip" and (text.vocab_size, text.bos_token_id) == _PUBLISHED_BLIP
+    return BLIP_PREFIX if is_published else ""
+
+
+def recorded_prompt(processor: Any) -> str | None:
+    """The prompt that a captioner was tuned with here, or None if it was not tuned here."""
+    tokenizer = processor.tokenizer
+    tuned_before_prompts_were_kept = holds(Path(tokenizer.name_or_path, "training_args.bin"), "vqar_trainers")
+    return tokenizer.init_kwargs.get(_RECORD, "" if tuned_before_prompts_were_kept else None)
+
+
+def record_prompt(model: Any, processor: Any, prompt: str) -> None:
+    """Have it saved with the processor, for the families whose own `generate` is given one."""
+    if model.config.model_type == "blip" or is_chat(model, processor):
+        processor.tokenizer.init_kwargs[_RECORD] = prompt
+
+
+def resumed_prompt(checkpoint: str | Path, prompt: str | None) -> str:
+    """The prompt that a run began with. One that kept no record had no prefix but what `prompt` gives."""
+    began_with = read_json(Path(checkpoint, "tokenizer_config.json")).get(_RECORD, prompt or "")
+    if prompt not in (None, began_with):
+        raise InputError(f"{checkpoint} began with the prompt {began_with!r}. Resume with that, or with no --prompt.")
+    return began_with
 
 
 def chat_text(processor: Any, message: str, with_photo: bool = True) -> str:
@@ -35,7 +74,7 @@ def captioner_inputs(
     model: Any, processor: Any, pictures: list[Image.Image], prompt: str | None, image_splitting: bool = False
 ) -> Any:
     """`prompt` is the user's message for a chat model, the task for PaliGemma or Florence-2, and a prefix for BLIP."""
-    kind, count = model.config.model_type, len(pictures)
+    kind, count, prompt = model.config.model_type, len(pictures), prompt_for(model, processor, prompt)
     # Photos of unequal size can take unequal numbers of tokens, and every caption must start in the last column.
     options = {"return_tensors": "pt", "padding": True, "padding_side": "left"}
     if kind in _TASKS:

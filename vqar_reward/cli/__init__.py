@@ -6,6 +6,7 @@ from vqar_reward.cli.ablate import ablate
 from vqar_reward.cli.aggregate import aggregate
 from vqar_reward.cli.audit import audit
 from vqar_reward.cli.calibrate import calibrate
+from vqar_reward.cli.check import check
 from vqar_reward.cli.compare import compare
 from vqar_reward.cli.evaluate import evaluate
 from vqar_reward.cli.filter import filter
@@ -24,7 +25,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-_FOR_CAPTIONS = score, rerank, filter, prune, preferences, compare, audit, serve
+_FOR_CAPTIONS = score, rerank, filter, prune, preferences, check, compare, audit, serve
 _FOR_RATINGS = rate, aggregate, train, calibrate, evaluate, ablate
 for command in _FOR_CAPTIONS + _FOR_RATINGS:
     app.command()(as_program()(command))

@@ -16,6 +16,8 @@ def compare(
     *,
     output: Annotated[Path, Option(help="The folder for metrics.json and report.html.")],
     ratings: Annotated[Path | None, Option(help="Ratings of these captions, to add the human win rate.")] = None,
+    instances: options.Instances = None,
+    references: options.References = None,
     reading: rows.Reading,
 ) -> None:
     """Compare two or more captioners on the same photos, with paired intervals."""
@@ -24,16 +26,18 @@ def compare(
 
     from vqar_reward import load_ratings
     from vqar_reward.data.sources import Source
+    from vqar_reward.evaluation.witnesses import Witnesses
     from vqar_reward.jobs.comparison import answer, compare
     from vqar_reward.report.document import show
 
-    claim_results(output, ["report.html"], [*captions, ratings], "metrics.json", "captioners")
+    claim_results(output, ["report.html"], [*captions, ratings, instances, references], "metrics.json", "captioners")
     rated = load_ratings(Source(ratings, reading.images, encoding=reading.encoding)) if ratings else None
+    witnesses = Witnesses.load(instances, references)
     journals = {name: rows.journal_of(output / str(place)) for place, name in enumerate(captions)}
     with rows.scored(journals, reading) as (jobs, reward):
-        results = compare(dict(zip(captions, jobs, strict=True)), reward, output, rated)
+        results = compare(dict(zip(captions, jobs, strict=True)), reward, output, rated, witnesses)
     print(*answer(results), "Brackets hold 95% intervals.", sep="\n")
     figures = results["captioners"]
     keys = figures[captions[-1]]
-    options.print_table({name: {key: show(row.get(key, "")) for key in keys} for name, row in figures.items()})
+    options.print_table({key: {name: show(row.get(key, "")) for name, row in figures.items()} for key in keys})
     print(f"The report is {output / 'report.html'}")

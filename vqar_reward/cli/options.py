@@ -26,6 +26,8 @@ Ratings = Annotated[
 Images = Annotated[Path | None, Option(help="The folder that a table's photo names are relative to. Default: its own.")]
 Model = Annotated[str | None, Option(help="fast, strict, cosine, or a reward's folder, Hub id or URL. Default: fast.")]
 Form = Annotated[bool, Option(help="With --no-form, content alone is scored: for tags and other languages.")]
+Instances = Annotated[Path | None, Option(help="COCO's instances file, to add CHAIR and object recall.")]
+References = Annotated[Path | None, Option(help="People's captions, such as COCO's captions file, to add CIDEr.")]
 Host = Annotated[str, Option(help="Anything but loopback needs --token.")]
 Port = Annotated[int, Option(min=0, max=65535, help="0 picks a free one.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the model that --output holds.")]

@@ -12,18 +12,19 @@ from scipy.special import expit
 
 from vqar_reward.data.ratings import pair_keys
 from vqar_reward.errors import InputError
+from vqar_reward.evaluation.witnesses import TERMS, Witnesses
 from vqar_reward.files import whole_folder
 from vqar_reward.jobs.scoring import Job
 from vqar_reward.report.document import BRACKETS, Card, Report, Term, counted, show
 from vqar_reward.report.results import to_json, versions
 from vqar_reward.scorers.base import Scorer
-from vqar_reward.stats.intervals import Interval, mean_interval
+from vqar_reward.stats.intervals import Interval, compare_ratios, mean_interval, totals_by_photo
 from vqar_reward.stats.metrics import wins
 from vqar_reward.text.words import normalise
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # It added the figures that no reward takes part in.
 _COLUMNS = {
     "score": Term("Mean score", "The reward's probability that a person accepts a caption."),
     "difference": Term("Lead over the first", "In mean score, photo by photo."),
@@ -36,7 +37,11 @@ _DECIMALS = 6  # Means that are equal can differ in their last bits, and must st
 
 
 def compare(
-    jobs: Mapping[str, Job], reward: Scorer, output: Path, ratings: pd.DataFrame | None = None
+    jobs: Mapping[str, Job],
+    reward: Scorer,
+    output: Path,
+    ratings: pd.DataFrame | None = None,
+    witnesses: Witnesses | None = None,
 ) -> dict[str, Any]:
     """Write `metrics.json` and `report.html`. A photo counts once, with the mean score of its captions."""
     tables = {name: _scores(job) for name, job in jobs.items()}
@@ -58,6 +63,9 @@ def compare(
         }
         if known is not None:
             figures[name] |= _by_people(tables[name], tables[first], known)
+    by_reward, witnesses = list(figures[others[0]]), witnesses or Witnesses()
+    for name, witnessed in _by_witnesses(tables, shared.index, witnesses).items():
+        figures[name] |= witnessed
     about = {"format_version": FORMAT_VERSION, "model": reward.description, "versions": versions()}
     results = about | {"photos": len(shared), "left_out_photos": left_out, "captioners": figures}
 
@@ -69,9 +77,19 @@ def compare(
             f"{left_out} of {len(by_photo)} photos are left out, because some file has no scored caption for them: "
             f"{lacking}. A captioner that skipped its hardest photos looks better than it is."
         )
-    rows = [[_COLUMNS[key], *(row.get(key, "") for row in figures.values())] for key in figures[others[0]]]
+    rows = [[_COLUMNS[key], *(row.get(key, "") for row in figures.values())] for key in by_reward]
     report.table(["", *_short_names(jobs).values()], rows, "no photo has a rated caption from both.")
     report.paragraph(f"{BRACKETS} A captioner that was tuned or reranked with this reward is flattered by it.")
+    report.heading("Figures that the reward has no part in")
+    for notice in witnesses.notices:
+        report.notice(notice)
+    rows = [
+        [label, *(row.get(f"{key}{suffix}", "") for row in figures.values())]
+        for key, term in TERMS.items()
+        if key in figures[first]
+        for label, suffix in ((term, ""), ("Change from the first", "_difference"))
+    ]
+    report.table(["", *_short_names(jobs).values()], rows, "there is no object to count, or only one photo.")
     report.heading("Photos on which they differ most")
     cards = []
     for photo in (shared.max(axis=1) - shared.min(axis=1)).nlargest(_GALLERY_PHOTOS).index:
@@ -106,8 +124,41 @@ def answer(results: dict[str, Any]) -> Iterator[str]:
             won = figures[name]["human_win_rate"]
             verdict = Interval(*(bound - 0.5 for bound in won)).verdict(*outcomes)
             yield f"By people's ratings, {verdict}: {short} wins {won.value:.0%} of {figures[name]['rated_photos']:,}."
+        if "chair_i" in figures[name]:
+            yield from _objects_compared(figures[first[0]], figures[name], short)
     if left_out:
         yield f"This leaves out {counted(left_out, 'photo')} for which some captioner has no scored caption."
+
+
+def _objects_compared(first: dict[str, Interval], own: dict[str, Interval], name: str) -> Iterator[str]:
+    how = own["chair_s_difference"].verdict("more often", "less often", "neither clearly more nor less often")
+    said = {key: (own[key].value, first[key].value) for key in ("chair_s", "object_recall", "words")}
+    yield "By people's labels, {} names an absent object {}: in {:.1%} of captions against {:.1%}.".format(
+        name, how, *said["chair_s"]
+    )
+    yield "It names {:.0%} of the objects against {:.0%}, in {:.1f} words against {:.1f}.".format(
+        *said["object_recall"], *said["words"]
+    )
+
+
+def _by_witnesses(
+    tables: Mapping[str, pd.DataFrame], photos: pd.Index, witnesses: Witnesses
+) -> dict[str, dict[str, Interval]]:
+    """Each captioner's figures on `photos`, with each one's paired difference from the first captioner's."""
+    totals = {}
+    for name, table in tables.items():
+        own = table[table.photo.isin(photos)]
+        counts = witnesses.measure(own.file.to_list(), [record.caption for record in own.record])
+        totals[name] = {key: totals_by_photo(rows, own.photo) for key, rows in counts.items()}
+    first, *_ = tables
+    figures: dict[str, dict[str, Interval]] = {name: {} for name in tables}
+    for name, measured in totals.items():
+        for key, own_totals in measured.items():
+            paired = compare_ratios({"own": own_totals, "first": totals[first][key]})
+            figures[name] |= {key: paired["own"]} | (
+                {} if name == first else {f"{key}_difference": paired["difference"]}
+            )
+    return figures
 
 
 def _short_names(names: Collection[str]) -> dict[str, str]:
@@ -135,5 +186,6 @@ def _by_people(own: pd.DataFrame, rival: pd.DataFrame, known: pd.Series) -> dict
 def _scores(job: Job) -> pd.DataFrame:
     """Photos are matched by content, so each captioner may have its own copy of them."""
     job.logits()
-    rows = [(job.photo(row.record).key, float(expit(row.logit)), row.record) for row in job if not row.error]
-    return pd.DataFrame(rows, columns=["photo", "score", "record"])
+    scored = ((job.photo(row.record), row) for row in job if not row.error)
+    rows = [(photo.key, photo.name, float(expit(row.logit)), row.record) for photo, row in scored]
+    return pd.DataFrame(rows, columns=["photo", "file", "score", "record"])

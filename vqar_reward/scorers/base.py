@@ -132,7 +132,8 @@ class Scorer(ABC):
         Args:
             likelihood_weight: Adds this much of the captioner's mean log-probability of a token to each logit.
             threshold: Abstain, with a caption of None, where no candidate scores this much.
-            prompt: A text prefix for BLIP, or the user's message for a chat model.
+            prompt: A text prefix for BLIP, or the user's message for a chat model. By default what the captioner was
+                trained behind, which for a published BLIP is "a picture of". An empty one turns the prefix off.
             image_splitting: Show a chat model such as SmolVLM the photo's tiles too, which is many times as slow.
             generate_options: For the captioner's `generate`. `max_new_tokens` is 32 unless it is given here, and
                 `do_sample=True` draws samples in place of beams.
@@ -153,15 +154,17 @@ class Scorer(ABC):
         generated: Any,
         processor: Any = None,
         *,
+        prompt: str | None = None,
         prompt_length: int | None = None,
         likelihood_weight: float = 0.0,
         threshold: float | None = None,
     ) -> list[reranking.Choice]:
         """As `best_captions`, for the output of `generate(num_return_sequences=N)` or its decoded texts.
 
-        `prompt_length` tokens are cut from the start of each sequence. A chat model needs it.
+        A BLIP's prefix is taken off where every candidate starts with it; `prompt` names an unusual one, or with ""
+        keeps it. `prompt_length` tokens are cut from the start of each sequence. A chat model needs that.
         """
-        written = generation.read_generated(generated, processor, prompt_length)
+        written = generation.read_generated(generated, processor, prompt_length, prompt)
         return reranking.choose(self.logits, as_photos(images), *written, likelihood_weight, threshold)
 
     def as_trl_reward(self, pessimism: float = 0.0) -> TRLReward:

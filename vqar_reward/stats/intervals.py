@@ -50,6 +50,27 @@ def mean_interval(values: np.ndarray, photos: ArrayLike | None = None) -> Interv
     return compare_means({"mean": values}, np.arange(len(values)) if photos is None else photos)["mean"]
 
 
+def ratio(counts: np.ndarray) -> float:
+    """The sum of the first column over that of the second, or NaN where that is zero."""
+    part, whole = counts.sum(0)
+    return float(part / whole) if whole else math.nan
+
+
+def ratio_interval(counts: np.ndarray, photos: ArrayLike) -> Interval:
+    return compare_ratios({"ratio": totals_by_photo(counts, photos)})["ratio"]
+
+
+def compare_ratios(totals: Mapping[str, np.ndarray]) -> dict[str, Interval]:
+    """Each array holds the `ratio` counts of the same photos, a row for each."""
+    photos = np.arange(len(next(iter(totals.values()))))
+    return compare(lambda drawn, _: ratio(drawn), totals, photos, photos)
+
+
+def totals_by_photo(counts: np.ndarray, photos: ArrayLike) -> np.ndarray:
+    """In the order of the photos' names."""
+    return np.stack([counts[rows].sum(0) for rows in rows_by_photo(photos)])
+
+
 def rows_by_photo(photos: ArrayLike) -> list[np.ndarray]:
     names = pd.Series(np.asarray(photos))
     return list(names.groupby(names).indices.values())
@@ -58,9 +79,10 @@ def rows_by_photo(photos: ArrayLike) -> list[np.ndarray]:
 def _resamples(photos: ArrayLike) -> Iterator[np.ndarray]:
     groups = rows_by_photo(photos)
     if len(groups) >= MIN_PHOTOS:
-        rng = np.random.default_rng(0)
+        rng, rows = np.random.default_rng(0), np.concatenate(groups)
         for _ in range(RESAMPLES):
-            yield np.concatenate([groups[group] for group in rng.integers(len(groups), size=len(groups))])
+            drawn = rng.integers(len(groups), size=len(groups))
+            yield rows[drawn] if len(rows) == len(groups) else np.concatenate([groups[group] for group in drawn])
 
 
 def _interval(value: float, draws: np.ndarray, photos: int) -> Interval:

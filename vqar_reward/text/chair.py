@@ -1,62 +1,92 @@
 """CHAIR (Rohrbach et al., 2018): how many of the objects that captions name are not in their photos."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cache
+from typing import NamedTuple
 
-from vqar_reward.text.words import words
+from vqar_reward.text.coco_words import ANIMALS, NOT_OBJECTS, SYNONYMS
 
-# Other words for COCO's categories. The list is this project's own, so figures differ a little from published CHAIR.
-_SYNONYMS = {
-    "person": "people man men woman women boy girl child children kid baby guy lady player rider skier surfer",
-    "bicycle": "bike",
-    "car": "taxi van",
-    "motorcycle": "motorbike scooter",
-    "airplane": "plane jet aircraft",
-    "boat": "ship canoe kayak sailboat",
-    "fire hydrant": "hydrant",
-    "bird": "duck pigeon seagull parrot",
-    "cat": "kitten",
-    "dog": "puppy",
-    "horse": "pony",
-    "sheep": "lamb",
-    "cow": "cattle bull calf",
-    "handbag": "purse",
-    "suitcase": "luggage",
-    "sports ball": "ball",
-    "tennis racket": "racket racquet",
-    "cup": "mug",
+_WORD = re.compile(r"[^\W_]+(?:-[^\W_]+)*")  # As in the Penn Treebank, "man-made" is one word, and so no man.
+_IRREGULAR = {
+    "calf": "calves",
+    "child": "children",
+    "goose": "geese",
     "knife": "knives",
-    "donut": "doughnut",
-    "couch": "sofa",
-    "dining table": "table",
-    "tv": "television",
-    "cell phone": "phone cellphone",
-    "oven": "stove",
-    "refrigerator": "fridge",
+    "man": "men",
+    "mouse": "mice",
+    "ox": "oxen",
+    "person": "people",
+    "thief": "thieves",
 }
 
 
+class Mention(NamedTuple):
+    category: str
+    start: int
+    end: int
+
+
+class Objects(NamedTuple):
+    """A caption's objects against its photo's. An object that is named twice counts twice, as published."""
+
+    named: list[Mention]
+    present: set[str]
+
+    @property
+    def absent(self) -> list[Mention]:
+        return [mention for mention in self.named if mention.category not in self.present]
+
+    @property
+    def recalled(self) -> set[str]:
+        return self.present & {mention.category for mention in self.named}
+
+
+def find_objects(
+    caption: str, labelled: Collection[str], categories: Collection[str], references: Iterable[str] = ()
+) -> Objects:
+    """An object is present if it is `labelled` or if a reference caption names it."""
+    referred = {mention.category for text in references for mention in mentions(text, categories)}
+    return Objects(mentions(caption, categories), referred.union(labelled))
+
+
 def chair(captions: Sequence[str], objects: Sequence[Collection[str]], categories: Collection[str]) -> float:
-    """CHAIR-i: of the categories that each caption names, the share that its photo lacks. NaN if none is named."""
-    phrases = {
-        tuple(words(form)): category
-        for category in categories
-        for name in (category, *_SYNONYMS.get(category, "").split())
-        for form in (name, f"{name}s", f"{name}es", f"{name[:-1]}ies")
-    }
-    absent = [
-        category not in present
-        for caption, present in zip(captions, objects, strict=True)
-        for category in _named(words(caption), phrases)
-    ]
-    return sum(absent) / len(absent) if absent else math.nan
+    """CHAIR-i: the share of named objects that their photo lacks. NaN if none is named."""
+    found = [find_objects(caption, labelled, categories) for caption, labelled in zip(captions, objects, strict=True)]
+    named = sum(len(one.named) for one in found)
+    return sum(len(one.absent) for one in found) / named if named else math.nan
 
 
-def _named(text: list[str], phrases: Mapping[tuple[str, ...], str]) -> set[str]:
-    """The longest phrase wins, so a hot dog is no dog."""
-    found, at, longest = set(), 0, max(map(len, phrases), default=1)
+def mentions(caption: str, categories: Collection[str]) -> list[Mention]:
+    """In reading order. The longest phrase wins, so a hot dog is no dog."""
+    phrases, longest = _phrases(frozenset(categories))
+    places = list(_WORD.finditer(caption))
+    text = [place[0].lower() for place in places]
+    found, at = [], 0
     while at < len(text):
-        size = next((size for size in range(longest, 1, -1) if tuple(text[at : at + size]) in phrases), 1)
-        found.add(phrases.get(tuple(text[at : at + size]), ""))
+        sizes = range(min(longest, len(text) - at), 1, -1)
+        size = next((size for size in sizes if " ".join(text[at : at + size]) in phrases), 1)
+        phrase = " ".join(text[at : at + size])
+        is_toilet_seat = phrase in ("seat", "seats") and not {"toilet", "toilets"}.isdisjoint(text)
+        if (category := phrases.get(phrase, "")) in categories and not is_toilet_seat:
+            found.append(Mention(category, places[at].start(), places[at + size - 1].end()))
         at += size
-    return found - {""}
+    return found
+
+
+@cache
+def _phrases(categories: frozenset[str]) -> tuple[Mapping[str, str], int]:
+    """Every phrase with its category, which may be none of `categories`; and the most words in a phrase."""
+    names = {word.replace("_", " "): category for category, words in SYNONYMS.items() for word in words.split()}
+    names |= {f"{age} {animal}": animal for age in ("baby", "adult") for animal in ANIMALS}
+    names |= dict.fromkeys(NOT_OBJECTS, "") | {category: category for category in (*SYNONYMS, *categories)}
+    plurals = {plural: category for name, category in names.items() for plural in _plurals(name)}
+    return plurals | names, max(len(name.split()) for name in names)
+
+
+def _plurals(name: str) -> list[str]:
+    irregular = [name.removesuffix(end) + plural for end, plural in _IRREGULAR.items() if name.endswith(end)]
+    if re.search(r"[^aeiou]y$", name):
+        return [f"{name[:-1]}ies"]
+    return [*irregular, f"{name}s", *[f"{name}es"] * name.endswith(("s", "x", "ch", "sh", "o"))]

@@ -14,16 +14,22 @@ _LENGTH_SIGMA = 6.0
 _Weights = dict[tuple[str, ...], float]
 
 
-def cider(captions: Sequence[str], references: Sequence[Sequence[str]]) -> np.ndarray:
-    """One value for each photo. Document frequencies come from `references`, so compare on the same photos only."""
+def cider(
+    captions: Sequence[str], references: Sequence[Sequence[str]], photos: Sequence[str] | None = None
+) -> np.ndarray:
+    """One value for each caption. Document frequencies come from `references`, so compare on the same photos only.
+
+    Where a photo has several captions, `photos` names each one's, so that its references count once.
+    """
     documents = [[words(text) for text in texts] for texts in references]
+    distinct = list(dict(zip(photos, documents, strict=True)).values()) if photos else documents
     frequency = Counter(
-        gram for texts in documents for gram in {g for text in texts for n in _ORDERS for g in _grams(text, n)}
+        gram for texts in distinct for gram in {g for text in texts for n in _ORDERS for g in _grams(text, n)}
     )
 
     def tf_idf(text: list[str], n: int) -> _Weights:
         return {
-            gram: count * math.log(len(documents) / max(1, frequency[gram])) for gram, count in _grams(text, n).items()
+            gram: count * math.log(len(distinct) / max(1, frequency[gram])) for gram, count in _grams(text, n).items()
         }
 
     def agreement(caption: list[str], reference: list[str]) -> float:

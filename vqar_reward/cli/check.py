@@ -1,0 +1,85 @@
+"""`vqar-reward check`"""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from vqar_reward.cli import options, rows
+from vqar_reward.errors import InputError
+from vqar_reward.files import claim_results
+
+if TYPE_CHECKING:
+    from vqar_reward.data.images import Photo
+
+_WRITTEN = "captions.jsonl"
+
+
+@rows.with_source
+def check(
+    pairs: Annotated[str, Argument(help=f"{rows.SOURCES} With --captioner, the photos need no captions.")],
+    *,
+    output: Annotated[Path, Option(help="The folder for metrics.json and report.html.")],
+    instances: options.Instances = None,
+    references: options.References = None,
+    captioner: Annotated[str | None, Option(help=f"First caption the photos with this model, into {_WRITTEN}.")] = None,
+    prompt: Annotated[
+        str | None, Option(help="A prefix for BLIP, or a chat model's message. Default: the one it was trained with.")
+    ] = None,
+    max_new_tokens: Annotated[int | None, Option(min=1, help="The most tokens in a caption. Default: 96.")] = None,
+    device: options.Device = None,
+    dtype: Annotated[str | None, Option(help="The captioner's, such as float32. Default: the fastest.")] = None,
+    layout: rows.Layout,
+) -> None:
+    """Measure how much captions make up, against people's object labels and captions."""
+    if captioner is None and (prompt is not None or max_new_tokens):
+        raise InputError("--prompt and --max-new-tokens are for a captioner. Name one with --captioner.")
+
+    from vqar_reward.data.photo_sets import load_photo_set
+    from vqar_reward.data.writing import write_rows
+    from vqar_reward.evaluation.witnesses import Witnesses
+    from vqar_reward.jobs.check import answer, check
+    from vqar_reward.report.document import show
+
+    names = ["report.html", *[_WRITTEN] * bool(captioner)]
+    claim_results(output, names, [pairs, instances, references], "metrics.json", "intervals")
+    examples, witnesses = list(load_photo_set(layout.source(pairs))), Witnesses.load(instances, references)
+    witnesses.check([example.photo.name for example in examples])
+    if captioner:
+        photos = [example.photo for example in examples]
+        captions = _greedy_captions(photos, captioner, prompt, max_new_tokens or 96, device, dtype)
+    else:
+        if not any(example.captions for example in examples):
+            raise InputError(f"{pairs} has no captions. Name their column with --caption-column, or a --captioner.")
+        if blank := sum(not example.captions for example in examples):
+            print(f"Photos with no caption, which count as an empty one: {blank:,}.", file=sys.stderr)
+        written = [(example.photo, caption) for example in examples for caption in example.captions or [""]]
+        photos, captions = map(list, zip(*written, strict=True))
+
+    results = check(photos, captions, witnesses, output)
+    if captioner:
+        table = [{"image": str(Path(p.name).absolute()), "caption": c} for p, c in zip(photos, captions, strict=True)]
+        write_rows(output / _WRITTEN, lambda: table, {})
+    print(*answer(results), *witnesses.notices, "Brackets hold 95% intervals.", sep="\n")
+    options.print_table({name: {"": show(interval)} for name, interval in results["intervals"].items()})
+    print(f"The report is {output / 'report.html'}")
+
+
+def _greedy_captions(
+    photos: list["Photo"], name: str, prompt: str | None, max_new_tokens: int, device: str | None, dtype: str | None
+) -> list[str]:
+    from tqdm.auto import tqdm
+
+    from vqar_reward.captioning.generation import generate
+    from vqar_reward.captioning.loading import load_captioner
+    from vqar_reward.runtime import batched, choose_device, encoder_dtype, fast_dtype
+
+    for photo in photos:
+        photo.check()
+    place = choose_device(device)
+    model, processor = load_captioner(name, dtype=encoder_dtype(dtype) or fast_dtype(place))
+    model.to(place)
+    batches = batched(tqdm(photos, "Captioning", unit=" photos"), 8)
+    written = (generate(model, processor, batch, 1, prompt, max_new_tokens=max_new_tokens) for batch in batches)
+    return [caption for captions, _ in written for caption in captions]
