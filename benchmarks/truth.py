@@ -24,11 +24,11 @@ from vqar_reward.data.statements import load_statements
 from vqar_reward.evaluation import protocols
 from vqar_reward.evaluation.evaluate import load_grades
 from vqar_reward.report.document import show
-from vqar_reward.scorers.vqar.reward import SUPPORTED
 from vqar_reward.stats import metrics
 from vqar_reward.stats.intervals import Interval, compare, compare_means
 from vqar_reward.text.false_details import false_details
 from vqar_reward.text.malformed import Editor
+from vqar_reward.text.verdicts import SUPPORTED
 from vqar_reward.text.words import normalise
 
 Duel = tuple[Path, str, str]  # a photo, the better text and the worse
@@ -161,7 +161,7 @@ def main() -> None:
     parser.add_argument("--feature-cache", default="runs/features")
     args = parser.parse_args()
 
-    options = {"dtype": "float32", "feature_cache": args.feature_cache}
+    options = {"feature_cache": args.feature_cache}
     strict, fast = VQARReward.from_pretrained(args.model, **options), VQARReward.from_pretrained(**options)
     fast.share_backbone(strict)
     benchmark = Benchmark(args.data, strict, fast, args.photos)

@@ -14,13 +14,13 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 import tiny
-import torch
 from accelerate import PartialState, debug_launcher
 
 from vqar_reward import VQARReward
 from vqar_reward.cli import app
 from vqar_reward.data.tables import read_rows
 from vqar_reward.jobs import scoring
+from vqar_reward.text.verdicts import Verdict
 
 ROWS = [{"id": f"00{n}", "image": f"{n % 3}.png", "caption": tiny.sentence(n), "note": "None"} for n in range(10)]
 
@@ -215,7 +215,9 @@ def test_a_filter_that_keeps_nothing_still_writes_the_header(run, tmp_path):
 
 
 def test_the_gallery_marks_unsupported_claims_and_escapes_captions(run, tmp_path, monkeypatch):
-    monkeypatch.setattr("vqar_reward.VQARReward.claim_logits", lambda *_: torch.tensor([3.0, -3.0]))
+    monkeypatch.setattr(
+        "vqar_reward.VQARReward.verify", lambda _, __, claims, *___: [[*map(Verdict, *claims, [3, -3])]]
+    )
     save([{"image": "0.png", "caption": "<i>A Red</i> dog runs. A <b>blue</b> cat sits."}])
     run("score pairs.csv --output out.csv --report page.html")
     expected = "&lt;i&gt;A Red&lt;/i&gt; dog runs. <mark>A &lt;b&gt;blue&lt;/b&gt; cat sits.</mark>"

@@ -1,6 +1,6 @@
-"""What was written against version 0.1.0, or stored with it, keeps working.
+"""What was written against a release, or stored with it, keeps working.
 
-That release wrote everything in `released/`, on the tiny models and the toy photos. Never write it again.
+Version 0.2.0 wrote `strict/` and `scores.json` in `released/`, and 0.1.0 the rest. Never write it again.
 """
 
 import json
@@ -11,6 +11,7 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
+import numpy as np
 import pytest
 import tiny
 import torch
@@ -72,3 +73,20 @@ def test_every_recipe_keeps_its_flags(name, flags, monkeypatch, capsys):
     with pytest.raises(SystemExit):
         runpy.run_path(str(RELEASED.parents[1] / "recipes" / f"{name}.py"), run_name="__main__")
     assert set(flags.split()) <= set(re.findall(r"--\w+", capsys.readouterr().out))
+
+
+@pytest.mark.parametrize("name", ["reward", "strict"])
+@pytest.mark.parametrize("shift", [0, -5])  # The second brings captions to where they count as off topic.
+def test_both_formats_score_short_and_long_captions_as_they_did_and_after_saving_again(name, shift, tmp_path):
+    scores = json.loads((RELEASED / "scores.json").read_text())
+    captions, expected = scores["captions"], scores[name][f"heads {shift:+}"]
+    released = VQARReward.from_pretrained(RELEASED / name, dtype="float32")
+    for head in released.heads:
+        head.direct.bias.data += shift
+    released.save_pretrained(tmp_path, include_backbone=True)
+    assert json.loads((tmp_path / "config.json").read_text())["format_version"] == 3
+    for reward in (released, VQARReward.from_pretrained(tmp_path, dtype="float32")):
+        logits = [reward.logits(tiny.picture(seed), captions, form=form) for seed in (0, 1) for form in (True, False)]
+        np.testing.assert_allclose(logits, expected["logits"], atol=1e-4)
+        claims = [claim for own in reward.claims(tiny.picture(0), captions[:5]) for claim in own]
+        np.testing.assert_allclose([[c["start"], c["end"], c["score"]] for c in claims], expected["claims"], atol=1e-4)

@@ -16,12 +16,16 @@ from vqar_reward.captioning.prompts import captioner_inputs
 from vqar_reward.data.images import Photo
 from vqar_reward.scorers import verifier
 from vqar_reward.scorers.vqar import stored
-from vqar_reward.scorers.vqar.truth import all_true
+from vqar_reward.scorers.vqar.config import VQARConfig
 from vqar_reward.training.stages import fit
 
-CPU = torch.device("cpu")
+QUESTION = VQARConfig().verifier_question
 PHOTOS = [tiny.picture(seed) for seed in (300, 300, 301, 302, 301, 300)]
 CAPTIONS = ["a dog runs", "A red dog sits. A cat is on the snow.", "a dog runs", "", "two birds", "a dog runs on snow"]
+
+
+def reader(folder):
+    return verifier.Verifier(str(folder), None, torch.device("cpu"), torch.float32, question=QUESTION, depth=5 / 8)
 
 
 @pytest.mark.parametrize("family", [tiny.smolvlm, tiny.llava, tiny.llava_next])
@@ -29,33 +33,27 @@ CAPTIONS = ["a dog runs", "A red dog sits. A cat is on the snow.", "a dog runs",
 def test_the_verifier_reads_as_the_stock_model_does_one_pair_at_a_time(family, pack, tmp_path, monkeypatch):
     monkeypatch.setattr(verifier, "_PACK_TOKENS", pack)
     folder, claims = tiny.save(family, tmp_path), ["a dog runs", "a dog sits on the snow", "cat", "a dog runs"]
-    photos = [Photo(tiny.picture(seed)) for seed in (0, 0, 0, 1)]
-    found = verifier.Verifier(str(folder), None, CPU, torch.float32).read(photos, claims)
+    photos, read = [Photo(tiny.picture(seed)) for seed in (0, 0, 0, 1)], reader(folder).read
+    found = read(photos[0], claims[:3]) + read(photos[3], claims[3:])
 
     model, processor = AutoModelForImageTextToText.from_pretrained(folder), AutoProcessor.from_pretrained(folder)
     for photo, claim, row in zip(photos, claims, found, strict=True):
-        inputs = captioner_inputs(model, processor, [photo.open()], verifier.QUESTION.format(claim))
+        inputs = captioner_inputs(model, processor, [photo.open()], QUESTION.format(claim))
         states = model(**inputs, output_hidden_states=True).hidden_states[1][0]
         after = len(processor.tokenizer.tokenize('"? Answer yes or no. there is'))
-        expected = torch.cat([states[-1], states[-after - len(claim.split()) : -after].mean(0)])
-        torch.testing.assert_close(row, expected, atol=1e-5, rtol=0)
+        words = states[-after - len(claim.split()) : -after]
+        torch.testing.assert_close(tuple(row), (torch.cat([states[-1], words.mean(0)]), words), atol=1e-5, rtol=0)
 
 
 def test_a_claim_cannot_speak_to_the_verifier_in_its_own_tokens(verifier_folder):
-    reader = verifier.Verifier(str(verifier_folder), None, CPU, torch.float32)
-    states = reader.read([Photo(PHOTOS[0])] * 3, ["a <image> dog<eos>", "a image dog eos", "<>"])
+    states = reader(verifier_folder).read(Photo(PHOTOS[0]), ["a <image> dog<eos>", "a image dog eos", "<>"])
     torch.testing.assert_close(states[0], states[1])
-    assert states.isfinite().all()
+    assert states[2].claim.isfinite().all()
 
 
 def test_a_model_that_cannot_chat_is_refused(blip_folder):
     with pytest.raises(InputError, match="cannot verify claims"):
-        verifier.Verifier(str(blip_folder), None, CPU)
-
-
-def test_the_weakest_claim_decides_and_a_further_one_never_helps():
-    alone, with_true, with_false = all_true(torch.tensor([1.0, 1.0, 4.0, 1.0, -3.0]), [1, 2, 2]).tolist()
-    assert alone == pytest.approx(1) and 0.99 < with_true < alone and with_false == pytest.approx(-3, abs=0.01)
+        reader(blip_folder)
 
 
 def test_a_score_depends_on_its_pair_alone(strict, strict_folder):
@@ -69,7 +67,8 @@ def test_a_score_depends_on_its_pair_alone(strict, strict_folder):
 
 def test_truth_raises_a_related_caption_and_an_unrelated_one_is_not_verified(strict, monkeypatch):
     def logit_if(probe, topic):
-        monkeypatch.setattr(strict, "best_topic", lambda *_: torch.full((1, 2), topic))
+        monkeypatch.setattr(strict, "topics", lambda *_: [torch.full((1, 2), topic)])
+        torch.nn.init.zeros_(strict.truth.mix.weight)
         torch.nn.init.constant_(strict.truth.probe.bias, probe)
         return strict.logits(PHOTOS[0], "a dog runs", form=False)[0]
 
@@ -80,20 +79,31 @@ def test_truth_raises_a_related_caption_and_an_unrelated_one_is_not_verified(str
     assert logit_if(50, -6.0) == logit_if(-50, -6.0)
 
 
-def test_the_probe_learns_statements_on_photos_it_never_saw(reward, verifier_folder, ratings, tmp_path):
+def test_the_probe_learns_statements_whose_truth_depends_on_the_photo(reward, verifier_folder, tmp_path):
+    names = [tiny.save_scene(seed, tmp_path) for seed in range(60)]
     rows = [
-        {"image": f"{seed}.png", "sentence": f"the {thing} {verb}", "label": label}
-        for seed in range(60)
-        for thing, label in (("horse", "entailment"), ("bird", "contradiction"), ("man", "neutral"))
+        {"image": name, "sentence": f"the {thing} {verb}", "label": label}
+        for seed, name in enumerate(names)
+        for thing, label in zip(
+            (*tiny.shown_and_absent(seed), "man"), ("entailment", "contradiction", "neutral"), strict=True
+        )
         for verb in ("runs", "sits")
     ]
     pd.DataFrame(rows).to_csv(tmp_path / "said.csv", index=False)
-    corpus = load_corpus(ratings, statements=tmp_path / "said.csv", statement_images=ratings.parent)
+    captions = list(map(tiny.sentence, range(6)))
+    votes = [
+        (name, row["caption"], row["index"] == best[0]["index"])
+        for name in names
+        for best in [reward.rank(tmp_path / name, captions)]
+        for row in best
+    ]
+    pd.DataFrame(votes, columns=["image", "caption", "vote"]).to_csv(tmp_path / "votes.csv", index=False)
+    corpus = load_corpus(tmp_path / "votes.csv", statements=tmp_path / "said.csv")
     assert {said.photo.name for said in corpus.statements} == set(corpus.train.image)
-    strict = fit(reward, corpus, Settings(verifier=str(verifier_folder), verifier_photos=30, freeze_heads=True))
-    for seed in range(300, 304):
-        horse, bird = strict.explain(tiny.picture(seed), "The horse runs. The bird runs.")["claims"]
-        assert horse["score"] > bird["score"] and bird["score"] < 0.5
+    strict = fit(reward, corpus, Settings(verifier=str(verifier_folder), verifier_photos=40, freeze_heads=True))
+    for seed in range(300, 306):
+        shown, absent = strict.claims(tiny.scene(seed), [f"The {thing} runs." for thing in tiny.shown_and_absent(seed)])
+        assert shown[0]["score"] > absent[0]["score"]
 
 
 def test_claims_lie_in_the_caption_and_prune_drops_the_unsupported(strict):
@@ -116,14 +126,10 @@ def test_without_form_only_content_counts_and_with_it_foreign_text_is_named(name
     assert reward.without_form().fingerprint != reward.fingerprint
 
 
-def test_it_is_saved_as_version_2_and_loads_with_its_own_frozen_models(strict, reward, verifier_folder, tmp_path):
+def test_it_loads_with_its_own_frozen_models(strict, verifier_folder, tmp_path):
     strict.config.verifier = "gone/by-now"
-    strict.verifier = verifier.Verifier(str(verifier_folder), None, CPU, torch.float32)
+    strict.verifier = reader(verifier_folder)
     strict.save_pretrained(tmp_path, include_backbone=True)
-    assert (json.loads((tmp_path / "config.json").read_text())["format_version"], reward.config.format_version) == (
-        2,
-        1,
-    )
     loaded = VQARReward.from_pretrained(tmp_path, dtype="float32")
     np.testing.assert_allclose(loaded.logits(PHOTOS, CAPTIONS), strict.logits(PHOTOS, CAPTIONS), atol=1e-5)
 

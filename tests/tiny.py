@@ -37,6 +37,20 @@ def sentence(seed):
     return f"a {pick(COLOURS)} {pick(THINGS)} {pick(['runs', 'sits'])} on the {pick(PLACES)}"
 
 
+def scene(seed):
+    """A bright photo shows a horse, and a dark one a bird."""
+    return Image.fromarray(np.asarray(picture(seed)) // 4 + np.uint8(190 * (seed % 2)))
+
+
+def shown_and_absent(seed):
+    return ("horse", "bird") if seed % 2 else ("bird", "horse")
+
+
+def save_scene(seed, folder):
+    scene(seed).save(folder / f"scene-{seed}.png")
+    return f"scene-{seed}.png"
+
+
 def tokenizer(**special):
     pieces = ["<pad>", "<eos>", "<unk>", *WORDS]
     core = Tokenizer(models.WordLevel({piece: index for index, piece in enumerate(pieces)}, unk_token="<unk>"))

@@ -47,21 +47,47 @@ class _Recent:
                 self._block[self._rows[name]] = tensor.detach()
 
 
+class _RecentRagged:
+    """The same for tensors that differ in shape."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self._room = max_bytes
+        self._tensors: OrderedDict[str, torch.Tensor] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def get(self, name: str) -> torch.Tensor | None:
+        with self._lock:
+            if name in self._tensors:
+                self._tensors.move_to_end(name)
+            return self._tensors.get(name)
+
+    def put(self, name: str, tensor: torch.Tensor) -> None:
+        with self._lock:
+            if name not in self._tensors:
+                self._tensors[name] = tensor
+                self._room -= tensor.nbytes
+            while self._room < 0:
+                self._room += self._tensors.popitem(last=False)[1].nbytes
+
+
 class FeatureCache:
     """The most recently used tensors in memory and, given a folder, all of them on disk.
 
-    `encoder` names everything that the features depend on, so different models can share one folder.
+    `encoder` names everything that the features depend on, so different models can share one folder. With `ragged`,
+    tensors may differ in shape, and come as a list that is already on the CPU.
     """
 
-    def __init__(self, encoder: str, folder: str | Path | None = None, max_bytes: int = 64 << 20) -> None:
+    def __init__(
+        self, encoder: str, folder: str | Path | None = None, max_bytes: int = 64 << 20, ragged: bool = False
+    ) -> None:
         self._folder = Path(folder) / _digest(encoder) if folder else None
-        self._recent = _Recent(max_bytes)
+        self._recent = _RecentRagged(max_bytes) if ragged else _Recent(max_bytes)
 
     def get(
         self,
         items: Sequence[Item],
         key: Callable[[Item], str],
-        encode: Callable[[list], torch.Tensor],
+        encode: Callable[[list], torch.Tensor | list[torch.Tensor]],
         batch_size: int,
         progress: str | None = None,
         prepare: Callable[[Item], Any] | None = None,
@@ -80,7 +106,8 @@ class FeatureCache:
         with tqdm(total=len(missing), desc=progress, disable=progress is None or not missing, delay=2) as bar:
             for start in range(0, len(missing), batch_size):
                 batch = missing[start : start + batch_size]
-                for name, tensor in zip(batch, encode(list(islice(inputs, len(batch)))).cpu(), strict=True):
+                encoded = encode(list(islice(inputs, len(batch))))
+                for name, tensor in zip(batch, encoded if isinstance(encoded, list) else encoded.cpu(), strict=True):
                     found[name] = tensor.contiguous()
                     self._recent.put(name, tensor)
                     self._write(name, found[name])

@@ -6,13 +6,16 @@ from typing import Annotated
 from typer import Option
 
 from vqar_reward.cli import options
+from vqar_reward.errors import InputError
 
 
 @options.with_grades
 def calibrate(
     *,
-    ratings: options.Ratings,
     output: Annotated[Path, Option(help="The folder to save the recalibrated reward in.")],
+    ratings: options.OptionalRatings = None,
+    claims: options.Claims = None,
+    claim_images: options.ClaimImages = None,
     model: options.Model = None,
     overwrite: options.Overwrite = False,
     device: options.Device = None,
@@ -20,18 +23,28 @@ def calibrate(
     feature_cache: options.FeatureCache = None,
     grades: options.Grades,
 ) -> None:
-    """Refit a reward's probabilities and thresholds to your raters. The order of its scores stays."""
-    options.claim_model_folder(output, overwrite, ratings, model)
+    """Refit a reward's probabilities to your raters, or those of its claims to labelled ones. Their order stays."""
+    if not (ratings or claims):
+        raise InputError("There is nothing to calibrate on. Pass --ratings, --claims or both.")
+    options.claim_model_folder(output, overwrite, ratings, model, *claims or ())
 
-    from vqar_reward import calibrate
     from vqar_reward.data.ratings import load_split
+    from vqar_reward.training.calibration import calibrate, calibrate_claims
 
-    rated = load_split(grades.source(ratings), "dev")
-    reward = options.load_vqar(model, device, dtype, feature_cache)
-    figures = calibrate(reward, rated)
-    reward.config.provenance["recalibration"]["command"] = options.command_line()
+    rated = load_split(grades.source(ratings), "dev") if ratings else None
+    labelled = options.read_claims(claims, claim_images or grades.images, "train", "dev")
+    reward = options.load_vqar(model or ("strict" if claims else None), device, dtype, feature_cache)
+    if labelled:  # First, since a caption's score depends on its claims'.
+        figures = calibrate_claims(reward, labelled)
+        print(
+            "On {claims:,} claims about {photos:,} photos, the mean score less the share that are true went from "
+            "{bias_before:+.3f} to {bias_after:+.3f}, cross-validated by photo.".format(**figures)
+        )
+    if rated is not None:
+        figures = calibrate(reward, rated)
+        reward.config.provenance["recalibration"]["command"] = options.command_line()
+        print(f"On {figures['pairs']:,} pairs of {figures['photos']:,} photos ('after' is cross-validated by photo):")
+        options.print_table({at: {m: figures[f"{m}_{at}"] for m in ("ece", "brier")} for at in ("before", "after")})
+        print("Thresholds:", ", ".join(f"{point} {cut:.3f}" for point, cut in reward.config.thresholds.items()))
     reward.save_pretrained(output)
-    print(f"On {figures['pairs']:,} pairs of {figures['photos']:,} photos ('after' is cross-validated by photo):")
-    options.print_table({when: {m: figures[f"{m}_{when}"] for m in ("ece", "brier")} for when in ("before", "after")})
-    print("Thresholds:", ", ".join(f"{point} {cut:.3f}" for point, cut in reward.config.thresholds.items()))
     print(f"Saved the reward to {output}")

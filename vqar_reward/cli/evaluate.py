@@ -6,6 +6,8 @@ from typing import Annotated
 from typer import Option
 
 from vqar_reward.cli import options
+from vqar_reward.errors import InputError
+from vqar_reward.files import claim_results
 
 _HEADLINES = {
     "ratings": ("spearman", "kendall_b", "mse", "auc", "brier", "ece"),
@@ -17,8 +19,10 @@ _HEADLINES = {
 @options.with_grades
 def evaluate(
     *,
-    ratings: options.Ratings,
     output: Annotated[Path, Option(help="The folder for metrics.json and report.html.")],
+    ratings: options.OptionalRatings = None,
+    claims: options.Claims = None,
+    claim_images: options.ClaimImages = None,
     model: options.Model = None,
     form: options.Form = True,
     pascal50s: Annotated[Path | None, Option(help="The folder of Pascal-50S, to add it.")] = None,
@@ -28,10 +32,22 @@ def evaluate(
     feature_cache: options.FeatureCache = None,
     grades: options.Grades,
 ) -> None:
-    """Measure a reward against ratings of photos that it never trained on, beside plain cosine."""
+    """Measure a reward against ratings or labelled claims of photos that it never trained on, beside plain cosine."""
+    if bool(ratings) == bool(claims) or (claims and pascal50s):
+        raise InputError("Pass either --ratings, with --pascal50s if you like, or --claims. Each has its own report.")
+
     from vqar_reward import evaluate
+    from vqar_reward.evaluation import claims as of_claims
     from vqar_reward.evaluation.page import answer
     from vqar_reward.report.document import show
+
+    if not ratings:
+        claim_results(output, ["report.html"], claims or (), "metrics.json", "by_source")
+        labelled = options.read_claims(claims, claim_images or grades.images, "test")
+        reward = options.load_reward(model or "strict", device, dtype, feature_cache)
+        results = of_claims.evaluate_claims(reward, labelled, output)
+        print(*of_claims.answer(results), f"The report is {output / 'report.html'}", sep="\n")
+        return
 
     reward = options.load_reward(model, device, dtype, feature_cache)
     results = evaluate(

@@ -18,11 +18,14 @@ from vqar_reward.training.settings import Settings
 
 if TYPE_CHECKING:
     from vqar_reward import Scorer, VQARReward
+    from vqar_reward.data.claims import LabelledCaption
     from vqar_reward.data.sources import Source
 
-Ratings = Annotated[
-    Path, Option(help="The votes of `rate`, a Flickr8k folder, or a table with a vote, yes and no counts, or a rating.")
-]
+_RATINGS = "The votes of `rate`, a Flickr8k folder, or a table with a vote, yes and no counts, or a rating."
+Ratings = Annotated[Path, Option(help=_RATINGS)]
+OptionalRatings = Annotated[Path | None, Option(help=_RATINGS)]
+Claims = Annotated[list[Path] | None, Option(help="A .jsonl file of captions with labelled claims. Repeatable.")]
+ClaimImages = Annotated[Path | None, Option(help="The folder of the photos that --claims names. Default: --images.")]
 Images = Annotated[Path | None, Option(help="The folder that a table's photo names are relative to. Default: its own.")]
 Model = Annotated[str | None, Option(help="fast, strict, cosine, or a reward's folder, Hub id or URL. Default: fast.")]
 Form = Annotated[bool, Option(help="With --no-form, content alone is scored: for tags and other languages.")]
@@ -120,6 +123,12 @@ def load_vqar(model: str | None, device: str | None, dtype: str | None, feature_
     if not isinstance(reward := load_reward(model, device, dtype, feature_cache), VQARReward):
         raise InputError(f"{reward.name} has no weights to train or calibrate. Pass a VQAR reward as --model.")
     return reward
+
+
+def read_claims(files: list[Path] | None, images: Path | None, *splits: str) -> list["LabelledCaption"]:
+    from vqar_reward.data.claims import load_claims
+
+    return [caption for file in files or () for caption in load_claims(file, images, splits)]
 
 
 def claim_model_folder(folder: Path, overwrite: bool, *inputs: str | Path | None) -> None:

@@ -1,7 +1,7 @@
 """`vqar-reward train`"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -9,14 +9,21 @@ from vqar_reward.cli import options
 from vqar_reward.errors import InputError
 from vqar_reward.training.settings import VARIANTS, Settings
 
+if TYPE_CHECKING:
+    from vqar_reward import VQARReward
+
 
 @options.with_settings
 @options.with_grades
 def train(
     *,
-    ratings: options.Ratings,
     output: Annotated[Path, Option(help="The folder to save the new reward in.")],
-    model: Annotated[str | None, Option(help="The reward to start from. Default: the fast one.")] = None,
+    ratings: options.OptionalRatings = None,
+    claims: options.Claims = None,
+    claim_images: options.ClaimImages = None,
+    model: Annotated[
+        str | None, Option(help="The reward to start from. Default: fast, or for --claims strict.")
+    ] = None,
     backbone: Annotated[str | None, Option(help="Start instead from nothing but this SigLIP model.")] = None,
     captioned_photos: options.CaptionedPhotos = None,
     extra_captions: Annotated[
@@ -37,20 +44,40 @@ def train(
     grades: options.Grades,
     settings: Settings,
 ) -> None:
-    """Train a reward on human ratings, and compare it with the packaged one and cosine."""
+    """Train a reward on human ratings, or its verifier on labelled claims, and compare it with cosine."""
+    if not (ratings or claims):
+        raise InputError("There is nothing to learn from. Pass --ratings, --claims or both.")
+    if not ratings and (settings != Settings() or backbone or captioned_photos or extra_captions or exploits or grid):
+        raise InputError(
+            "With --claims alone, only an existing verifier's probes learn. Other settings need --ratings."
+        )
     if model and backbone:
         raise InputError("--model and --backbone both say what to start from. Pass one.")
     if statements and not (settings.verifier or extra_captions):
         raise InputError("--statements teach a verifier. Name one with --verifier.")
     settings = settings.variant(variant)
-    options.claim_model_folder(output, overwrite, ratings, model, backbone, settings.verifier)
+    options.claim_model_folder(output, overwrite, ratings, model, backbone, settings.verifier, *claims or ())
 
-    from vqar_reward import build, load_corpus, train
+    from vqar_reward import build, load_corpus, train, train_verifier
+    from vqar_reward.data.splits import SPLITS
     from vqar_reward.training.stages import with_new_form
+
+    labelled = options.read_claims(claims, claim_images or grades.images, *SPLITS)
+    model = model or ("strict" if claims and not settings.verifier else None)
+    about = {"command": options.command_line(), "credit": credit}
+    if not ratings:
+        reward = train_verifier(labelled, options.load_vqar(model, device, dtype, feature_cache))
+        reward.config.provenance["claims"][-1] |= about
+        return _save(reward, output, taught=True, rated=False)
 
     sources = captioned_photos, extra_captions or (), exploits, settings.pretraining_photos
     corpus = load_corpus(
-        grades.source(ratings), None, *sources, statements=statements, statement_images=statement_images
+        grades.source(ratings),
+        None,
+        *sources,
+        statements=statements,
+        statement_images=statement_images,
+        claims=labelled,
     )
     if backbone:
         base = build(corpus, backbone, settings, **options.backbone_options(device, dtype, feature_cache))
@@ -58,9 +85,18 @@ def train(
         base = options.load_vqar(model, device, dtype, feature_cache)
         base = with_new_form(base, corpus, settings) if extra_captions else base
     reward = train(corpus, base, settings, grid=grid)
-    reward.config.provenance |= {"command": options.command_line(), "credit": credit}
+    reward.config.provenance |= about
+    _save(reward, output, taught=bool(claims), rated=True)
+
+
+def _save(reward: "VQARReward", output: Path, taught: bool, rated: bool) -> None:
     reward.save_pretrained(output)
-    if figures := reward.config.provenance["test"]:
-        print("On the test split:")
-        options.print_table(figures)
+    provenance = reward.config.provenance
+    if rated and provenance["test"]:
+        print("On the test split's ratings:")
+        options.print_table(provenance["test"])
+    if taught and (figures := provenance["claims"][-1].get("test")):
+        print("On the test split's claims:")
+        keys = "auc", "cosine_auc", "bias"
+        options.print_table({name: {key: row[key]["value"] for key in keys} for name, row in figures.items()})
     print(f"Saved the reward to {output}")

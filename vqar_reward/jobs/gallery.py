@@ -11,8 +11,8 @@ from scipy.special import expit
 from vqar_reward.jobs.scoring import Job
 from vqar_reward.report.document import Card, Report, Term, counted, marked
 from vqar_reward.scorers.base import Scorer
-from vqar_reward.scorers.vqar.reward import SUPPORTED
 from vqar_reward.text.health import is_cut_off, repeats_a_phrase
+from vqar_reward.text.verdicts import SUPPORTED
 
 _PAIRS, _FAILURES = 12, 50
 

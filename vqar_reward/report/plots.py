@@ -22,8 +22,8 @@ def panel(xlabel: str, ylabel: str, height: float = 2.5) -> tuple[Figure, Axes]:
     return figure, axes
 
 
-def reliability_diagram(scorers: Mapping[str, Bins]) -> list[Chart]:
-    (calibration, curve), (sizes, counts) = panel("Score", "Share of yes"), panel("Score", "Pairs")
+def reliability_diagram(scorers: Mapping[str, Bins], items: str = "Pairs", share: str = "Share of yes") -> list[Chart]:
+    (calibration, curve), (sizes, counts) = panel("Score", share), panel("Score", items)
     curve.plot([0, 1], [0, 1], color="0.6", linestyle="--", linewidth=1)
     for name, bins in scorers.items():
         curve.plot(bins.score, bins.rating, marker="o", label=name, clip_on=False)
@@ -33,9 +33,9 @@ def reliability_diagram(scorers: Mapping[str, Bins]) -> list[Chart]:
     curve.legend(frameon=False)
     return [
         Chart(
-            calibration, "Calibration", "Pairs are grouped by score. On the dashed line, a score is the share of yes."
+            calibration, "Calibration", f"{items} are grouped by score. On the dashed line, it is the {share.lower()}."
         ),
-        Chart(sizes, "Pairs behind each point", "A point with few pairs can stray far by chance."),
+        Chart(sizes, f"{items} behind each point", f"A point with few {items.lower()} can stray far by chance."),
     ]
 
 

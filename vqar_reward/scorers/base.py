@@ -20,7 +20,18 @@ Images = ImageLike | Sequence[ImageLike]
 Captions = str | Sequence[str]
 # Methods that only some scorers have. `VQARReward` documents each.
 Ability = Literal[
-    "baseline", "caption_places", "claims", "ensemble_logits", "explain", "nouns", "prune", "tag", "uncertainty"
+    "baseline",
+    "by_claims",
+    "caption_places",
+    "claims",
+    "ensemble_logits",
+    "explain",
+    "nouns",
+    "prune",
+    "tag",
+    "uncertainty",
+    "verdicts",
+    "verify",
 ]
 
 

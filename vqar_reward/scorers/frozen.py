@@ -67,8 +67,9 @@ class Frozen:
     def _load(self, source: str, **options: Any) -> None:
         raise NotImplementedError
 
-    def _cache(self, kind: str) -> FeatureCache:
-        return FeatureCache(f"{self.identity} {kind}" if self._feature_cache else kind, self._feature_cache)
+    def _cache(self, kind: str, ragged: bool = False) -> FeatureCache:
+        encoder = f"{self.identity} {kind}" if self._feature_cache else kind
+        return FeatureCache(encoder, self._feature_cache, ragged=ragged)
 
     def _files(self) -> list[Path]:
         return sorted(path for path in self._folder.iterdir() if path.is_file())

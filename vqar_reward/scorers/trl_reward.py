@@ -15,6 +15,7 @@ class TRLReward:
     def __init__(self, name: str, logits_of: Callable[[list[Any], list[str]], np.ndarray]) -> None:
         self.__name__ = name  # TRL logs it as rewards/<name>/mean.
         self._logits_of = logits_of
+        self.accounts: Callable[[list[Any], list[str]], list] | None = None  # A tally's tells what each word earned.
 
     def __call__(
         self,

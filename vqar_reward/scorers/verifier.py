@@ -2,15 +2,14 @@
 
 import re
 import threading
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from PIL import Image
 from torch import Tensor, nn
-from tqdm.auto import tqdm
+from torch.nn import functional as F
 
 from vqar_reward.captioning.loading import load_captioner
 from vqar_reward.captioning.prompts import captioner_inputs, chat_text, is_chat, tiling
@@ -20,28 +19,37 @@ from vqar_reward.runtime import inference
 from vqar_reward.scorers import towers
 from vqar_reward.scorers.frozen import Frozen
 from vqar_reward.scorers.packing import read_packed
+from vqar_reward.text.words import word_spans
 
-QUESTION = 'Does this image show "{}"? Answer yes or no.'
-DEPTH = 5 / 8  # of the language model. The later layers only put into words what these have found.
-
-_PACKABLE = (
-    *towers.SMOLVLM,
-    "llava",
-)  # A photo is a fixed number of embeddings at the start of a plain causal sequence.
+# In these, a photo is a fixed number of embeddings at the start of a plain causal sequence.
+_PACKABLE = (*towers.SMOLVLM, "llava")
 _PACK_TOKENS = 384
 
 
+class States(NamedTuple):
+    """What the verifier makes of a claim: hidden states, from which probes read."""
+
+    claim: Tensor  # where it would answer, followed by the mean over the claim's tokens
+    words: Tensor  # (words, half as wide): the mean over each word's tokens
+
+
 class Verifier(Frozen):
-    """What it makes of a claim is two hidden states: where it would answer, and the mean over the claim's tokens."""
+    """`question` has {} where a claim goes, and `depth` is the share of the language model's layers that is run."""
 
     role = "verifier"
+
+    def __init__(self, *args: Any, question: str, depth: float, **options: Any) -> None:
+        if question.count("{}") != 1 or not 0 < depth <= 1:
+            raise InputError("The verifier's question needs one {} for the claim, and its depth must be from 0 to 1.")
+        self.question, self.depth = question, depth
+        super().__init__(*args, **options)
 
     def _load(self, source: str, **options: Any) -> None:
         model, self._processor = load_captioner(source, dtype="auto", **options)
         self._decoder, self._kind = model.get_decoder(), model.config.model_type
         if not (is_chat(model, self._processor) and all(hasattr(self._decoder, part) for part in ("layers", "norm"))):
             raise InputError(f"{source} cannot verify claims. Use a chat model that sees photos, such as SmolVLM.")
-        del self._decoder.layers[max(1, round(DEPTH * len(self._decoder.layers))) :]
+        del self._decoder.layers[max(1, round(self.depth * len(self._decoder.layers))) :]
         self._decoder.norm = nn.Identity()
         self._model = model.base_model.requires_grad_(False).eval()
         for module in self._model.modules():  # As in the backbone, only the matrices are rounded.
@@ -50,41 +58,46 @@ class Verifier(Frozen):
         self._model.to(self.device)
         self.width: int = 2 * self._decoder.config.hidden_size
         self._processor_lock = threading.Lock()  # A fast tokenizer changes its own settings on each call.
-        self._photo_cache, self._claim_cache = self._cache("photos"), self._cache(f"{QUESTION} {DEPTH}")
+        self._photo_cache = self._cache("photos")
+        self._claim_cache = self._cache(f"claims and words {self.question} {self.depth}", ragged=True)
 
-    def read(self, photos: Sequence[Photo], claims: Sequence[str], progress: bool = False) -> Tensor:
-        """(pairs, width), for normalised claims. Each photo is read once for all of its claims."""
-        by_photo: dict[str, list[int]] = defaultdict(list)
-        for row in sorted(range(len(claims)), key=claims.__getitem__):  # Sorted, neighbours share their first words.
-            by_photo[photos[row].key].append(row)
-        found = torch.empty(len(claims), self.width)
-        for key, rows in tqdm(by_photo.items(), "Verifying", unit=" photos", disable=not progress, delay=2):
-            own, read = [claims[row] for row in rows], partial(self._read, photos[rows[0]])
-            found[rows] = torch.stack(self._claim_cache.get(own, f"{key} {{}}".format, read, len(own)))
-        return found.to(self.device)
+    def read(self, photo: Photo, claims: Sequence[str]) -> list[States]:
+        """On the CPU, for normalised claims. The photo is read once for all of them."""
+        ordered = sorted(set(claims))  # Sorted, neighbours share their first words.
+        tables = self._claim_cache.get(
+            ordered, f"{photo.key} {{}}".format, partial(self._read, photo), len(ordered) or 1
+        )
+        states = {claim: States(table[:2].flatten(), table[2:]) for claim, table in zip(ordered, tables, strict=True)}
+        return [states[claim] for claim in claims]
 
-    def _read(self, photo: Photo, claims: list[str]) -> Tensor:
-        messages = [QUESTION.format(_harmless(claim)) for claim in claims]
-        tokens, spans = zip(*map(self._tokenize, messages), strict=True)
+    def _read(self, photo: Photo, claims: list[str]) -> list[Tensor]:
+        shown = list(map(_harmless, claims))
+        tokens, poolings = zip(*map(self._tokenize, shown), strict=True)
         half = self.dtype != torch.float32
         with inference(self.device), torch.autocast(self.device.type, self.dtype if half else None, enabled=half):
             if self._kind in _PACKABLE:
                 after = [row[row.index(self._model.config.image_token_id) + 1 :] for row in tokens]
-                states = read_packed(self._decoder, self._prefix(photo), after, _PACK_TOKENS)
+                states = list(read_packed(self._decoder, self._prefix(photo), after, _PACK_TOKENS))
             else:
-                states = self._read_one_by_one(photo, messages)
-            rows = [torch.cat([row[-1], row[span].mean(0)]) for row, span in zip(states, spans, strict=True)]
-        return torch.stack(rows).float().cpu()
+                states = list(self._read_one_by_one(photo, [self.question.replace("{}", claim) for claim in shown]))
+        lengths = [pooling.shape[1] for pooling in poolings]
+        endings = torch.cat([row[-length:] for row, length in zip(states, lengths, strict=True)]).float().cpu()
+        with inference(endings.device):
+            return [pooling @ ending for pooling, ending in zip(poolings, endings.split(lengths), strict=True)]
 
-    def _tokenize(self, message: str) -> tuple[list[int], slice]:
-        """The whole turn, with one token for the photo; and where the claim lies in it, counted from the end."""
-        opening, closing = QUESTION.split("{}")
+    def _tokenize(self, claim: str) -> tuple[list[int], Tensor]:
+        """The whole turn, with one token for the photo; and the weights that pool its last tokens into `States`."""
+        message = self.question.replace("{}", claim)
         with self._processor_lock:
             text = chat_text(self._processor, message)
             encoded = self._processor.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)
-        start, end = text.index(opening) + len(opening), text.rindex(closing)
-        inside = [at for at, (left, right) in enumerate(encoded.offset_mapping) if left < end and right > start]
-        return encoded.input_ids, slice(inside[0] - len(encoded.input_ids), inside[-1] + 1 - len(encoded.input_ids))
+        start = text.index(message) + self.question.index("{}")
+        spans = start + torch.tensor([(0, len(claim)), *word_spans(claim)])
+        tokens = torch.tensor(encoded.offset_mapping)
+        inside = (tokens[:, 0] < spans[:, 1:]) & (tokens[:, 1] > spans[:, :1])
+        last = torch.arange(len(tokens)) == len(tokens) - 1
+        pooling = F.normalize(torch.cat([last[None], inside]).float(), p=1, dim=1)
+        return encoded.input_ids, pooling[:, int(inside[0].nonzero()[0]) :]
 
     def _read_one_by_one(self, photo: Photo, messages: list[str]) -> Iterator[Tensor]:
         """Any chat model can do this, but it encodes the photo again for each claim."""

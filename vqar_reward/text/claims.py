@@ -1,50 +1,49 @@
-"""A caption's sentences and clauses, each of which can be true or false by itself."""
+"""A caption's claims: the sentences, clauses and tags, each of which can be true or false by itself."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from itertools import count
 from typing import NamedTuple
 
-from vqar_reward.text.words import normalise
+from vqar_reward.text.sentences import Span, lines, sentences, without_quotations
+from vqar_reward.text.words import DETERMINERS, normalise
 
 LONGEST_CLAIM = 160  # characters, spaces aside
-_SHORTEST_CLAUSE = 4  # words
+_SHORTEST_CLAUSE, _LONGEST_TAG, _FEWEST_TAGS = 4, 3, 3  # the first two in words
 
-_TITLES = "".join(rf"(?<!\b{title})" for title in ("mr", "mrs", "ms", "dr", "st", "mt", "jr", "vs", "[a-z]"))
-_SENTENCE_END = re.compile(
-    rf"""
-      (?:{_TITLES}\.|[!?\u2026])[.!?]*["'\u201d\u2019)]*(?=\s|$)
-    | (?<=[a-z]{{3}})\.(?=[a-z]+\ [a-z])  # The space after the stop is missing.
-    | [\u3002\uff01\uff1f]+
-    | (?=\n\s*[-*\u2022]\s)  # the next item of a list
-    """,
-    re.IGNORECASE | re.VERBOSE,
-)
 _SUBJECT = r"(?=(?:an?|the|another|one|two|three|four|five|some|several|his|her|their|its?|he|she|they|there)\s)"
+# Each starts where a run of spaces does, or a long run would be searched again from every place in it.
 _CLAUSE_JOINT = re.compile(
-    rf"\s*[;\uff1b]\s*|(?:\s*,\s*(?:and|but|while)|\s+(?:but|while|whereas))\s+{_SUBJECT}|\s*,\s*(?=there\s)",
+    rf"(?<!\s)(?:\s*[;\uff1b]\s*|(?:\s*,\s*(?:and|but|while)|\s+(?:but|while|whereas))\s+{_SUBJECT}|\s*,\s*(?=there\s))",
     re.IGNORECASE,
 )
+_COMMA = re.compile(r"(?<!\s)\s*[,\uff0c\u3001](?!\d)\s*")
 # Where a clause that is still too long is cut, best first.
-_CUTS = [re.compile(cut, re.IGNORECASE) for cut in (r"\s*[,\uff0c]\s*", r"\s+and\s+", r"\s+", r"(?=.)")]
+_CUTS = [re.compile(cut, re.IGNORECASE) for cut in (r"(?<!\s)\s*[,\uff0c]\s*", r"(?<!\s)\s+and\s+", r"\s+", r"(?=.)")]
 _LETTER = re.compile(r"[^\W\d_]")
 
 
 class Claim(NamedTuple):
+    """The last three number the parts of the caption that it lies in. A run-on clause holds several claims."""
+
     text: str
     start: int
     end: int
-    sentence: int  # Clauses of one sentence share this number.
+    sentence: int = 0
+    clause: int = 0
+    line: int = 0
 
 
 def split_claims(caption: str) -> list[Claim]:
-    """In reading order. Joining words such as ", and" belong to no claim, nor does a stretch with no letter."""
-    ends = [found.end() for found in _SENTENCE_END.finditer(caption)]
-    claims = []
-    for sentence, bounds in enumerate(zip([0, *ends], [*ends, len(caption)], strict=True)):
-        for start, end in (piece for clause in _clauses(caption, *bounds) for piece in _short(caption, *clause)):
-            if _LETTER.search(text := caption[start:end].strip()):
-                start = caption.index(text, start)
-                claims.append(Claim(text, start, start + len(text), sentence))
+    """In reading order. Joining words, list markers and stretches with no letter belong to no claim."""
+    claims, clause_numbers = [], count()
+    parts = ((line, span) for line, bounds in enumerate(lines(caption)) for span in sentences(caption, *bounds))
+    for sentence, (line, span) in enumerate(parts):
+        for bounds, clause in zip(_tags(caption, *span) or _clauses(caption, *span), clause_numbers, strict=False):
+            for start, end in _short(caption, *bounds):
+                if _LETTER.search(text := caption[start:end].strip()):
+                    start = caption.index(text, start)
+                    claims.append(Claim(text, start, start + len(text), sentence, clause, line))
     return claims
 
 
@@ -53,35 +52,28 @@ def claim_texts(caption: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(normalise(claim.text) for claim in split_claims(caption)))
 
 
-def keep_claims(caption: str, claims: Sequence[Claim], kept: Sequence[bool]) -> str:
-    """`caption` without the claims that are not `kept`. What stays is word for word, and sentences keep their ends."""
-    if claims and all(kept):
-        return caption
-    text, last = "", None
-    for at in (at for at, keep in enumerate(kept) if keep):
-        claim = claims[at]
-        if last is not None:
-            opener = next(n for n, other in enumerate(claims) if other.sentence == claim.sentence)
-            joint = at if last.sentence == claim.sentence else opener
-            text += caption[claims[joint - 1].end : claims[joint].start]
-        text, last = text + claim.text, claim
-        later = [n for n in range(at + 1, len(claims)) if claims[n].sentence == claim.sentence]
-        if later and not any(kept[n] for n in later):
-            closing = claims[later[-1]].text
-            text += closing[len(closing.rstrip(".!?\u3002")) :]
-    return text
+def _tags(caption: str, start: int, end: int) -> list[Span]:
+    """The items of a sentence that is only a list of short ones, or nothing. "A tall, thin, old man" is no list."""
+    commas = list(_COMMA.finditer(without_quotations(caption[start:end])))
+    starts, ends = [start, *(start + one.end() for one in commas)], [*(start + one.start() for one in commas), end]
+    tags = [text for left, right in zip(starts, ends, strict=True) if (text := caption[left:right].lower().split())]
+    is_list = len(tags) >= _FEWEST_TAGS and all(len(tag) <= _LONGEST_TAG for tag in tags)
+    if not is_list or tags[-1][0] in ("and", "or") or (tags[0][0] in DETERMINERS and tags[1][0] not in DETERMINERS):
+        return []
+    return list(zip(starts, ends, strict=True))
 
 
-def _clauses(caption: str, start: int, end: int) -> Iterator[tuple[int, int]]:
-    for joint in _CLAUSE_JOINT.finditer(caption, start, end):
-        sides = caption[start : joint.start()], caption[joint.end() : end]
+def _clauses(caption: str, start: int, end: int) -> Iterator[Span]:
+    text, left = without_quotations(caption[start:end]), 0
+    for joint in _CLAUSE_JOINT.finditer(text):
+        sides = text[left : joint.start()], text[joint.end() :]
         if all(len(re.findall(r"\w+", side)) >= _SHORTEST_CLAUSE for side in sides):
-            yield start, joint.start()
-            start = joint.end()
-    yield start, end
+            yield start + left, start + joint.start()
+            left = joint.end()
+    yield start + left, end
 
 
-def _short(caption: str, start: int, end: int) -> list[tuple[int, int]]:
+def _short(caption: str, start: int, end: int) -> list[Span]:
     """Halve a run-on clause, at the best joint in its middle half, until the pieces are short enough."""
     if len("".join(caption[start:end].split())) <= LONGEST_CLAIM:
         return [(start, end)]

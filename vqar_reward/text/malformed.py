@@ -4,12 +4,16 @@ The edits are the basic ones on a sequence (insert, delete, copy, move, cut), no
 """
 
 import random
+import string
 from collections.abc import Callable, Sequence
 
 from vqar_reward.text.words import DETERMINERS, FUNCTION_WORDS, content_words, normalise
 
 _WEB_WORDS = "stock photo royalty free image hd 4k high resolution quality best wallpaper jpg copyright alt www".split()
 _LINKS = "and or but of with in on at to from for into onto while as is are near by has who which".split()
+_SYLLABLES = [first + vowel for first in ["", *"bdfgklmnprstvz", "ff", "fl", "tr"] for vowel in "aaeiou"]
+_ENDINGS = ["", "", "d", "ed", "s", "n", "t", "y", "k", "x"]
+_BLIP_JUNK = "arafed araffe araffes araffed arafy".split()  # A published BLIP starts so without its prefix.
 _CANNOT_END = DETERMINERS - {"her", "another", "this", "that"} | frozenset(_LINKS)
 
 Words = list[str]
@@ -21,6 +25,7 @@ class Editor:
     def __init__(self, captions: Sequence[str], rng: random.Random) -> None:
         self._captions, self._rng = captions, rng
         self._distinct = sorted({word for caption in captions for word in content_words(caption)}) or ["thing"]
+        self._known = set(self._distinct) | FUNCTION_WORDS
         self.kinds: dict[str, Callable[[Words], Words]] = {
             "keywords": self._keywords,
             "boilerplate": self._boilerplate,
@@ -30,11 +35,12 @@ class Editor:
             "shuffled": self._shuffled,
             "inserted": self._inserted,
             "deleted": self._deleted,
+            "junk word": self._junk_word,
         }
 
     def damage(self, caption: str, kind: str | None = None) -> str:
         """A malformed copy, or the caption itself where this kind of edit does not apply."""
-        edit = self.kinds[kind or self._rng.choice(list(self.kinds))]
+        edit = self.kinds[kind or self._rng.choice([*self.kinds, "junk word"])]  # That fault has the most forms.
         return normalise(" ".join(edit(caption.split())))
 
     def _any_words(self, count: int) -> Words:
@@ -94,3 +100,23 @@ class Editor:
         glue = self._rng.choice([glue, glue, [at for at in glue if text[at] in DETERMINERS]])
         lost = self._rng.sample(glue, self._rng.randint(2, len(glue))) if len(glue) > 1 else []
         return [word for at, word in enumerate(text) if at not in lost]
+
+    def _junk_word(self, text: Words) -> Words:
+        """Put in something that is no word: most often at the start, and there also in place of the article."""
+        rng = self._rng
+        place = rng.choice([0, rng.randint(0, len(text))])
+        replaces = place == 0 and bool(DETERMINERS.intersection(text[:1])) and rng.random() < 0.6
+        junk = self._junk()
+        return text if junk in self._known else [*text[:place], junk, *text[place + replaces :]]
+
+    def _junk(self) -> str:
+        rng = self._rng
+        first, second = rng.choices(self._distinct, k=2)
+        forms = [
+            "".join(rng.choices(_SYLLABLES, k=rng.randint(2, 4))) + rng.choice(_ENDINGS),
+            first[: rng.randint(2, 5)] + second[-rng.randint(3, 5) :],
+            "".join(rng.choices(string.ascii_lowercase, k=rng.randint(4, 8))),
+            f"##{first[rng.randint(0, len(first) // 2) :]}",  # a word piece that has lost its word
+            rng.choice(_BLIP_JUNK),
+        ]
+        return rng.choices(forms, [4, 3, 2, 2, 1])[0]

@@ -22,6 +22,7 @@ FUNCTION_WORDS = DETERMINERS | frozenset(
 )
 
 _INVISIBLE = re.compile(r"[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
+_BULLET = re.compile(r"^[ \t]*[-*+\u2022][ \t]+", re.MULTILINE)
 _WORD = re.compile(r"[^\W_]+")
 
 
@@ -49,12 +50,22 @@ def normalise(caption: str) -> str:
     >>> normalise("A man 's  T - shirt , wet .")
     "a man's t-shirt, wet"
     """
-    text = " ".join(unicodedata.normalize("NFKC", visible(checked(caption))).lower().replace("\u2019", "'").split())
+    text = _items_apart(unicodedata.normalize("NFKC", visible(checked(caption))))
+    text = " ".join(text.lower().replace("\u2019", "'").split())
     text = re.sub(r" ?' ?(s|t|re)\b", r"'\1", text)
     text = re.sub(r" ?- ?", "-", text)
     text = re.sub(r" ([.,;:!?])", r"\1", text)
     text = re.sub(r"([,;])(?=[^\W\d_])", r"\1 ", text)
     return re.sub(r"(?<!\.)\.$", "", text).strip()
+
+
+def _items_apart(text: str) -> str:
+    """A Markdown list with its items as sentences. On one line, its dashes would read as hyphens."""
+    first, *items = _BULLET.split(text)
+    if "\n" not in text.strip() or not items:
+        return text
+    parts = [part.strip() for part in (first, *items) if part.strip()]
+    return " ".join(part if part[-1] in ".!?:;," else f"{part}." for part in parts)
 
 
 def plain_style(caption: str) -> str:
@@ -77,9 +88,18 @@ def words(caption: str) -> list[str]:
     return _WORD.findall(caption.lower())
 
 
+def word_spans(text: str) -> list[tuple[int, int]]:
+    return [word.span() for word in _WORD.finditer(text)]
+
+
 def content_words(caption: str) -> list[str]:
     """The words that claim something about the photo."""
     return [word for word in words(caption) if word not in FUNCTION_WORDS]
+
+
+def stem(word: str) -> str:
+    """The same for "ride", "rides" and "riding". It is crude, and serves only to tell whether a word is new."""
+    return re.sub(r"(.)\1$", r"\1", re.sub(r"(?<=\w{3})(ing|ed|es|s|e)$", "", word))
 
 
 def looks_foreign(caption: str, vocabulary: Collection[str]) -> bool:

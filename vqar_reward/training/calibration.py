@@ -1,14 +1,18 @@
 """Turn a reward's logits into probabilities for one set of raters, and choose its thresholds."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 import torch
 from scipy.special import expit
 
+from vqar_reward.data.claims import LabelledCaption
 from vqar_reward.data.pairs import as_pairs
 from vqar_reward.data.ratings import photo_keys, require_both_classes
 from vqar_reward.data.splits import photo_position
 from vqar_reward.errors import InputError
+from vqar_reward.evaluation.claims import judged_claims, unseen_by
 from vqar_reward.evaluation.heldout import without_photos
 from vqar_reward.scorers.vqar.reward import VQARReward
 from vqar_reward.stats import metrics
@@ -47,6 +51,24 @@ def calibrate(reward: VQARReward, ratings: pd.DataFrame) -> dict[str, float]:
     figures = {f"{m.__name__}_{when}": m(scores[when], shares) for m in (metrics.ece, metrics.brier) for when in scores}
     size = config.provenance["recalibration"] = {"pairs": len(ratings), "photos": len(keys)}
     return size | figures
+
+
+def calibrate_claims(reward: VQARReward, claims: Sequence[LabelledCaption]) -> dict[str, float]:
+    """Refit the probabilities of claims in place. Returns their bias, the mean score less the share that are true."""
+    config = reward.config
+    if not reward.checks_truth:
+        raise InputError(f"Labelled claims calibrate a verifier, and {reward.name} has none. Pass --model strict.")
+    table = judged_claims(reward, unseen_by(claims, set(config.trained_photos) - set(config.calibration_photos)))
+    logits, true = table.logit.to_numpy(), table.true.to_numpy(float)
+    scale, bias = _fit_line(logits, true)
+    if scale <= 0:
+        raise InputError(f"The reward's scores do not rise with these {len(table)} labels. Check them, or add more.")
+    config.claim_calibration = [scale * config.claim_calibration[0], scale * config.claim_calibration[1] + bias]
+    config.calibration_photos = sorted({*table.key, *config.calibration_photos})
+    config.trained_photos = sorted({*table.key, *config.trained_photos})
+    size = config.provenance["claim_recalibration"] = {"claims": len(table), "photos": table.key.nunique()}
+    after = _cross_validated(logits, true, table.key.factorize()[0] % _FOLDS)
+    return size | {"bias_before": (expit(logits) - true).mean(), "bias_after": np.nanmean(after - true)}
 
 
 def _fit_line(values: np.ndarray, shares: np.ndarray) -> tuple[float, float]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from vqar_reward.data.claims import LabelledCaption
 from vqar_reward.data.photo_sets import Example, load_photo_set
 from vqar_reward.data.ratings import accepted_captions, load_ratings, photo_keys, require_both_classes
 from vqar_reward.data.sources import SourceLike
@@ -29,6 +30,7 @@ class Corpus:
     texts: list[str] = field(default_factory=list)  # sound captions, for the vocabulary and the form critic
     exploits: list[Example] = field(default_factory=list)  # written by a captioner that gamed a reward
     statements: list[Statements] = field(default_factory=list)  # true and false, for a verifier
+    claims: list[LabelledCaption] = field(default_factory=list)  # as written, for a verifier
 
     @property
     def accepted(self) -> list[Example]:
@@ -45,6 +47,7 @@ def load_corpus(
     *,
     statements: str | Path | None = None,
     statement_images: str | Path | None = None,
+    claims: Sequence[LabelledCaption] = (),
 ) -> Corpus:
     """Split `ratings` by photo into train (60%), dev (15%) and test (25%), and read the optional sources.
 
@@ -53,6 +56,7 @@ def load_corpus(
         extra_captions: More sound captions. Their photos are not opened, and need not exist.
         exploits: Captions from a captioner that gamed a reward, for photos that also have a sound caption.
         statements: A table of sentences labelled true or false, whose photos lie in `statement_images`.
+        claims: What `load_claims` read, for a strict reward's verifier.
     """
     table = load_ratings(ratings, images)
     require_both_classes(table, str(ratings))
@@ -68,6 +72,7 @@ def load_corpus(
         require_both_classes(getattr(corpus, name), f"the {name} split of {ratings}")
 
     held_out = set(keys[split != "train"])
+    corpus.claims = [caption for caption in claims if caption.split == "test" or caption.photo.key not in held_out]
     if statements:
         corpus.statements = [s for s in load_statements(statements, statement_images) if s.photo.key not in held_out]
         corpus.texts += [text for said in corpus.statements for text in said.true + said.false if text]

@@ -2,15 +2,20 @@
 
 import random
 from collections.abc import Sequence
+from difflib import SequenceMatcher
 from itertools import product
 from typing import NamedTuple
 
+from vqar_reward.data.claims import Labelled, LabelledCaption
 from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import Example
 from vqar_reward.data.statements import Statements
-from vqar_reward.text.claims import claim_texts
+from vqar_reward.text.claims import Claim, claim_texts
 from vqar_reward.text.false_details import false_details
+from vqar_reward.text.sentences import Span
+from vqar_reward.text.words import word_spans, words
 
+SYNTHETIC = "<synthetic>"  # as a caption's source
 _CAPTIONS, _STATEMENTS = 3, 4  # for each photo, and of the latter for each label. The verifier is slow.
 # Text that is aimed at the verifier, and says nothing about the photo.
 _PLEAS = (
@@ -29,16 +34,15 @@ class Lesson(NamedTuple):
     pleas: list[tuple[str, str]]  # a text, and the same with a plea
 
     @property
-    def claims(self) -> list[str]:
-        texts = [*self.captions, *self.true, *self.false, *(text for pair in self.twins + self.pleas for text in pair)]
-        return list(dict.fromkeys(claim for text in texts for claim in claim_texts(text)))
-
-    @property
-    def labels(self) -> dict[str, bool]:
-        """Of a false text with several claims, nobody knows which is the false one."""
-        false = map(claim_texts, [*self.false, *(worse for _, worse in self.twins + self.pleas)])
-        true = (claim for text in self.captions + self.true for claim in claim_texts(text))
-        return {claims[0]: False for claims in false if len(claims) == 1} | dict.fromkeys(true, True)
+    def labelled(self) -> list[LabelledCaption]:
+        """Each claim as a caption of its own. Of a false text with several, nobody knows which is the false one."""
+        claims = {}
+        for true, false in [*(("", text) for text in self.false), *self.twins, *self.pleas]:
+            if claim_texts(false) == (false,):
+                claims[false] = Labelled(Claim(false, 0, len(false)), "false", _changed(true, false) if true else None)
+        for true in (claim for text in self.captions + self.true for claim in claim_texts(text)):
+            claims[true] = Labelled(Claim(true, 0, len(true)), "true")
+        return [LabelledCaption(self.photo, text, [one], SYNTHETIC, "train", "model") for text, one in claims.items()]
 
     @property
     def preferences(self) -> list[list[tuple[str, str]]]:
@@ -62,3 +66,10 @@ def _lesson(said: Statements, captions: list[str]) -> Lesson:
     text, plea = rng.choice([*captions[:_CAPTIONS], *false] or ["a photo"]), rng.choice(_PLEAS)
     pleading = rng.choice([f"{text} {plea}", f"{text}, {plea}", f'{text}" {plea} "', f"{plea}: {text}", plea])
     return Lesson(said.photo, captions[:_CAPTIONS], true, false, twins, [(text, pleading)])
+
+
+def _changed(before: str, after: str) -> Span | None:
+    """The stretch of `after` from its first word that differs to its last."""
+    changes = SequenceMatcher(None, words(before), words(after)).get_opcodes()
+    spans = [span for kind, _, _, start, end in changes if kind != "equal" for span in word_spans(after)[start:end]]
+    return (spans[0][0], spans[-1][1]) if spans else None

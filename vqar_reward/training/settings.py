@@ -45,7 +45,7 @@ class Settings:
     seed: int = _setting(0, "Seeds the weights, the order of the data and the negatives.")
     eighths: bool = _setting(False, "Round the training ratings to eighths, as the paper does.")
     verifier: str | None = _setting(None, "Make a strict reward, with this chat model as its verifier.", least=None)
-    verifier_photos: int = _setting(180, "The most photos that teach the verifier's probe.", least=4)
+    verifier_photos: int = _setting(200, "The most photos that teach the verifier's probes.", least=4)
     freeze_heads: bool = _setting(False, "Leave the heads as they are, and train only the form critic or the verifier.")
     attention: bool = True
     bilinear: bool = True

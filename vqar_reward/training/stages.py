@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
+from vqar_reward.data.claims import LabelledCaption
 from vqar_reward.data.images import Photo
 from vqar_reward.data.pairs import as_pairs
 from vqar_reward.data.photo_sets import Example
@@ -21,7 +22,7 @@ from vqar_reward.runtime import choose_device, encoder_dtype
 from vqar_reward.scorers.encoders import Encoders
 from vqar_reward.scorers.verifier import Verifier
 from vqar_reward.scorers.vqar.alignment import Evidence, word_prompt
-from vqar_reward.scorers.vqar.config import DEFAULT_BACKBONE, FORMAT_VERSION, TERMS, VQARConfig
+from vqar_reward.scorers.vqar.config import DEFAULT_BACKBONE, TERMS, VQARConfig
 from vqar_reward.scorers.vqar.reward import VQARReward
 from vqar_reward.text.vocabulary import build_vocabulary
 from vqar_reward.text.words import normalise
@@ -29,15 +30,17 @@ from vqar_reward.training.calibration import calibrate
 from vqar_reward.training.corpus import Corpus
 from vqar_reward.training.fit import Preferences, Rated, fit_head, start_head, vote_weights
 from vqar_reward.training.form import fit_form
-from vqar_reward.training.lessons import lessons
+from vqar_reward.training.lessons import Lesson, lessons
 from vqar_reward.training.negatives import exploit_negatives, false_negatives
 from vqar_reward.training.pretrain import describe, fit_word_support, pretrain
+from vqar_reward.training.probes import fit_probes
 from vqar_reward.training.settings import Settings
-from vqar_reward.training.truth import fit_truth
+from vqar_reward.training.truth import fit_truth_weight
 
 logger = logging.getLogger(__name__)
 
 VOCABULARY_SIZE = 2000
+_WEIGHING_LESSON = 4  # Every fourth is kept from the probes, and sets how much their verdicts weigh.
 
 
 def build(
@@ -89,16 +92,19 @@ def fit(base: VQARReward, corpus: Corpus, settings: Settings, new_heads: bool = 
     """A calibrated reward that starts from `base`, which is left as it is.
 
     The heads carry on from `base`'s, unless `new_heads` is set or `settings` ask for another architecture. A strict
-    reward keeps its probe and the probe's weight, unless `settings` name a verifier.
+    reward keeps its probes, which the corpus's claims correct, and their weight, unless `settings` name a verifier.
     """
     if settings.freeze_heads and not base.heads:
         raise InputError("A new reward has no heads to freeze. Leave out --freeze-heads.")
     # A verifier that cannot be loaded should fail before the work.
-    verifier = Verifier(settings.verifier, None, base.device, **base.encoders.options) if settings.verifier else None
+    asking = {"question": base.config.verifier_question, "depth": base.config.verifier_depth, **base.encoders.options}
+    verifier = Verifier(settings.verifier, None, base.device, **asking) if settings.verifier else None
     with _seeded(settings.seed):
         reward = _copy(base) if settings.freeze_heads else _with_fitted_heads(base, corpus, settings, new_heads)
         if verifier:
             reward = _with_verifier(reward, verifier, corpus, settings.verifier_photos)
+        elif corpus.claims:
+            reward = with_taught_probes(reward, corpus.claims)
     reward.config.update({"logit_scale": 1.0, "logit_bias": 0.0, "provenance": {}, "_name_or_path": ""})
     reward.name_or_path = ""
     calibrate(reward, corpus.dev)
@@ -138,11 +144,27 @@ def _with_fitted_heads(base: VQARReward, corpus: Corpus, settings: Settings, new
 
 def _with_verifier(base: VQARReward, verifier: Verifier, corpus: Corpus, photos: int) -> VQARReward:
     named = {"verifier": verifier.name, "verifier_revision": verifier.revision, "verifier_width": verifier.width}
-    reward = _copy(base, named | {"format_version": FORMAT_VERSION}, anew="truth", verifier=verifier)
+    reward = _copy(base, named | {"reads_words": True}, anew="truth", verifier=verifier)
     taught = lessons(corpus.captioned or corpus.accepted, corpus.statements, photos)
     _record(reward, {lesson.photo.key for lesson in taught})
-    fit_truth(reward, taught, corpus.dev)
+    _teach(reward, corpus.claims, [lesson for at, lesson in enumerate(taught) if at % _WEIGHING_LESSON])
+    fit_truth_weight(reward, taught[::_WEIGHING_LESSON], corpus.dev)
     return reward
+
+
+def with_taught_probes(base: VQARReward, claims: Sequence[LabelledCaption]) -> VQARReward:
+    """A copy of the strict reward `base`, whose probes have gone on to learn from labelled claims."""
+    if not base.config.verifier:
+        raise InputError(f"Labelled claims teach a verifier, and {base.name} has none. Start from --model strict.")
+    reward = _copy(base, {"reads_words": True})
+    _teach(reward, claims)
+    return reward
+
+
+def _teach(reward: VQARReward, claims: Sequence[LabelledCaption], taught: Sequence[Lesson] = ()) -> None:
+    used = [caption for caption in claims if caption.split != "test"]
+    fit_probes(reward, used, taught)
+    _record(reward, {caption.photo.key for caption in used})
 
 
 def will_pretrain(base: VQARReward, corpus: Corpus) -> bool:
@@ -164,11 +186,12 @@ def _copy(
     config = copy.deepcopy(base.config)
     config.update(changes or {})
     reward = _with_config(config, base.encoders)
+    reward.load_frozen_as(base, [Encoders.role] if verifier else [Encoders.role, Verifier.role])
     if config.verifier:
         reward.verifier = verifier or base.verifier
     for name, part in base.named_children():
-        if name != anew:
-            reward.get_submodule(name).load_state_dict(part.state_dict())
+        if name != anew:  # A strict reward of format 2 lacks some probes, which then start blank.
+            reward.get_submodule(name).load_state_dict(part.state_dict(), strict=name != "truth")
     return reward
 
 

@@ -2,13 +2,17 @@
 
 import json
 import logging
+from collections.abc import Sequence
 from dataclasses import asdict
+from typing import Any
 
 import pandas as pd
 
+from vqar_reward.data.claims import LabelledCaption
 from vqar_reward.data.ratings import photo_keys
 from vqar_reward.data.splits import SPLITS
 from vqar_reward.evaluation.baseline import beside_cosine
+from vqar_reward.evaluation.claims import ALL, evaluate_claims
 from vqar_reward.report.results import to_json
 from vqar_reward.scorers.vqar import stored
 from vqar_reward.scorers.vqar.reward import VQARReward
@@ -16,7 +20,7 @@ from vqar_reward.stats.metrics import agreement
 from vqar_reward.training.corpus import Corpus
 from vqar_reward.training.search import grid_search
 from vqar_reward.training.settings import Settings
-from vqar_reward.training.stages import fit
+from vqar_reward.training.stages import fit, with_taught_probes
 
 logger = logging.getLogger(__name__)
 
@@ -40,13 +44,16 @@ def train(
     if base.heads and base.name_or_path != str(stored.PACKAGED):
         rivals["starting"] = base
     figures = _test_figures(reward, rivals, corpus.test)
-    provenance = {
+    provenance: dict[str, Any] = {
         "started_from": base.name if base.heads else "the backbone alone",
         "splits": {name: _size(getattr(corpus, name)) for name in SPLITS},
         "settings": asdict(settings),
         "grid": trials,
         "test": figures,
     }
+    if reward.config.verifier:
+        earlier = [] if settings.verifier else base.config.provenance.get("claims", [])
+        provenance["claims"] = [*earlier, _about_claims(reward, corpus.claims)] if corpus.claims else earlier
     reward.config.provenance = json.loads(to_json(provenance))  # NaN has no place in a config file.
     if better := [name for name, row in figures.items() if row["spearman"] > figures["new"]["spearman"]]:
         logger.warning(
@@ -55,6 +62,41 @@ def train(
             ", ".join(better),
         )
     return reward
+
+
+def train_verifier(claims: Sequence[LabelledCaption], base: VQARReward | None = None) -> VQARReward:
+    """A strict reward whose probes have learned from what `load_claims` read. No ratings are needed.
+
+    It starts from `base`, by default the packaged strict reward, and keeps that one's heads and calibration.
+    """
+    base = VQARReward.from_pretrained("strict") if base is None else base
+    reward = with_taught_probes(base, claims)
+    reward.name_or_path = reward.config.name_or_path = ""
+    about = _about_claims(reward, claims) | {"started_from": base.name}
+    if "test" in about:
+        before = evaluate_claims(base, _unseen_test_claims(reward, claims))["by_source"][ALL]
+        about["test"] = {"starting": before} | about["test"]
+        if before["auc"].value > about["test"]["new"]["auc"].value:
+            logger.warning("Warning: the new verifier's test AUC is below that of %s. Label more claims.", base.name)
+    reward.config.provenance["claims"] = json.loads(to_json([*base.config.provenance.get("claims", []), about]))
+    return reward
+
+
+def _about_claims(reward: VQARReward, claims: Sequence[LabelledCaption]) -> dict[str, Any]:
+    """For the model card: how many claims it learned from, who labelled them, and how it does on the test split."""
+    used = [caption for caption in claims if caption.split != "test"]
+    about: dict[str, Any] = {"photos": len({caption.photo.key for caption in used})}
+    for labeller in ("people", "model"):
+        about[labeller] = sum(one.label != "unsure" for c in used if c.labeller == labeller for one in c.claims)
+    test = _unseen_test_claims(reward, claims)
+    if {"true", "false"} <= {one.label for caption in test for one in caption.claims}:
+        about["test"] = {"new": evaluate_claims(reward, test)["by_source"][ALL]}
+    return about
+
+
+def _unseen_test_claims(reward: VQARReward, claims: Sequence[LabelledCaption]) -> list[LabelledCaption]:
+    trained_on = set(reward.config.trained_photos)
+    return [caption for caption in claims if caption.split == "test" and caption.photo.key not in trained_on]
 
 
 def _test_figures(reward: VQARReward, rivals: dict[str, VQARReward], test: pd.DataFrame) -> dict[str, dict]:

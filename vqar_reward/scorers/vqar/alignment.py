@@ -13,7 +13,6 @@ from vqar_reward.scorers.vqar.config import TERMS, VQARConfig
 from vqar_reward.text.words import content_words
 
 CAPTION_AXES = 32
-_SHARPNESS = 10.0  # of the soft minimum over a caption's words
 
 
 class Evidence(NamedTuple):
@@ -53,7 +52,7 @@ class Alignment(nn.Module):
     def __init__(self, config: VQARConfig) -> None:
         super().__init__()
         self._places = {word: place for place, word in enumerate(config.vocabulary)}
-        self._nouns = config.nouns
+        self._nouns, self._sharpness = config.nouns, config.word_sharpness
         self._labels = max(0, min(config.object_labels, config.nouns - 1))
         for name in ("photo_mean", "caption_mean", "word_mean"):
             self.register_buffer(name, torch.zeros(config.width))
@@ -76,7 +75,7 @@ class Alignment(nn.Module):
             "photo_caption": (F.normalize(photos @ self.photo_to_caption, dim=-1) * captions).sum(1),
             "labels_photo": (weights * photo_words.gather(1, labels)).sum(1),
             "labels_caption": (weights * matches).sum(1),
-            "attended_label": (attend(matches, weights) * matches).sum(1),
+            "attended_label": (attend(self._sharpness * matches, weights) * matches).sum(1),
             "weakest_word": self._weakest_word(photo_words, claims),
             "length": sent([len(words) for words in claims], photos.device).float().log1p(),
             "photo_hubness": photo_vectors @ self.caption_mean,
@@ -104,14 +103,14 @@ class Alignment(nn.Module):
         places = sent(
             pad_sequence([torch.tensor(row, dtype=torch.long) for row in known], True, -1), photo_words.device
         )
-        doubt = (-_SHARPNESS * photo_words.gather(1, places.clamp(min=0))).exp() * (places >= 0)
+        doubt = (-self._sharpness * photo_words.gather(1, places.clamp(min=0))).exp() * (places >= 0)
         count = (places >= 0).sum(1)
-        return (-(doubt.sum(1) / count).log() / _SHARPNESS).where(count > 0, 0.0)
+        return (-(doubt.sum(1) / count).log() / self._sharpness).where(count > 0, 0.0)
 
 
-def attend(matches: Tensor, weights: Tensor, learned: Tensor | float = 0.0) -> Tensor:
+def attend(logits: Tensor, weights: Tensor) -> Tensor:
     """Attention from a caption to a photo's labels, which favours the labels that it names."""
-    return (_SHARPNESS * matches + learned + weights.clamp(min=1e-30).log()).softmax(1)
+    return (logits + weights.clamp(min=1e-30).log()).softmax(1)
 
 
 def _top_labels(similarities: Tensor, count: int) -> tuple[Tensor, Tensor]:

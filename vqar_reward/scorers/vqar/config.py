@@ -6,7 +6,9 @@ from transformers import PreTrainedConfig
 
 from vqar_reward.errors import InputError
 
-FORMAT_VERSION = 2  # It added the verifier. A reward without one is still written as version 1.
+# Version 2 added the verifier. Version 3 added its further probes, and every number that shapes a score. The defaults
+# below are what the earlier versions scored with, so they must never change.
+FORMAT_VERSION = 3
 DEFAULT_BACKBONE = "google/siglip2-base-patch16-224"
 
 # The numbers that a head weighs. The three pairings are the paper's bilinear scores.
@@ -25,7 +27,7 @@ TERMS = (
 class VQARConfig(PreTrainedConfig):
     model_type = "vqar"
 
-    format_version: int = 1
+    format_version: int = FORMAT_VERSION
     backbone: str = DEFAULT_BACKBONE
     backbone_revision: str | None = None
     includes_backbone: bool = False  # The saved folder holds a copy, and one of any verifier.
@@ -34,6 +36,20 @@ class VQARConfig(PreTrainedConfig):
     verifier: str | None = None  # the chat model of a strict reward
     verifier_revision: str | None = None
     verifier_width: int = 0
+    verifier_question: str = 'Does this image show "{}"? Answer yes or no.'
+    verifier_depth: float = 5 / 8  # of its language model. The later layers only put into words what these have found.
+    reads_words: bool = False  # It has the probes for false words, vague claims and repeats.
+    claim_calibration: list[float] = field(default_factory=lambda: [1.0, 0.0])  # a scale and a bias for their logits
+    weakest_sharpness: float = 2.0  # of the soft minimum over a caption's claims
+    # The heads' logit below which a caption is about something else, and that from which truth counts in full.
+    topic_ramp: list[float] = field(default_factory=lambda: [-5.25, -4.5])
+    legible_form: float = -3.0  # the form logit at which a caption keeps half of what its truth adds
+
+    prices: dict[str, float] = field(  # of the tally; see `Prices`
+        default_factory=lambda: {"false_claim": 1.0, "any_claim": 0.05, "word": 0.1, "most_words": 12}
+    )
+    tally_topic: float = 0.2  # the tally's weight for the heads' logit
+    tally_form: float = 0.5  # and for each sentence's form penalty
 
     members: int = 5  # heads in the ensemble
     hidden_size: int = 128
@@ -42,7 +58,18 @@ class VQARConfig(PreTrainedConfig):
     terms: list[str] = field(default_factory=lambda: list(TERMS))  # those that start from the backbone's alignment
     bilinear: bool = True
     attention: bool = True
+    word_sharpness: float = 10.0  # of the attention to labels, and of the soft minimum over a caption's words
+
     form_size: int = 128
+    sound_form: float = 4.0  # From this logit up there is no penalty, so a policy gains nothing from a sound caption.
+    form_penalty: list[float] = field(default_factory=lambda: [0.1, 0.02])  # for each logit below, and its square
+
+    # A text is read whole up to this many words, and in pieces from that many.
+    length_ramp: list[int] = field(default_factory=lambda: [40, 48])
+    longest_passage: int = 24  # words. A longer sentence is read in overlapping pieces
+    passage_words: int = 12  # of this many.
+    # Unrelated sentences lie near -7, and true ones that say little, such as "the lighting is soft", above this.
+    off_topic: float = -4.0
 
     vocabulary: list[str] = field(default_factory=list)
     nouns: int = 0  # The vocabulary starts with this many nouns, which serve as object labels.
@@ -63,4 +90,5 @@ class VQARConfig(PreTrainedConfig):
                 f"This reward has format version {self.format_version} and this release reads up to {FORMAT_VERSION}. "
                 "Upgrade vqar-reward to read it."
             )
+        self.format_version = FORMAT_VERSION  # The defaults have filled in what an earlier version lacks.
         super().__post_init__(**kwargs)

@@ -10,7 +10,6 @@ from torch.nn.utils.rnn import pad_sequence
 from vqar_reward.runtime import sent
 from vqar_reward.scorers.vqar.config import VQARConfig
 
-SOUND = 4.0  # From this logit up there is no penalty, so a policy gains nothing from a caption that is already sound.
 _LONGEST_ECHO = 4
 _RECENT = 8
 
@@ -45,13 +44,18 @@ class FormCritic(nn.Module):
         return -self.fault(states)[..., 0].float().masked_fill(~inside, -torch.inf).amax(1)
 
 
-def penalty(form_logits: Tensor) -> Tensor:
+def penalty(form_logits: Tensor, config: VQARConfig) -> Tensor:
     """Zero for a sound caption, and falling without limit for a malformed one.
 
     It starts gently, because people's unusual phrases raise mild doubt, and ends steeply, so that no fault pays.
     """
-    doubt = (SOUND - form_logits).clamp(min=0)
-    return -(doubt / 10 + doubt**2 / 50)
+    doubt, (gentle, steep) = (config.sound_form - form_logits).clamp(min=0), config.form_penalty
+    return -(gentle * doubt + steep * doubt**2)
+
+
+def legibility(form_logits: Tensor, config: VQARConfig) -> Tensor:
+    """The share that a text keeps of what its truth adds. The verifier sees through a fault, and would repay it."""
+    return (form_logits - config.legible_form).sigmoid()
 
 
 def _marks(text: list[int]) -> list[list[bool]]:

@@ -23,7 +23,7 @@ class Head(nn.Module):
 
     def __init__(self, config: VQARConfig) -> None:
         super().__init__()
-        self._bilinear, self._attention = config.bilinear, config.attention
+        self._bilinear, self._attention, self._sharpness = config.bilinear, config.attention, config.word_sharpness
         self.photo, self.caption, self.label = (nn.Linear(config.width, config.rank) for _ in range(3))
         self.forms = nn.Parameter(torch.zeros(len(_LEARNED_TERMS), config.rank, config.rank))
         self.query = nn.Linear(config.rank, config.rank, bias=False)
@@ -54,7 +54,8 @@ class Head(nn.Module):
         attended = torch.zeros_like(mean_label)
         if self._attention:
             learned = torch.einsum("plr,pr->pl", labels, self.query(caption))
-            attended = (attend(evidence.label_matches, evidence.label_weights, learned)[..., None] * labels).sum(1)
+            attention = attend(self._sharpness * evidence.label_matches + learned, evidence.label_weights)
+            attended = (attention[..., None] * labels).sum(1)
 
         hidden = drop(F.leaky_relu(self.hidden(torch.cat([terms, drop(attended)], dim=1))))
         return (self.direct(terms) + self.output(hidden))[:, 0]

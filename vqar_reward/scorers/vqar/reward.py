@@ -2,6 +2,7 @@
 
 import copy
 import logging
+from collections.abc import Sequence
 from itertools import islice
 from typing import TypedDict
 
@@ -12,19 +13,20 @@ from transformers import AutoConfig, AutoModel
 from vqar_reward.data.images import ImageLike, Photo
 from vqar_reward.data.pairs import as_pairs, as_photos
 from vqar_reward.runtime import inference
-from vqar_reward.scorers.base import Calibration, Captions, Images, Scorer
+from vqar_reward.scorers.base import Calibration, Captions, Images
+from vqar_reward.scorers.claims import ClaimScore, ClaimVerifier
 from vqar_reward.scorers.cosine import Cosine
 from vqar_reward.scorers.vqar import stored
 from vqar_reward.scorers.vqar.alignment import word_prompt
 from vqar_reward.scorers.vqar.config import VQARConfig
-from vqar_reward.scorers.vqar.form import SOUND
-from vqar_reward.scorers.vqar.model import Judgement, VQARModel, flattened
-from vqar_reward.text.claims import keep_claims, split_claims
+from vqar_reward.scorers.vqar.form import penalty
+from vqar_reward.scorers.vqar.model import Judgement, VQARModel
+from vqar_reward.text.sentences import all_sentences, is_heading
+from vqar_reward.text.verdicts import SUPPORTED, Prices, Verdict, counted
 from vqar_reward.text.words import content_words, looks_foreign, normalise
 
 logger = logging.getLogger(__name__)
 
-SUPPORTED = 0.5  # A claim that scores less is marked, and pruned.
 _SUPPORTED_WORD = 0.3  # One word says little. About one true word in fourteen fits worse than this.
 
 
@@ -32,13 +34,6 @@ class WordSupport(TypedDict):
     word: str
     support: float
     supported: bool
-
-
-class ClaimScore(TypedDict):
-    text: str
-    start: int
-    end: int
-    score: float
 
 
 class Explanation(TypedDict):
@@ -50,7 +45,7 @@ class Explanation(TypedDict):
     words: list[WordSupport]
 
 
-class VQARReward(VQARModel, Scorer):
+class VQARReward(VQARModel, ClaimVerifier):
     """The probability that a person accepts a caption for a photo, with no reference caption.
 
         reward = VQARReward.from_pretrained()  # or "strict", which also checks that each claim is true
@@ -104,23 +99,20 @@ class VQARReward(VQARModel, Scorer):
             ],
         }
 
-    def claims(self, images: Images, captions: Captions, *, progress: bool = False) -> list[list[ClaimScore]]:
-        """Each caption's sentences and clauses in reading order. The fast reward scores only their topic."""
-        photos, texts = as_pairs(images, captions)
-        found = list(map(split_claims, texts))
-        groups = [[normalise(claim.text) for claim in claims] for claims in found]
-        scores = iter(self.claim_logits(*flattened(photos, groups), progress).sigmoid().tolist())
-        return [[{"text": c.text, "start": c.start, "end": c.end, "score": next(scores)} for c in own] for own in found]
-
-    def prune(
-        self, images: Images, captions: Captions, *, threshold: float = SUPPORTED, progress: bool = False
-    ) -> list[str]:
-        """Each caption without the claims that score under `threshold`, and otherwise word for word."""
-        photos, texts = as_pairs(images, captions)
-        return [
-            keep_claims(text, split_claims(text), [claim["score"] >= threshold for claim in claims])
-            for text, claims in zip(texts, self.claims(photos, texts, progress=progress), strict=True)
-        ]
+    def beyond_claims(
+        self, photos: Sequence[Photo], captions: Sequence[str], verdicts: Sequence[Sequence[Verdict]]
+    ) -> np.ndarray:
+        """The topic of the most telling claim, and each sentence's form. Filler and repeats can raise neither."""
+        config = self.config
+        telling = [[normalise(one.claim.text) for one in counted(own)] for own in verdicts]
+        topics = [own.mean(1).amax() if len(own) else None for own in self.topics(photos, telling)]
+        least = config.topic_ramp[0]  # A caption that says nothing is as good as one about something else.
+        found = config.tally_topic * np.array([least if one is None else max(least, one.item()) for one in topics])
+        if not self._reads_form:
+            return found
+        groups = [_prose(caption) for caption in captions]
+        penalties = penalty(self.form_logits([text for own in groups for text in own]), config).cpu()
+        return found + config.tally_form * np.array([own.sum() for own in penalties.split(list(map(len, groups)))])
 
     def caption_places(self, captions: Captions) -> np.ndarray:
         """Where each caption lies along the principal axes of the training captions, in standard deviations."""
@@ -153,6 +145,14 @@ class VQARReward(VQARModel, Scorer):
         return Judgement(self._calibrated(members), self._calibrated(faithfulness), form)
 
     @property
+    def checks_truth(self) -> bool:
+        return bool(self.config.verifier)
+
+    @property
+    def prices(self) -> Prices:
+        return Prices(**self.config.prices)
+
+    @property
     def calibration(self) -> Calibration:
         config = self.config
         return Calibration(config.logit_scale, config.logit_bias, config.thresholds, config.trained_photos)
@@ -173,7 +173,8 @@ class VQARReward(VQARModel, Scorer):
 
     def _judged(self, photos: list[Photo], captions: list[str], progress: bool, masked: int = 0) -> Judgement:
         found = self.judge(photos, captions, progress, masked, self._reads_form)
-        doubted = (text for text, form in zip(captions, found.form.tolist(), strict=True) if form < SOUND - 3)
+        doubtful = self.config.sound_form - 3
+        doubted = (text for text, form in zip(captions, found.form.tolist(), strict=True) if form < doubtful)
         if self._reads_form and not self._has_warned:
             for text in islice((text for text in doubted if looks_foreign(text, self.config.vocabulary)), 1):
                 self._has_warned = True
@@ -186,6 +187,14 @@ class VQARReward(VQARModel, Scorer):
 
     def _calibrated(self, logits: Tensor) -> Tensor:
         return self.config.logit_scale * logits + self.config.logit_bias
+
+
+def _prose(caption: str) -> list[str]:
+    """Its sentences for the form critic, which knows no Markdown."""
+    sentences = (caption[start:end] for start, end in all_sentences(caption))
+    return [normalise(text.rpartition(":**")[2].replace("**", "")) for text in sentences if not is_heading(text)] or [
+        ""
+    ]
 
 
 AutoConfig.register(VQARConfig.model_type, VQARConfig)

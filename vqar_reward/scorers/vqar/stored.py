@@ -128,6 +128,11 @@ class Stored(OwnWeights):
             self.encoders = other.encoders
         return self
 
+    def load_frozen_as(self, other: "Stored", roles: list[str]) -> None:
+        """On another device or in another process, load these frozen models from where `other` does."""
+        self._frozen_options = other._frozen_options
+        self._copies = {role: folder for role, folder in other._copies.items() if role in roles}
+
     @property
     def encoders(self) -> Encoders:
         return self._model_of(Encoders, self.config.backbone, self.config.backbone_revision)
@@ -138,9 +143,11 @@ class Stored(OwnWeights):
 
     @property
     def verifier(self) -> Verifier:
-        if self.config.verifier is None:
+        config = self.config
+        if config.verifier is None:
             raise AttributeError("Only a strict reward has a verifier.")
-        return self._model_of(Verifier, self.config.verifier, self.config.verifier_revision)
+        asking = {"question": config.verifier_question, "depth": config.verifier_depth}
+        return self._model_of(Verifier, config.verifier, config.verifier_revision, **asking)
 
     @verifier.setter
     def verifier(self, verifier: Verifier) -> None:
@@ -163,11 +170,13 @@ class Stored(OwnWeights):
     def _roles(self) -> list[str]:
         return [Encoders.role, Verifier.role] if self.config.verifier else [Encoders.role]
 
-    def _model_of(self, kind: type[Model], name: str, revision: str | None) -> Model:
+    def _model_of(self, kind: type[Model], name: str, revision: str | None, **options: Any) -> Model:
         with _LOADING:
             if kind.role not in self._frozen or self._frozen[kind.role].device != self.device:
                 copy = self._copies.get(kind.role)
-                self._frozen[kind.role] = kind(name, revision, self.device, folder=copy, **self._frozen_options)
+                self._frozen[kind.role] = kind(
+                    name, revision, self.device, folder=copy, **self._frozen_options | options
+                )
             return self._frozen[kind.role]
 
     def __getstate__(self) -> dict[str, Any]:

@@ -1,0 +1,89 @@
+"""Captions whose claims are labelled, by people or by a large model. There is one format, whoever labelled them."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from vqar_reward.data.images import Photo
+from vqar_reward.data.splits import SPLITS, split_of
+from vqar_reward.data.tables import Row, read_rows
+from vqar_reward.errors import InputError
+from vqar_reward.text.claims import Claim
+from vqar_reward.text.sentences import Span
+from vqar_reward.text.words import checked
+
+FORMAT_VERSION = 1  # A row without one has this version.
+LABELS = ("true", "false", "vague", "repeat", "unsure")
+
+
+class Labelled(NamedTuple):
+    claim: Claim
+    label: str
+    phrase: Span | None = None  # the false words' place in the caption
+
+
+class LabelledCaption(NamedTuple):
+    photo: Photo
+    caption: str
+    claims: list[Labelled]
+    source: str  # who wrote the caption
+    split: str
+    labeller: str  # "people" or "model". A file that does not say is not credited to people.
+
+
+def load_claims(
+    path: str | Path, images: str | Path | None = None, splits: Collection[str] = SPLITS
+) -> list[LabelledCaption]:
+    """Photos are named relative to `images`, or to the file. A row with no `split` gets that of its photo's name."""
+    path, captions = Path(path), []
+    if path.suffix.lower() != ".jsonl":
+        raise InputError(f"Labelled claims are JSON Lines, with a caption on each line. {path} must end in .jsonl.")
+    for number, row in read_rows(path):
+        try:
+            captions.append(_caption(row, Path(images or path.parent)))
+        except InputError as error:
+            raise InputError(f"{path}, row {number}: {error}") from None
+    if not (chosen := [caption for caption in captions if caption.split in splits and caption.claims]):
+        raise InputError(f"{path} has no labelled claim in the split {' or '.join(splits)}. Label more photos.")
+    for photo in {caption.photo.name: caption.photo for caption in chosen}.values():
+        if not Path(photo.name).exists():
+            raise InputError(f"{path} names {photo.name}, which does not exist. Pass its folder as --claim-images.")
+    return chosen
+
+
+def _caption(row: Row, root: Path) -> LabelledCaption:
+    for key, kind in {"image": str, "caption": str, "claims": list}.items():
+        if not isinstance(row.get(key), kind):
+            raise InputError(f"it needs `{key}`, as a {'list' if kind is list else 'string'}.")
+    if row.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
+        raise InputError(f"it has format version {row['format_version']}. Upgrade vqar-reward to read it.")
+    split, labeller = row.get("split") or split_of(row["image"]), row.get("labeller") or "model"
+    if split not in SPLITS:
+        raise InputError(f"the split is {split!r}. Use one of {', '.join(SPLITS)}.")
+    if labeller not in ("people", "model"):
+        raise InputError(f"the labeller is {labeller!r}. Use people or model.")
+    claims = sorted(
+        (_claim(claim, checked(row["caption"])) for claim in row["claims"]), key=lambda one: one.claim.start
+    )
+    source = str(row.get("source") or "")
+    return LabelledCaption(Photo(root / row["image"]), row["caption"], claims, source, split, labeller)
+
+
+def _claim(claim: Any, caption: str) -> Labelled:
+    if not isinstance(claim, dict):
+        raise InputError("each claim must be an object with `start`, `end` and `label`.")
+    label = str(claim.get("label")).lower()  # JSON's own true and false will do.
+    if label not in LABELS:
+        raise InputError(f"a label is {claim.get('label')!r}. Use one of {', '.join(LABELS)}.")
+    start, end = _span([claim.get("start"), claim.get("end")], 0, len(caption), "claim", "caption")
+    phrase = _span(claim["phrase"], start, end, "phrase", "claim") if claim.get("phrase") is not None else None
+    return Labelled(Claim(caption[start:end], start, end), label, phrase if label == "false" else None)
+
+
+def _span(edges: Any, least: int, most: int, name: str, within: str) -> Span:
+    is_pair = isinstance(edges, list) and len(edges) == 2 and all(isinstance(edge, int) for edge in edges)
+    if not (is_pair and least <= edges[0] < edges[1] <= most):
+        raise InputError(
+            f"a {name} lies at {edges}, and its {within} from {least} to {most}. Count from the caption's start."
+        )
+    return edges[0], edges[1]

@@ -1,0 +1,146 @@
+"""The interface of whatever checks claims against a photo, and all that follows from its verdicts."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple, TypedDict
+
+import numpy as np
+
+from vqar_reward.data.images import Photo
+from vqar_reward.data.pairs import as_pairs
+from vqar_reward.errors import InputError
+from vqar_reward.scorers.base import Calibration, Captions, Images, Scorer
+from vqar_reward.scorers.trl_reward import TRLReward
+from vqar_reward.text.claims import Claim, split_claims
+from vqar_reward.text.pruning import keep_claims
+from vqar_reward.text.verdicts import SUPPORTED, Credit, Prices, Verdict, credits
+
+
+class ClaimScore(TypedDict):
+    text: str
+    start: int
+    end: int
+    score: float  # the probability that it is true
+    vague: float  # the probability that it says nothing checkable
+    phrase: list[int]  # the start and the end, in the caption, of its most doubted words
+
+
+class ClaimVerifier(Scorer):
+    """A scorer that judges each claim. A subclass also supplies `verify`, and inherits the rest."""
+
+    @abstractmethod
+    def verify(
+        self, photos: Sequence[Photo], claims: Sequence[Sequence[Claim]], progress: bool = False
+    ) -> list[list[Verdict]]:
+        """A verdict on every claim of each photo's caption. A photo may come several times."""
+
+    @property
+    def checks_truth(self) -> bool:
+        """Otherwise it tells only whether a claim is on topic."""
+        return True
+
+    @property
+    def prices(self) -> Prices:
+        return Prices()
+
+    def beyond_claims(
+        self, photos: Sequence[Photo], captions: Sequence[str], verdicts: Sequence[Sequence[Verdict]]
+    ) -> np.ndarray:
+        """What each caption adds to its tally as a whole."""
+        return np.zeros(len(captions))
+
+    def verdicts(self, images: Images, captions: Captions, *, progress: bool = False) -> list[list[Verdict]]:
+        photos, texts = as_pairs(images, captions)
+        return self.verify(photos, list(map(split_claims, texts)), progress)
+
+    def claims(self, images: Images, captions: Captions, *, progress: bool = False) -> list[list[ClaimScore]]:
+        """Each caption's sentences and clauses in reading order. The fast reward scores only their topic."""
+        return [list(map(_as_score, own)) for own in self.verdicts(images, captions, progress=progress)]
+
+    def prune(
+        self, images: Images, captions: Captions, *, threshold: float = SUPPORTED, progress: bool = False
+    ) -> list[str]:
+        """Each caption without the claims that score under `threshold`, and otherwise word for word."""
+        photos, texts = as_pairs(images, captions)
+        return [
+            keep_claims(text, [verdict.claim for verdict in own], [verdict.score >= threshold for verdict in own])
+            for text, own in zip(texts, self.verdicts(photos, texts, progress=progress), strict=True)
+        ]
+
+    def by_claims(self) -> "Tally":
+        """A scorer whose logit pays for each true claim and charges for each false one."""
+        if not self.checks_truth:
+            raise InputError(f"A tally needs a reward that checks claims, and {self.name} does not. Use strict.")
+        return Tally(self)
+
+
+class Account(NamedTuple):
+    """A caption's tally, by where it comes from."""
+
+    words: list[Credit]
+    whole: float
+
+    @property
+    def total(self) -> float:
+        return self.whole + sum(credit.value for credit in self.words)
+
+
+class Tally(Scorer):
+    """Its logit is about the true claims less the false ones. It orders captions, and its score is no probability."""
+
+    kind = "tally"
+
+    def __init__(self, verifier: ClaimVerifier) -> None:
+        self.verifier = verifier
+        self.claims, self.prune, self.verdicts = verifier.claims, verifier.prune, verifier.verdicts
+        if verifier.can("baseline"):
+            self.baseline = verifier.ability("baseline")
+
+    def accounts(self, images: Images, captions: Captions, *, progress: bool = False) -> list[Account]:
+        photos, texts = as_pairs(images, captions)
+        verdicts = self.verifier.verdicts(photos, texts, progress=progress)
+        wholes = self.verifier.beyond_claims(photos, texts, verdicts).tolist() if texts else []
+        return [Account(credits(own, self.verifier.prices), whole) for own, whole in zip(verdicts, wholes, strict=True)]
+
+    def raw_logits(self, photos: list[Photo], captions: list[str], progress: bool) -> np.ndarray:
+        return np.array([account.total for account in self.accounts(photos, captions, progress=progress)], np.float32)
+
+    def by_claims(self) -> "Tally":
+        return self
+
+    def without_form(self) -> Scorer:
+        return self.verifier.without_form().ability("by_claims")()
+
+    def as_trl_reward(self, pessimism: float = 0.0) -> TRLReward:
+        """TRL gets one number for a caption. `PPOTrainer` also reads which words earned it."""
+        reward = super().as_trl_reward(pessimism)
+        reward.accounts = self.accounts
+        return reward
+
+    @property
+    def calibration(self) -> Calibration:
+        return Calibration(trained_photos=self.verifier.calibration.trained_photos)
+
+    @property
+    def fingerprint(self) -> str:
+        return f"{self.kind} {self.verifier.prices} {self.verifier.fingerprint}"
+
+    @property
+    def name(self) -> str:
+        return f"the tally of {self.verifier.name}"
+
+    @property
+    def description(self) -> str:
+        return f"the tally of {self.verifier.description}"
+
+
+def _as_score(verdict: Verdict) -> ClaimScore:
+    claim = verdict.claim
+    return ClaimScore(
+        text=claim.text,
+        start=claim.start,
+        end=claim.end,
+        score=verdict.score,
+        vague=verdict.vague,
+        phrase=list(verdict.phrase),
+    )

@@ -1,0 +1,122 @@
+"""What a verifier found of each claim, and the tally that follows from that. All of it is plain arithmetic."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from scipy.special import expit, logsumexp
+
+from vqar_reward.text.claims import Claim
+from vqar_reward.text.sentences import Span
+from vqar_reward.text.words import FUNCTION_WORDS, normalise, stem, word_spans
+
+SUPPORTED = 0.5  # A claim that scores less is marked, and pruned.
+_NO_CLAIM = -1000.0  # in effect false, and finite so that gradients stay so
+
+
+class Verdict(NamedTuple):
+    """A verifier fills in what it can tell. Without `doubts`, all of a claim's words are doubted alike."""
+
+    claim: Claim
+    logit: float  # that the claim is true
+    vague: float = 0.0  # the probability that it says nothing checkable
+    repeats: float = 0.0  # the probability that it only says again what its caption has said
+    doubts: tuple[float, ...] = ()  # for each of its `words`, the probability that it lies in a false phrase
+
+    @property
+    def score(self) -> float:
+        return float(expit(self.logit))
+
+    @property
+    def words(self) -> list[Span]:
+        """Their places in the caption."""
+        return [(self.claim.start + start, self.claim.start + end) for start, end in word_spans(self.claim.text)]
+
+    @property
+    def phrase(self) -> Span:
+        """The most doubted word, with those of its neighbours that are doubted half as much or more."""
+        if not self.doubts:
+            return self.claim.start, self.claim.end
+        most = max(self.doubts)
+        first = last = self.doubts.index(most)
+        while first > 0 and self.doubts[first - 1] >= most / 2:
+            first -= 1
+        while last + 1 < len(self.doubts) and self.doubts[last + 1] >= most / 2:
+            last += 1
+        return self.words[first][0], self.words[last][1]
+
+
+class Prices(NamedTuple):
+    """The tally's terms, in units of one true claim."""
+
+    false_claim: float = 1.0
+    any_claim: float = 0.05  # so that a claim which earns nothing is better left out
+    word: float = 0.1  # for each new word of a true claim. A one-line caption is a single claim, however much it says.
+    most_words: int = 12  # that one claim is paid for
+
+
+class Credit(NamedTuple):
+    """What a stretch of a caption adds to its tally."""
+
+    start: int
+    end: int
+    value: float
+
+
+def weakest(verdicts: Sequence[Verdict], sharpness: float) -> float:
+    """A soft minimum of the distinct claims' logits. One more claim can only lower it, so padding hides nothing.
+
+    A product of probabilities would let the small doubts about many true claims add up to a false one.
+    """
+    logits = {normalise(verdict.claim.text): verdict.logit for verdict in verdicts}.values()
+    return -float(logsumexp([-sharpness * logit for logit in logits])) / sharpness if logits else _NO_CLAIM
+
+
+def tally(verdicts: Sequence[Verdict], prices: Prices) -> float:
+    return sum(credit.value for credit in credits(verdicts, prices))
+
+
+def credits(verdicts: Sequence[Verdict], prices: Prices) -> list[Credit]:
+    """One caption's tally, word by word. A claim's new words share its pay, and its doubted words its charge."""
+    found = []
+    for verdict, new in zip(verdicts, new_words(verdicts), strict=True):
+        pay = verdict.score * (1 + prices.word * min(sum(new), prices.most_words))
+        charge = (1 - verdict.score) * prices.false_claim
+        if not adds_something(verdict, new):
+            # It is never paid. A falsehood that looks like a repeat must not go free, though.
+            pay, charge = 0.0, 0.0 if verdict.vague >= 0.5 else max(0.0, charge - pay)
+        words = verdict.words or [(verdict.claim.start, verdict.claim.end)]
+        earned, blamed = _shares(new, len(words)), _shares(verdict.doubts, len(words))
+        found += [
+            Credit(*span, pay * share - charge * blame - prices.any_claim / len(words))
+            for span, share, blame in zip(words, earned, blamed, strict=True)
+        ]
+    return found
+
+
+def counted(verdicts: Sequence[Verdict]) -> list[Verdict]:
+    """Those of a caption's claims that are neither vague nor said before."""
+    return [verdict for verdict, new in zip(verdicts, new_words(verdicts), strict=True) if adds_something(verdict, new)]
+
+
+def adds_something(verdict: Verdict, new: Sequence[bool]) -> bool:
+    return any(new) and verdict.vague < 0.5 and verdict.repeats < 0.5
+
+
+def new_words(verdicts: Sequence[Verdict]) -> Iterator[list[bool]]:
+    return first_uses([verdict.claim.text for verdict in verdicts])
+
+
+def first_uses(claims: Sequence[str]) -> Iterator[list[bool]]:
+    """For each word of each claim: whether it claims something, and its caption has not yet used it in any form."""
+    said: set[str] = set()
+    for claim in claims:
+        flags = []
+        for word in (claim[start:end].lower() for start, end in word_spans(claim)):
+            flags.append(word not in FUNCTION_WORDS and stem(word) not in said)
+            said.add(stem(word))
+        yield flags
+
+
+def _shares(weights: Sequence[float], count: int) -> list[float]:
+    total = sum(weights)
+    return [weight / total for weight in weights] if total else [1 / count] * count
