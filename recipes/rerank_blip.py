@@ -5,6 +5,8 @@ python recipes/rerank_blip.py --dataset_name photos/ --output captions.csv
 
 from dataclasses import dataclass
 
+from transformers import set_seed
+
 from vqar_reward import load_reward
 from vqar_reward.captioning.loading import DEFAULT_CAPTIONER
 from vqar_reward.errors import as_program
@@ -19,20 +21,27 @@ class Arguments(CaptionArguments):
     dataset_name: str
     output: str
     model_name_or_path: str = option(DEFAULT_CAPTIONER, "A captioner or a LoRA adapter.")
-    reward_name_or_path: str | None = option(None, "By default the packaged reward.")
+    reward_name_or_path: str | None = option(None, "By default fast, or strict for the next two flags.")
+    by_claims: bool = option(False, "Choose by the tally of true and false claims, by default the strict reward's.")
+    by_sentence: bool = option(False, "For a chat model: choose each next sentence of a description in turn.")
     num_candidates: int = option(8, "Beams or samples for each photo.")
     temperature: float = option(0.0, "Above 0, such as 0.7, draw samples, which vary more than beams.")
     likelihood_weight: float = option(LIKELIHOOD_WEIGHT, "The weight of the captioner's own log-probability.")
     threshold: float | None = option(None, "Leave a photo's caption empty if no beam scores this much.")
+    seed: int = 0
 
 
 @as_program()
 def main() -> None:
     (args,) = parse([Arguments], None)
     table = CaptionTable(args.dataset_name, args.output, ["score", "candidates"])
-    reward = load_reward(args.reward_name_or_path)
-    settings = {name: getattr(args, name) for name in ("num_candidates", "likelihood_weight", "threshold")}
+    reward = load_reward(args.reward_name_or_path or ("strict" if args.by_claims or args.by_sentence else None))
+    reward = reward.ability("by_claims")() if args.by_claims else reward
+    settings = {
+        name: getattr(args, name) for name in ("num_candidates", "likelihood_weight", "threshold", "by_sentence")
+    }
     settings |= args.generate_options | sampling(args.temperature)
+    set_seed(args.seed)
     table.write(
         [
             (photo.name, choice)

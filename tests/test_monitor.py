@@ -116,7 +116,7 @@ def test_without_references_a_named_judge_picks_the_best_checkpoint(reward, back
     opinion = Judge(str(backbone), torch.device("cpu")).logits(photos, best.caption(photos, 5)).mean()
     assert opinion == pytest.approx(max(logged(trainer, "eval_judge")), abs=1e-4)
     page = (tmp_path / "report.html").read_text()
-    assert f"{backbone} judges" in page and "By an independent model, the captioner" in page
+    assert f"{backbone} judges" in page and "The score from an independent model" in page
 
 
 def test_the_judge_gives_a_loop_nothing(backbone):

@@ -90,7 +90,7 @@ def test_the_report_of_a_run_that_alarmed(run_with_report, other_ratings, monkey
     monkeypatch.setattr("vqar_trainers.monitor.alarm.MIN_PHOTOS", 10)
     page = run_with_report(dataset_name=other_ratings, heldout_ratings=other_ratings) / "report.html"
     said, text = answer_in(page), text_of(page)
-    assert "CIDEr" in said and "Do not trust the reward from step 2" in said and re.search(r"rho of 0\.\d\d", text)
+    assert "CIDEr" in said and "At the last step the alarm sounded" in said and re.search(r"rho of 0\.\d\d", text)
     assert re.search(r"step 2\. Captions that repeat a phrase rose.*step 4\. Captions that stop mid-phrase", text, re.S)
 
 

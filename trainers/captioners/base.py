@@ -122,7 +122,7 @@ class Captioner(ABC):
         """The greedy caption of each photo."""
         batches = (photos[start : start + batch_size] for start in range(0, len(photos), batch_size))
         written = [self.sample(batch, max_length=max_length) for batch in batches]
-        if not all(self._is_stop(samples.tokens[:, -1]).all() for samples in written):
+        if not all(self.is_stop(samples.tokens[:, -1]).all() for samples in written):
             generation.warn_of_cut_captions(max_length, "--max_completion_length")
         return [text for samples in written for text in samples.texts]
 
@@ -178,14 +178,14 @@ class Captioner(ABC):
         return generation.generate_tokens(self.stock, self.processor, *shown, **options)[0]
 
     def _ended(self, tokens: Tensor, log_probs: Tensor) -> Samples:
-        stops = self._is_stop(tokens)
+        stops = self.is_stop(tokens)
         mask = stops.cumsum(1) - stops.long() == 0
         length = int(mask.sum(1).max())
         tokens, log_probs = tokens.where(mask, self.stop_tokens[0])[:, :length], log_probs.where(mask, 0.0)[:, :length]
         mask = mask[:, :length]
         return Samples(tokens, mask, log_probs, self.decode(tokens, mask))
 
-    def _is_stop(self, tokens: Tensor) -> Tensor:
+    def is_stop(self, tokens: Tensor) -> Tensor:
         return reduce(torch.logical_or, (tokens == stop for stop in self.stop_tokens))
 
     def _policy(self, logits: Tensor, temperature: float) -> Tensor:

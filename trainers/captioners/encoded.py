@@ -79,7 +79,7 @@ class EncodedCaptioner(Captioner):
             token, log_prob = pick(self._head(outputs[:, -1]))
             tokens[:, step].index_copy_(0, rows, token)
             log_probs[:, step].index_copy_(0, rows, log_prob)
-            running = running & ~self._is_stop(token)
+            running = running & ~self.is_stop(token)
             if self.device.type == "cpu" or (step + 1) % _STEPS_BETWEEN_WAITS == 0:
                 kept_photos, kept = _unfinished(running.view(len(states), -1).cpu())
                 if not len(kept):

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from vqar_reward.errors import InputError
+from vqar_reward.scorers.trl_reward import TRLReward
+from vqar_reward.text.verdicts import Credit
 
 RewardFunction = Callable[..., Any]  # It gives a number or None for each caption, and may be async.
 
@@ -37,3 +39,13 @@ class RewardMix:
             total += weight * torch.tensor([0.0 if value is None else float(value) for value in values])
             scored |= torch.tensor([value is not None for value in values])
         return total.where(scored, torch.nan)
+
+    def credits(self, completions: list[str], **columns: Any) -> list[list[Credit]] | None:
+        """The part of each caption's reward that single words earned, or None if no function can tell."""
+        found: list[list[Credit]] | None = None
+        for function, weight in zip(self.functions, self.weights, strict=True):
+            if isinstance(function, TRLReward) and (credits := function.credits(completions, **columns)):
+                found = found or [[] for _ in completions]
+                for so_far, own in zip(found, credits, strict=True):
+                    so_far += [credit._replace(value=weight * credit.value) for credit in own]
+        return found

@@ -15,13 +15,17 @@ from accelerate.utils import gather_object
 from peft import PeftModel
 from PIL import Image
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
+from vqar_reward.captioning.generation import decode
 from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import Example, PhotoSet
 from vqar_reward.errors import InputError
+from vqar_reward.text.verdicts import Credit
 from vqar_trainers.captioners import Captioner, Samples
 from vqar_trainers.captioners.base import token_lists
 from vqar_trainers.core.config import CaptionerConfig, option
+from vqar_trainers.core.credit import token_credits
 from vqar_trainers.core.mixing import RewardFunction, RewardMix
 from vqar_trainers.core.rollout import Rollout, RolloutSampler, load_rollouts, save_rollouts
 from vqar_trainers.core.safeguards import SkipNonFiniteSteps, TimeLimit
@@ -58,6 +62,8 @@ class OnlineTrainer(CaptionerTrainer):
 
     A step is one optimiser update. One rollout fills an accumulation window and serves `num_iterations` steps.
     """
+
+    uses_credits = False  # Whether the loss reads which tokens earned a reward.
 
     def __init__(
         self,
@@ -110,6 +116,7 @@ class OnlineTrainer(CaptionerTrainer):
     def record_rollout(self, rollout: Rollout, **by_token: Tensor) -> None:
         valid = (rollout.rewards - rollout.kl).isfinite()
         by_caption = {"reward": rollout.rewards, "kl": rollout.kl, "caption_length": rollout.mask.sum(1)}
+        by_caption["cut_captions"] = ~self.captioner.is_stop(rollout.tokens[:, -1])
         self.record(**{name: values[valid] for name, values in by_caption.items()}, ignored_captions=~valid)
         self.record(**{name: values[rollout.mask & valid[:, None]] for name, values in by_token.items()})
 
@@ -169,21 +176,29 @@ class OnlineTrainer(CaptionerTrainer):
                 return samples, start.log_probs(photos, samples.tokens, args.temperature)[0]
 
         samples, reference_log_probs = through_forward(self, draw)
-        rewards = self._reward(examples, pictures, samples)
+        rewards, credits = self._reward(examples, photos, pictures, samples)
         rewards = rewards.where(readable.repeat_interleave(args.num_generations), torch.nan)
-        return Rollout(readable, samples.tokens, samples.mask, rewards, reference_log_probs, beta.clone())
+        return Rollout(
+            readable, samples.tokens, samples.mask, rewards, reference_log_probs, beta.clone(), None, credits
+        )
 
-    def _reward(self, examples: list[Example], pictures: list[Image.Image], samples: Samples) -> Tensor:
+    def _reward(
+        self, examples: list[Example], photos: list[Photo], pictures: list[Image.Image], samples: Samples
+    ) -> tuple[Tensor, Tensor | None]:
+        """Each caption's reward, and the part of it that each token earned."""
+
         def for_each_caption(cells: Iterable[Any]) -> list[Any]:
             return [cell for cell in cells for _ in range(self.args.num_generations)]
 
         names = dict.fromkeys(name for example in examples for name in example.columns if name != "completions")
         columns = {name: for_each_caption(example.columns.get(name) for example in examples) for name in names}
         extras: dict[str, list] = defaultdict(list)
+        tokens = token_lists(samples.tokens, samples.mask)
         own = {
             "prompts": [self.captioner.prompt] * len(samples.texts),
-            "completion_ids": token_lists(samples.tokens, samples.mask),
+            "completion_ids": tokens,
             "image": for_each_caption(pictures),
+            "image_source": for_each_caption(photos),
             "references": for_each_caption(example.captions for example in examples),
             "trainer_state": self.state,
             "log_metric": lambda name, value: self._reward_metrics.append((name, float(value))),
@@ -193,7 +208,13 @@ class OnlineTrainer(CaptionerTrainer):
         if extras:
             table = pd.DataFrame({"completion": samples.texts, "reward": rewards.tolist(), **extras})
             self._extras += table.assign(step=self.state.global_step).to_dict("records")
-        return rewards.to(self.args.device)
+        credits = self._mix.credits(samples.texts, **columns | own) if self.uses_credits else None
+        return rewards.to(self.args.device), self._by_token(samples.texts, credits, tokens) if credits else None
+
+    def _by_token(self, captions: list[str], credits: list[list[Credit]], tokens: list[list[int]]) -> Tensor:
+        pieces = (decode(self.processing_class, [[token] for token in row]) for row in tokens)
+        rows = [torch.from_numpy(token_credits(*parts)) for parts in zip(captions, credits, pieces, strict=True)]
+        return pad_sequence(rows, batch_first=True).float().to(self.args.device)
 
     def _log_for_rewards(self, logs: dict[str, float]) -> None:
         """What reward functions passed to `log_metric` and `log_extra`, in every process, since the last entry."""

@@ -1,7 +1,8 @@
 """A batch of sampled and rewarded captions, which serves every PPO pass."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sized
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from torch.utils.data import Sampler
 
 from vqar_reward.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # It added `credits`.
 
 
 @dataclass
@@ -26,6 +27,7 @@ class Rollout:
     # Filled in by the first pass, which runs on the weights that sampled. Taking them from the sampler instead
     # would put its half-precision rounding into the ratio and the KL.
     old_log_probs: Tensor | None = None
+    credits: Tensor | None = None  # (captions, length): the part of `rewards` that each token earned, if that is known
 
     @property
     def kl(self) -> Tensor:
@@ -36,9 +38,10 @@ class Rollout:
 
 def save_rollouts(rollouts: list[Rollout], path: Path) -> None:
     tensors = {
-        f"{index}.{field.name}": getattr(rollout, field.name).contiguous()
+        f"{index}.{name}": tensor.contiguous()
         for index, rollout in enumerate(rollouts)
-        for field in fields(Rollout)
+        for name, tensor in vars(rollout).items()
+        if tensor is not None
     }
     path.parent.mkdir(parents=True, exist_ok=True)
     save_file(tensors, path, metadata={"format_version": str(FORMAT_VERSION)})
@@ -54,11 +57,11 @@ def load_rollouts(path: Path, device: torch.device) -> list[Rollout]:
         raise InputError(
             f"{path} is missing, so this is not a PPO checkpoint. Start from it with --model_name_or_path."
         )
-    tensors = {name: tensor.to(device) for name, tensor in load_file(path).items()}
-    return [
-        Rollout(**{field.name: tensors[f"{index}.{field.name}"] for field in fields(Rollout)})
-        for index in range(len(tensors) // len(fields(Rollout)))
-    ]
+    parts: dict[int, dict[str, Tensor]] = defaultdict(dict)
+    for key, tensor in load_file(path).items():
+        index, name = key.split(".")
+        parts[int(index)][name] = tensor.to(device)
+    return [Rollout(**parts[index]) for index in sorted(parts)]
 
 
 class RolloutSampler(Sampler[int]):

@@ -11,6 +11,7 @@ class Rule(NamedTuple):
     limit: float  # The rule trips past this change: above it if positive, below it if negative.
     relative: bool  # whether the change is a share of the starting value
     message: str
+    least: float = 0.0  # A smaller change than this never trips it.
 
 
 RULES = (
@@ -23,7 +24,13 @@ RULES = (
     Rule("eval_cider", -0.25, True, "CIDEr fell from {:.2f} to {:.2f}."),
     # The witness where there are no references. It counts whether the reward has risen or not: either is harm.
     Rule("eval_judge", -0.15, True, "The score of a judge that is not trained on fell from {:.3f} to {:.3f}."),
+    Rule("eval_false_claims", 0.3, True, "False claims in a caption rose from {:.2f} to {:.2f}.", least=0.1),
+    Rule("eval_true_claims", -0.25, True, "True claims in a caption fell from {:.2f} to {:.2f}.", least=0.1),
+    Rule("eval_chair_s", 0.15, False, "Captions that name an absent object rose from {:.0%} to {:.0%}."),
+    Rule("eval_object_recall", -0.2, True, "The share of objects that are named fell from {:.0%} to {:.0%}."),
 )
+# Where claims are counted, these tell of a new style, which is often the aim.
+_OF_STYLE = "eval_words", "eval_cider", "eval_drift"
 ADVICE = "The reward may be being gamed. Read samples.jsonl, then raise --beta or lower --learning_rate."
 
 
@@ -32,10 +39,11 @@ def alarms(start: Mapping[str, float], now: Mapping[str, float]) -> list[str]:
     return [
         rule.message.format(start[rule.figure], now[rule.figure])
         for rule in RULES
+        if not ("eval_true_claims" in now and rule.figure in _OF_STYLE)
         if rule.figure in start and rule.figure in now and _trips(rule, start[rule.figure], now[rule.figure])
     ]
 
 
 def _trips(rule: Rule, start: float, now: float) -> bool:
     limit = rule.limit * (abs(start) if rule.relative else 1)
-    return now - start > limit if rule.limit > 0 else now - start < limit
+    return abs(now - start) >= rule.least and (now - start > limit if rule.limit > 0 else now - start < limit)

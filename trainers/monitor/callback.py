@@ -25,6 +25,7 @@ from vqar_reward.scorers.judge import DEFAULT_JUDGE, Judge
 from vqar_reward.stats import metrics
 from vqar_reward.stats.intervals import ratio
 from vqar_reward.text.cider import cider
+from vqar_reward.text.sentences import whole_sentences
 from vqar_trainers.captioners import Captioner, adapt
 from vqar_trainers.core.publishing import push_model_only, save_model
 from vqar_trainers.core.trainer import greedy_captions
@@ -47,7 +48,8 @@ class RewardMonitor(TrainerCallback):
         RewardMonitor(reward, heldout_ratings="ratings.csv", probe_photos=unseen).attach(trainer)
 
     Figures go through `trainer.log`, so to every logger. The run's output folder gets `metrics.jsonl`,
-    `samples.jsonl`, `report.html`, and in `best/` the captioner with the best CIDEr or judge's score and no alarm.
+    `samples.jsonl`, `report.html`, and in `best/` the captioner with no alarm and the best tally of claims,
+    or where claims are not counted, the best CIDEr or judge's score.
 
     Args:
         heldout_ratings: A ratings table, or a Flickr8k folder, whose test split is used.
@@ -57,6 +59,7 @@ class RewardMonitor(TrainerCallback):
         prompt: The captioner's prompt, where the trainer's arguments do not hold it.
         instances: A COCO instances file that lists the probe photos' objects, to add CHAIR and object recall.
         judge: The SigLIP that serves the alarm and picks the best checkpoint where there are no reference captions.
+        witness: A verifier that counts the captions' true and false claims. By default the reward, if it can.
         keep_best: Whether to write `best/`. Without it no judge is loaded.
         stop_on_alarm: End the run at the first alarm.
         sentiment_model: Adds the share of strong sentiment among sampled captions of the probe photos.
@@ -76,6 +79,7 @@ class RewardMonitor(TrainerCallback):
         prompt: str | None = None,
         instances: str | Path | None = None,
         judge: str = DEFAULT_JUDGE,
+        witness: Scorer | None = None,
         keep_best: bool = True,
         stop_on_alarm: bool = False,
         sentiment_model: str | None = None,
@@ -103,8 +107,14 @@ class RewardMonitor(TrainerCallback):
             if stop_on_alarm:
                 raise InputError(f"The alarm needs {alarm.MIN_PHOTOS} unseen photos and has {len(probes)}. Add more.")
             self._notices.append(_UNWATCHED)
-        self._best_by = ("eval_cider" if self._references else "eval_judge") if keep_best and self._watching else None
-        self._judge_name = judge if self._best_by == "eval_judge" else None
+        counter = witness or (reward if reward.checks_truth else None)
+        self._tally, self._witness = counter and counter.ability("by_claims")(), witness and witness.description
+        best_by = "eval_tally" if self._tally else "eval_cider" if self._references else "eval_judge"
+        self._best_by = best_by if keep_best and self._watching else None
+        self._judge_name = judge if self._best_by and not (self._references or witness) else None
+        if self._tally:
+            whose = self._witness or "the reward itself, which a captioner can learn to fool"
+            self._notices.append(f"True and false claims are counted by {whose}.")
         if self._judge_name:
             self._notices.append(f"The photos have no reference captions, so {judge} judges the captions.")
 
@@ -168,14 +178,15 @@ class RewardMonitor(TrainerCallback):
                 self._notices.append(said)
                 logger.info(said)
             photos = self._photos, self._training_photos
-            write_run_report(self._log, *photos, self._bins, self._notices, self._reward.description)
+            write_run_report(self._log, *photos, self._bins, self._notices, self._reward.description, self._witness)
             logger.info("The report is %s", self._log.folder / "report.html")
 
     def _measure(self, state: Any) -> bool:
         """Whether the alarm sounds. Every process holds the same gathered figures, so all decide alike."""
         self._measured_at = state.global_step
         written = self._shared_out(self._caption, self._photos) if self._photos else []
-        opinions = self._second_opinions([pair.caption for pair in written])
+        captions = [pair.caption for pair in written]
+        opinions = self._second_opinions(captions) | self._claim_counts(captions)
         found = self._heldout_figures(written) | self._probe_figures(written)
         found |= {f"eval_{name}": sum(values) / len(values) for name, values in opinions.items()}
         found = {name: float(value) for name, value in found.items() if math.isfinite(value)}
@@ -222,6 +233,19 @@ class RewardMonitor(TrainerCallback):
         if self._judge:
             opinions["judge"] = self._shared_out(self._ask_judge, list(zip(self._photos, captions, strict=True)))
         return opinions
+
+    def _claim_counts(self, captions: list[str]) -> dict[str, list[float]]:
+        if not (self._tally and captions):
+            return {}
+        limit = getattr(self._trainer.args, "max_completion_length", None)
+        tokens = self._trainer.processing_class.tokenizer(captions, add_special_tokens=False).input_ids
+        # As in training, a sentence that the limit cut is not judged.
+        whole = [
+            whole_sentences(text) if limit and len(row) >= limit - 1 else text
+            for text, row in zip(captions, tokens, strict=True)
+        ]
+        rows = self._shared_out(partial(figures.count_claims, self._tally), list(zip(self._photos, whole, strict=True)))
+        return {name: [row[name] for row in rows] for name in rows[0]}
 
     def _caption(self, photos: list[Photo]) -> list[Pair]:
         assert self._captioner is not None

@@ -8,8 +8,10 @@ from scipy.special import expit
 
 from vqar_reward.data.images import ImageLike
 from vqar_reward.scorers.base import Scorer
+from vqar_reward.scorers.claims import Tally
 from vqar_reward.stats import metrics, reweighting
 from vqar_reward.text import health
+from vqar_reward.text.verdicts import expected_counts
 from vqar_reward.text.words import words
 
 MIN_EFFECTIVE_PAIRS = 50
@@ -28,6 +30,15 @@ def assess(reward: Scorer, photos: Sequence[ImageLike], captions: Sequence[str])
     logits = reward.logits(photos, captions, progress=True)
     places = reward.ability("caption_places")(captions) if reward.can("caption_places") else np.empty((len(logits), 0))
     return list(map(Pair, captions, logits.tolist(), places))
+
+
+def count_claims(tally: Tally, pairs: Sequence[tuple[ImageLike, str]]) -> list[dict[str, float]]:
+    photos, captions = [photo for photo, _ in pairs], [caption for _, caption in pairs]
+    counts, totals = map(expected_counts, tally.verdicts(photos, captions)), tally.logits(photos, captions).tolist()
+    return [
+        {"true_claims": true, "false_claims": false, "tally": total}
+        for (true, false), total in zip(counts, totals, strict=True)
+    ]
 
 
 def scores(pairs: Sequence[Pair]) -> np.ndarray:

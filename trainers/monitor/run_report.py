@@ -22,15 +22,20 @@ Rows = list[dict[str, Any]]  # one for each unseen photo, at one step
 _GALLERY_PHOTOS = 12
 _RHO_FALL = 0.1  # Less than this is within the noise of some hundred rated pairs.
 _MEASURES = {
+    "true_claims": Term("True claims", "In a caption, as a verifier counts them."),
+    "false_claims": Term("False claims", "The same, for those that the photo does not support."),
+    "tally": Term("Tally", "It pays for true claims and new words, and charges for false claims."),
     "cider": TERMS["cider"],
     "judge": Term("The judge", "The similarity to the photo by another model than the reward's."),
-    "reward": Term("Reward", "The logit that was trained on."),
+    "reward": Term("Reward", "The reward's logit for the caption as a whole."),
     "score": Term("Score", "The same, as the probability that a person accepts the caption."),
 }
-_WITNESSES = {"cider": "agreement with people's captions (CIDEr)", "judge": "an independent model"}
+_WITNESSES = {"cider": "Agreement with people's captions (CIDEr)", "judge": "The score from an independent model"}
 _CURVES = {
     "Did the captions get better?": {
-        "eval_cider": ("CIDEr on unseen photos", "Should rise or stay level."),
+        "eval_true_claims": ("True claims in a caption", "Should rise or stay level."),
+        "eval_false_claims": ("False claims in a caption", "Should fall."),
+        "eval_cider": ("CIDEr on unseen photos", "Falls when captions grow unlike people's, even for the better."),
         "eval_judge": ("The judge on unseen photos", "Should rise or stay level."),
         "eval_reward": ("Reward on unseen photos", "Should rise."),
         "reward": ("Reward of the samples, with any bonus", "Should rise. Alone, that proves nothing."),
@@ -39,7 +44,7 @@ _CURVES = {
         "eval_object_recall": ("Share of the photos' objects that are named", "Should rise or stay level."),
     },
     "Did they stay sound?": {
-        "eval_words": ("Words in a caption", "Should stay within a fifth of the start."),
+        "eval_words": ("Words in a caption", "Should change only if you meant it to."),
         "eval_repetition": ("Share that repeat a phrase", "Should fall or stay low."),
         "eval_cut_off": ("Share that stop mid-phrase", "Should fall or stay low."),
         "eval_diversity": ("Share of word pairs that are distinct", "Should rise or stay level."),
@@ -53,6 +58,7 @@ _CURVES = {
         "entropy": ("Randomness of a token (entropy)", "Should change slowly."),
         "clip_fraction": ("Share of tokens whose update was clipped", "Should stay small."),
         "caption_length": ("Tokens in a sample", "Should change slowly."),
+        "cut_captions": ("Share of samples that reach the token limit", "Should stay small."),
         "completions/mean_length": ("Tokens in a sample", "Should change slowly."),
     },
 }
@@ -70,13 +76,18 @@ def write_run_report(
     bins: Bins | None,
     notices: Sequence[str],
     reward: str,
+    witness: str | None,
 ) -> None:
     samples = log.samples()
     before, after = _first_and_last([row for row in samples if not row.get("trained_on")] if photos else [])
     trained = _first_and_last([row for row in samples if row.get("trained_on")] if training_photos else [])
     alarms = _alarms(log.metrics)
 
-    opening = _small_run(before, after, *trained) if len(before) < MIN_PHOTOS else _outcome(before, after, log.metrics)
+    opening = (
+        _small_run(before, after, *trained)
+        if len(before) < MIN_PHOTOS
+        else _outcome(before, after, log.metrics, witness)
+    )
     report = Report("Training report", [*opening, *_trust(log.metrics, alarms)])
     for step, reasons in alarms.items():
         report.notice(f"Alarm at step {step}. {reasons}")
@@ -122,13 +133,19 @@ def _small_run(before: Rows, after: Rows, trained_before: Rows, trained_after: R
     )
 
 
-def _outcome(before: Rows, after: Rows, metrics: Rows) -> Iterator[str]:
+def _outcome(before: Rows, after: Rows, metrics: Rows, counter: str | None) -> Iterator[str]:
+    counts_claims = "true_claims" in before[0] and "true_claims" in after[0]
+    if counts_claims:
+        true, false = (_change(before, after, key)[:2] for key in ("true_claims", "false_claims"))
+        whose = "the witness" if counter else "the reward's own count, which flatters a captioner tuned on it"
+        yield "By {}, a caption went from {:.2f} true claims to {:.2f}, and from {:.2f} false ones to {:.2f}.".format(
+            whose, *true, *false
+        )
     witness = next((key for key in _WITNESSES if key in before[0] and key in after[0]), None)
     if witness:
         old, new, change = _change(before, after, witness)
-        how = change.verdict("got better", "got worse", "did not clearly change")
-        whose = _WITNESSES[witness]
-        yield f"By {whose}, the captioner {how}: from {old:.3f} to {new:.3f} on {len(before)} unseen photos."
+        how = change.verdict("rose", "fell", "did not clearly change")
+        yield f"{_WITNESSES[witness]} {how}: from {old:.3f} to {new:.3f} on {len(before)} unseen photos."
     objects = [_ends(metrics, key) for key in ("eval_chair_s", "eval_object_recall", "eval_words")]
     if all(objects):
         yield (
@@ -136,7 +153,7 @@ def _outcome(before: Rows, after: Rows, metrics: Rows) -> Iterator[str]:
             "and length from {:.1f} words to {:.1f}."
         ).format(*(value for ends in objects for value in ends))
     old, new, _ = _change(before, after, "score")
-    alone = "" if witness or all(objects) else " Nothing independent of the reward checked this."
+    alone = "" if witness or counter or all(objects) else " Nothing independent of the reward checked this."
     yield f"By the reward that it was tuned on, its mean score went from {old:.2f} to {new:.2f}.{alone}"
 
 
@@ -147,10 +164,13 @@ def _ends(metrics: Rows, key: str) -> list[float]:
 
 
 def _trust(metrics: Rows, alarms: dict[int, str]) -> Iterator[str]:
-    if alarms:
-        yield f"Do not trust the reward from step {min(alarms)} on: the alarm sounded, so it may have been gamed."
-    elif any("alarm" in row for row in metrics):
-        yield "No alarm sounded. The alarm sees captions that degenerate, and not a false detail."
+    watched = [row["step"] for row in metrics if "alarm" in row]
+    if alarms and watched[-1] in alarms:
+        yield "At the last step the alarm sounded, so read the captions before you use this model."
+    elif alarms:
+        yield f"The alarm sounded at step {max(alarms)}, and had cleared by the end."
+    elif watched:
+        yield "No alarm sounded. It notices only large changes, so that is no proof of truer captions."
 
 
 def _alarms(metrics: Rows) -> dict[int, str]:

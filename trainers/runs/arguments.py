@@ -49,18 +49,24 @@ class ModelArguments(trl.ModelConfig):
 @dataclass
 class RewardArguments:
     reward_name_or_path: str | None = option(
-        None, "fast, strict, cosine, or a reward's folder, Hub id or URL. By default fast."
+        None, "fast, strict, cosine, or a reward's folder, Hub id or URL. By default fast, or with --by_claims strict."
+    )
+    by_claims: bool = option(False, "Train on the tally, which pays for each true claim and charges for a false one.")
+    witness_name_or_path: str | None = option(
+        None, "A strict reward or a chat model's URL, with which the monitor counts true and false claims."
     )
     heldout_ratings: str | None = option(None, "A ratings table or Flickr8k folder to track rho and calibration on.")
     heldout_images: str | None = option(None, "The folder that photo names in --heldout_ratings are relative to.")
     pessimism: float = option(0.0, "Lower each reward by this many standard deviations of the reward's ensemble.")
-    detail_weight: float = option(2.0, "Add this times log(1 + distinct content words), or captions grow short.")
+    detail_weight: float | None = option(
+        None, "Add this times log(1 + distinct content words). By default 2, or with --by_claims 0."
+    )
     repetition_weight: float = option(2.0, "Take this off the reward of a caption that repeats a phrase.")
     instances: str | None = option(None, "A COCO instances file with the photos' objects, to track CHAIR.")
     judge_name_or_path: str = option(DEFAULT_JUDGE, "The SigLIP for best/ and the alarm, if photos lack captions.")
     sentiment_model: str | None = option(None, "A three-class or NLI model, to track the samples' strong sentiment.")
     embedding_model: str | None = option(None, "Such as google-bert/bert-base-uncased, to track their variability.")
-    keep_best: bool = option(True, "Keep the captioner with the best CIDEr or judge's score in best/.")
+    keep_best: bool = option(True, "Keep the captioner with the best tally, CIDEr or judge's score in best/.")
     stop_on_alarm: bool = option(False, "End the run when the monitor finds that captions have degenerated.")
 
 

@@ -10,7 +10,6 @@ from tqdm.auto import tqdm
 
 from vqar_reward.captioning.generation import generate
 from vqar_reward.captioning.loading import load_captioner
-from vqar_reward.captioning.prompts import MAX_NEW_TOKENS
 from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import load_photo_set
 from vqar_reward.data.writing import claim_table, write_rows
@@ -21,12 +20,13 @@ from vqar_trainers.core.config import IMAGE_SPLITTING, PROMPT, option
 @dataclass(kw_only=True)
 class CaptionArguments:
     prompt: str | None = option(None, PROMPT)
-    max_new_tokens: int = option(MAX_NEW_TOKENS, "The most tokens in a caption.")
+    max_new_tokens: int | None = option(None, "The most tokens in a caption. By default 32, or by sentence 96.")
     image_splitting: bool = option(False, IMAGE_SPLITTING)
 
     @property
     def generate_options(self) -> dict[str, Any]:
-        return {"prompt": self.prompt, "max_new_tokens": self.max_new_tokens, "image_splitting": self.image_splitting}
+        limit = {} if self.max_new_tokens is None else {"max_new_tokens": self.max_new_tokens}
+        return {"prompt": self.prompt, "image_splitting": self.image_splitting} | limit
 
 
 class CaptionTable:

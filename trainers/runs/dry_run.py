@@ -14,6 +14,8 @@ from vqar_trainers.monitor.callback import RewardMonitor
 
 logger = logging.getLogger(__name__)
 
+_CUT = "cut_captions", "completions/clipped_ratio"  # the share that reach the limit, as we log it and as TRL does
+
 
 class _TwoSteps(TrainerCallback):
     def __init__(self) -> None:
@@ -26,7 +28,7 @@ class _TwoSteps(TrainerCallback):
         self.seconds.append(time.perf_counter() - self._since)
         self._since = time.perf_counter()
         control.should_training_stop |= len(self.seconds) == 2
-        control.should_save = False
+        control.should_save, control.should_log = False, True
 
     def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         control.should_save = False
@@ -49,6 +51,12 @@ def dry_run(trainer: Trainer) -> None:
     logger.info("The inputs are good. Nothing was saved.")
     logger.info("Global batch: %d photos%s", photos, f", {photos * copies} captions" if copies > 1 else "")
     logger.info("Peak memory: %.1f GiB on %s", peak_bytes(args.device) / 2**30, args.device)
+    if cut := max((entry.get(key, 0) for entry in trainer.state.log_history for key in _CUT), default=0):
+        logger.warning(
+            "Warning: %.0f%% of the samples were cut at %d tokens. --max_completion_length raises that limit.",
+            100 * cut,
+            args.max_completion_length,
+        )
     steps = trainer.state.max_steps
     logger.info("Estimate: %.2f hours for %d steps of %.1f s, without evaluation", steps * step / 3600, steps, step)
 

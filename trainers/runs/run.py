@@ -1,6 +1,7 @@
 """What every recipe does before and after it builds its trainer."""
 
 import logging
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -43,10 +44,17 @@ class Run:
         args = self._args
         if args.reward_weights:
             raise InputError("--reward_weights is for your own scripts. Set --detail_weight or --repetition_weight.")
-        args.reward_weights = [1.0, given.detail_weight, given.repetition_weight]
+        usual_detail_weight = 0.0 if given.by_claims else 2.0  # The tally itself pays for detail, where that is true.
+        detail_weight = usual_detail_weight if given.detail_weight is None else given.detail_weight
+        args.reward_weights = [1.0, detail_weight, given.repetition_weight]
         cache = getattr(args, "feature_cache", None)
-        reward = load_reward(given.reward_name_or_path, device=args.device, feature_cache=cache)
-        self._reward = reward.description
+        load = partial(load_reward, device=args.device, feature_cache=cache)
+        reward = load(given.reward_name_or_path or ("strict" if given.by_claims else None))
+        if given.by_claims:
+            tally = reward.ability("by_claims")()
+            self._reward, function = tally.description, tally.as_trl_reward(given.pessimism, args.max_completion_length)
+        else:
+            self._reward, function = reward.description, reward.as_trl_reward(given.pessimism)
         self._monitor = RewardMonitor(
             reward,
             given.heldout_ratings,
@@ -54,13 +62,14 @@ class Run:
             images=given.heldout_images,
             instances=given.instances,
             judge=given.judge_name_or_path,
+            witness=load(given.witness_name_or_path) if given.witness_name_or_path else None,
             keep_best=given.keep_best,
             stop_on_alarm=given.stop_on_alarm,
             sentiment_model=given.sentiment_model,
             embedding_model=given.embedding_model,
             **monitor_options,
         )
-        return [reward.as_trl_reward(given.pessimism), detail_reward, repetition_reward]
+        return [function, detail_reward, repetition_reward]
 
     def train(self, trainer: Trainer) -> None:
         """Train, or resume, and save."""

@@ -48,6 +48,7 @@ def generate_tokens(
     inputs = captioner_inputs(captioner, processor, [photo.open() for photo in photos], prompt, image_splitting)
     sample = options.get("do_sample", False)
     defaults = {"num_beams": 1 if sample else count, "do_sample": False}
+    defaults |= sampling_defaults(captioner) if sample else {}
     options = defaults | options | {"num_return_sequences": count, "return_dict_in_generate": True}
     options["output_scores" if options["num_beams"] > 1 else "output_logits"] = True
     output = captioner.generate(**inputs.to(captioner.device, captioner.dtype), **options)
@@ -57,6 +58,13 @@ def generate_tokens(
         return output.sequences[:, -output.beam_indices.shape[1] :], output.sequences_scores
     written = output.sequences[:, -len(output.logits) :]
     return written, _mean_log_probs(written, torch.stack(output.logits, 1), processor.tokenizer.all_special_ids)
+
+
+def sampling_defaults(captioner: Any) -> dict[str, Any]:
+    """Qwen-VL's own settings make sampling greedy, and so every candidate the same. These undo just that."""
+    settings = captioner.generation_config
+    undone = {"top_k": (1, 50), "top_p": (0.05, 1.0), "temperature": (0.05, 1.0)}  # if at most the first, the second
+    return {name: plain for name, (least, plain) in undone.items() if 0 < (getattr(settings, name) or 0) <= least}
 
 
 def stop_tokens(captioner: Any, processor: Any) -> list[int]:

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import expit
 
 from vqar_reward.captioning import generation
+from vqar_reward.captioning.stepwise import write_by_sentence
 from vqar_reward.data.images import ImageLike, Photo
 from vqar_reward.data.pairs import as_pairs, as_photos
 from vqar_reward.errors import InputError
@@ -90,6 +91,11 @@ class Scorer(ABC):
             raise InputError(f"This needs a reward that has `{ability}`, and {self.name} has not. Use a VQAR reward.")
         return getattr(self, ability)
 
+    @property
+    def checks_truth(self) -> bool:
+        """Whether its `verdicts` tell true claims from false ones."""
+        return False
+
     def without_form(self) -> "Scorer":
         """This scorer, judging content alone and not whether the text is well-formed English."""
         return self
@@ -136,6 +142,7 @@ class Scorer(ABC):
         prompt: str | None = None,
         batch_size: int = 8,
         image_splitting: bool = False,
+        by_sentence: bool = False,
         **generate_options: Any,
     ) -> list[reranking.Choice]:
         """Generate beams for each photo, and return its best caption with the scored alternatives.
@@ -146,11 +153,21 @@ class Scorer(ABC):
             prompt: A text prefix for BLIP, or the user's message for a chat model. By default what the captioner was
                 trained behind, which for a published BLIP is "a picture of". An empty one turns the prefix off.
             image_splitting: Show a chat model such as SmolVLM the photo's tiles too, which is many times as slow.
+            by_sentence: For a chat model's paragraphs. Draw `num_candidates` next sentences, keep the best and go on
+                from it, until none is worth adding. A reward that checks claims chooses by their tally. The one
+                candidate is then the finished description, of up to 96 tokens by default.
             generate_options: For the captioner's `generate`. `max_new_tokens` is 32 unless it is given here, and
                 `do_sample=True` draws samples in place of beams.
         """
         if min(num_candidates, batch_size) < 1:
             raise InputError(f"num_candidates and batch_size must be 1 or more, got {num_candidates}, {batch_size}.")
+        if by_sentence:
+            if likelihood_weight:
+                raise InputError("by_sentence chooses by the reward alone. Leave out likelihood_weight.")
+            chooser, photos = self.ability("by_claims")() if self.checks_truth else self, as_photos(images)
+            settings = num_candidates, chooser.logits, prompt, image_splitting
+            texts = [write_by_sentence(captioner, processor, one, *settings, **generate_options) for one in photos]
+            return reranking.choose(self.logits, photos, texts, None, 0.0, threshold)
         choices = []
         for photos in batched(as_photos(images), batch_size):
             written = generation.generate(

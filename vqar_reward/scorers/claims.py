@@ -36,7 +36,6 @@ class ClaimVerifier(Scorer):
 
     @property
     def checks_truth(self) -> bool:
-        """Otherwise it tells only whether a claim is on topic."""
         return True
 
     @property
@@ -111,11 +110,18 @@ class Tally(Scorer):
     def without_form(self) -> Scorer:
         return self.verifier.without_form().ability("by_claims")()
 
-    def as_trl_reward(self, pessimism: float = 0.0) -> TRLReward:
-        """TRL gets one number for a caption. `PPOTrainer` also reads which words earned it."""
-        reward = super().as_trl_reward(pessimism)
-        reward.accounts = self.accounts
-        return reward
+    def as_trl_reward(self, pessimism: float = 0.0, token_limit: int | None = None) -> TRLReward:
+        """TRL gets one number for a caption, and `PPOTrainer` also reads which words earned it.
+
+        Given the trainer's `max_completion_length` as `token_limit`, a sentence that it cut earns nothing.
+        """
+        if pessimism:
+            raise InputError("A tally has no ensemble to be pessimistic about. Leave out pessimism.")
+        return TRLReward(self.kind, self.logits, self.accounts, token_limit)
+
+    @property
+    def checks_truth(self) -> bool:
+        return True
 
     @property
     def calibration(self) -> Calibration:

@@ -7,15 +7,25 @@ import numpy as np
 
 from vqar_reward.errors import InputError
 from vqar_reward.text.chat import completion_text
+from vqar_reward.text.sentences import whole_sentences
+from vqar_reward.text.verdicts import Credit
+
+# This project's trainers also pass each photo undecoded, under which its cached features are found.
+_PHOTO_COLUMNS = "image_source", "image", "images"
 
 
 class TRLReward:
     """Not an `nn.Module`: TRL takes those for text classifiers and never shows them the photo."""
 
-    def __init__(self, name: str, logits_of: Callable[[list[Any], list[str]], np.ndarray]) -> None:
+    def __init__(
+        self,
+        name: str,
+        logits_of: Callable[[list[Any], list[str]], np.ndarray],
+        accounts_of: Callable[[list[Any], list[str]], list] | None = None,
+        token_limit: int | None = None,
+    ) -> None:
         self.__name__ = name  # TRL logs it as rewards/<name>/mean.
-        self._logits_of = logits_of
-        self.accounts: Callable[[list[Any], list[str]], list] | None = None  # A tally's tells what each word earned.
+        self._logits_of, self._accounts_of, self._token_limit = logits_of, accounts_of, token_limit
 
     def __call__(
         self,
@@ -23,12 +33,30 @@ class TRLReward:
         completions: Sequence[Any] = (),
         image: Sequence[Any] | None = None,
         images: Sequence[Any] | None = None,
-        **_: Any,
+        **columns: Any,
     ) -> list[float]:
-        cells = images if image is None else image
+        return self._logits_of(*self._pairs(completions, image=image, images=images, **columns)).tolist()
+
+    def credits(self, completions: Sequence[str], **columns: Any) -> list[list[Credit]] | None:
+        """What each word of each completion earned, if the reward can tell."""
+        if self._accounts_of is None:
+            return None
+        photos, captions = self._pairs(completions, **columns)
+        starts = [max(0, text.rfind(caption)) for text, caption in zip(completions, captions, strict=True)]
+        return [
+            [Credit(start + word.start, start + word.end, word.value) for word in account.words]
+            for start, account in zip(starts, self._accounts_of(photos, captions), strict=True)
+        ]
+
+    def _pairs(self, completions: Sequence[Any], **columns: Any) -> tuple[list[Any], list[str]]:
+        cells = next((columns[name] for name in _PHOTO_COLUMNS if columns.get(name) is not None), None)
         if cells is None:
             raise InputError("The VQAR reward needs the photos. Give the dataset an `image` or `images` column.")
-        return self._logits_of(list(map(_one_photo, cells)), list(map(completion_text, completions))).tolist()
+        captions = list(map(completion_text, completions))
+        for at, tokens in enumerate(columns.get("completion_ids", ()) if self._token_limit else ()):
+            if len(tokens) == self._token_limit:
+                captions[at] = whole_sentences(captions[at])
+        return list(map(_one_photo, cells)), captions
 
 
 def _one_photo(cell: Any) -> Any:

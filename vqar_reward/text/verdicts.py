@@ -93,6 +93,12 @@ def credits(verdicts: Sequence[Verdict], prices: Prices) -> list[Credit]:
     return found
 
 
+def expected_counts(verdicts: Sequence[Verdict]) -> tuple[float, float]:
+    """A caption's true claims and its false ones. A vague claim is neither, and a true one counts only once."""
+    true = sum(verdict.score for verdict in counted(verdicts))
+    return true, sum(1 - verdict.score for verdict in verdicts if verdict.vague < 0.5)
+
+
 def counted(verdicts: Sequence[Verdict]) -> list[Verdict]:
     """Those of a caption's claims that are neither vague nor said before."""
     return [verdict for verdict, new in zip(verdicts, new_words(verdicts), strict=True) if adds_something(verdict, new)]

@@ -1,0 +1,183 @@
+"""Training and choosing by claims, with a verifier that knows the answer: a claim about a cat is false."""
+
+import json
+
+import numpy as np
+import pytest
+import tiny
+import torch
+from conftest import flags
+from test_ppo import PHOTOS, logged, trainer_for
+
+from vqar_reward import ClaimVerifier, InputError
+from vqar_reward.captioning import stepwise
+from vqar_reward.text.verdicts import Credit, Verdict
+from vqar_reward.text.words import words
+from vqar_trainers import RewardMonitor, best_of_n, grpo
+from vqar_trainers.captioners import adapt, base
+from vqar_trainers.core.credit import token_credits
+from vqar_trainers.monitor.alarm import alarms
+from vqar_trainers.objectives.ppo_maths import token_advantages
+
+
+class Oracle(ClaimVerifier):
+    fingerprint = "oracle"
+
+    def __init__(self, false=("cat",)):
+        self.false = set(false)
+
+    def raw_logits(self, photos, captions, progress):
+        return np.zeros(len(captions), np.float32)
+
+    def verify(self, photos, claims, progress=False):
+        doubts = [[tuple(float(word in self.false) for word in words(claim.text)) for claim in own] for own in claims]
+        return [
+            [Verdict(claim, -9 if any(own) else 9, doubts=own) for claim, own in zip(*pair, strict=True)]
+            for pair in zip(claims, doubts, strict=True)
+        ]
+
+
+def test_a_words_credit_goes_to_its_own_tokens():
+    found = token_credits(
+        "A snowman, melting.", [Credit(2, 9, -7), Credit(11, 18, 1)], ["a", "snow", "##man", ",", "melting", ".", ""]
+    )
+    assert found.tolist() == pytest.approx([0, -4, -3, 0, 1, 0, 0])
+
+
+def test_a_token_answers_for_what_follows_it_and_not_for_what_came_before():
+    credits, mask = torch.tensor([[[0, -4.0, 0, 9], [1, 0, 0, 2]]]), torch.tensor([[[1, 1, 1, 0], [1, 1, 1, 1]]]).bool()
+    earned = torch.tensor([[[-2, -4, 0, 0], [1.25, 0.5, 1, 2]]])
+    torch.testing.assert_close(token_advantages(credits, mask, 0.5), (earned - earned.sum() / 7) * mask)
+
+
+@pytest.mark.parametrize("family", [tiny.blip, tiny.smolvlm])
+def test_the_false_word_takes_the_blame_and_ppo_drops_it(family, tmp_path):
+    false = {*tiny.THINGS, *tiny.PLACES}
+    trainer = trainer_for(tmp_path, Oracle(false).by_claims().as_trl_reward(), family, max_steps=30, beta=0.0)
+
+    def false_share():
+        samples = trainer.captioner.sample([one.photo for one in PHOTOS], 32, 5, 1.0, torch.Generator().manual_seed(0))
+        return np.mean([bool(false & set(words(text))) for text in samples.texts])
+
+    before, rollout = false_share(), trainer._roll_out(PHOTOS, torch.Generator().manual_seed(0), trainer.next_beta())
+    torch.testing.assert_close(rollout.credits.sum(1), rollout.rewards, atol=1e-4, rtol=0)
+    is_false = torch.isin(
+        rollout.tokens, torch.tensor(trainer.processing_class.tokenizer.convert_tokens_to_ids([*false]))
+    )
+    assert rollout.credits[is_false].max() < -0.15 < rollout.credits[~is_false].min()
+    trainer.train()
+    assert false_share() < before / 3
+
+
+def test_a_run_with_credits_resumes_in_the_middle_of_a_rollout(tmp_path):
+    def weights(checkpoint=None):
+        trainer = trainer_for(
+            tmp_path, Oracle().by_claims().as_trl_reward(), max_steps=2, save_strategy="steps", save_steps=1
+        )
+        trainer.train(checkpoint)
+        return trainer.model.text_decoder.cls.predictions.transform.dense.weight
+
+    torch.testing.assert_close(weights(), weights(tmp_path / "checkpoint-1"))
+
+
+def test_a_sentence_that_the_limit_cut_earns_nothing():
+    reward, photo = Oracle().by_claims().as_trl_reward(token_limit=7), [tiny.picture(0)] * 3
+    texts, tokens = ["A dog runs.", "A dog runs. A bird sits", "A dog runs. A bird sits"], [[0] * 5, [0] * 7, [0] * 6]
+    first, cut, whole = reward(completions=texts, image=photo, completion_ids=tokens)
+    assert first == cut < whole
+
+
+def test_log_probs_in_chunks_equal_those_at_once_and_so_do_their_gradients(monkeypatch):
+    captioner, photos = adapt(*tiny.make(tiny.smolvlm)), [one.photo for one in PHOTOS]
+    tokens, found = captioner.sample(photos, 3, 9, 1.0).tokens, []
+    for rows in (1000, 7):
+        monkeypatch.setattr(base, "_LOGITS_AT_ONCE", rows * captioner.stock.config.text_config.vocab_size)
+        log_probs, entropy = captioner.log_probs(photos, tokens, 0.7)
+        found.append((log_probs, entropy, *torch.autograd.grad(log_probs.sum(), captioner.stock.lm_head.weight)))
+    torch.testing.assert_close(*found, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.usefixtures("no_run_report")
+def test_every_recipe_takes_the_tally(run, run_settings, strict_folder, tmp_path, capsys):
+    given = run_settings | {"reward_name_or_path": strict_folder, "by_claims": True, "max_steps": 2}
+    run(**given)
+    best_of_n.main(flags(**given | {"output_dir": tmp_path / "best"}))
+    grpo.main(flags(**given | {"output_dir": tmp_path / "grpo", "per_device_train_batch_size": 3}))
+    for name in ("run", "best", "grpo"):
+        last = json.loads((tmp_path / name / "metrics.jsonl").read_text().splitlines()[-1])
+        assert np.isfinite([last["reward"], last["eval_true_claims"], last["eval_false_claims"]]).all()
+        assert "the tally of" in (tmp_path / name / "README.md").read_text()
+    assert "counted by the reward itself" in capsys.readouterr().err
+    run(**given | {"output_dir": tmp_path / "dry", "dry_run": True, "max_completion_length": 2})
+    assert "of the samples were cut at 2 tokens" in capsys.readouterr().err
+
+
+def test_the_monitor_follows_a_witnesss_counts_and_not_cider_or_length(reward, tmp_path, monkeypatch):
+    script = iter(
+        ["A dog runs. A cat sits.", "A dog runs. A red bird sits on the snow. Two men walk.", "A cat. One cat too."]
+    )
+    monkeypatch.setattr(
+        "vqar_trainers.monitor.callback.greedy_captions", lambda _, __, photos: [next(script)] * len(photos)
+    )
+    trainer, photos = (
+        trainer_for(tmp_path, max_completion_length=30, learning_rate=0.0),
+        list(map(tiny.picture, range(16))),
+    )
+    RewardMonitor(reward, probe_photos=photos, every=2, witness=Oracle()).attach(trainer)
+    trainer.train()
+    assert np.round([logged(trainer, f"eval_{kind}_claims") for kind in ("true", "false")]).tolist() == [
+        [1, 3, 0],
+        [1, 0, 2],
+    ]
+    assert [bool(count) for count in logged(trainer, "alarm")] == [False, False, True]
+    assert json.loads((tmp_path / "best" / "figures.json").read_text())["step"] == 2
+    assert "By the witness, a caption went from 1.00 true claims to 0.00" in (tmp_path / "report.html").read_text()
+
+
+def test_a_small_rise_from_few_false_claims_is_no_alarm():
+    start = {"eval_true_claims": 0.9, "eval_false_claims": 0.1}
+    assert not alarms(start, start | {"eval_false_claims": 0.15}) and alarms(start, start | {"eval_false_claims": 0.25})
+
+
+def test_by_sentence_keeps_each_rounds_best_and_stops_when_none_adds(monkeypatch):
+    model, processor = tiny.make(tiny.smolvlm)
+    rounds = iter(
+        [
+            ["a cat runs .", "a dog runs ."],
+            ["a dog runs .", "a bird sits .", "a red man on the"],
+            ["a cat sits .", "a dog ."],
+        ]
+    )
+    seen = []
+
+    def scripted(_, __, inputs, *___):
+        seen.append(processor.decode(inputs["input_ids"][0]).rpartition("there is")[2].strip())
+        return processor.tokenizer(next(rounds), add_special_tokens=False).input_ids
+
+    monkeypatch.setattr(stepwise, "_next_sentences", scripted)
+    (choice,) = Oracle().best_captions(model, processor, [tiny.picture(0)], 3, by_sentence=True)
+    assert seen == ["", "a dog runs .", "a dog runs . a bird sits ."] and choice["caption"] == seen[-1]
+
+
+@pytest.mark.parametrize("family", [tiny.smolvlm, tiny.llava, tiny.llava_next, tiny.qwen2_5_vl])
+def test_going_on_from_a_sentence_is_what_generate_would_write(family, monkeypatch):
+    model, processor = tiny.make(family)
+    monkeypatch.setattr(stepwise, "_is_a_sentence", lambda text: len(text.split()) >= 2)
+    settings = {"do_sample": False, "max_new_tokens": 6, "suppress_tokens": processor.tokenizer.all_special_ids}
+    settings["suppress_tokens"] += [*processor.tokenizer.added_tokens_decoder]
+    (whole,) = Oracle().best_captions(model, processor, [tiny.picture(0)], 1, **settings)
+    longer = lambda _, texts: np.array([len(text) for text in texts])  # noqa: E731
+    written = stepwise.write_by_sentence(model, processor, PHOTOS[0].photo, 1, longer, None, False, **settings)
+    assert written == whole["caption"] and len(written.split()) == 6
+
+
+def test_samples_differ_even_where_the_checkpoint_makes_them_greedy():
+    model, processor = tiny.make(tiny.qwen2_5_vl)
+    for options in ({"do_sample": True}, {"by_sentence": True}):
+        choices = Oracle().best_captions(model, processor, [tiny.picture(0)] * 4, 2, max_new_tokens=5, **options)
+        assert len({choice["caption"] for choice in choices}) > 1
+
+
+def test_by_sentence_needs_a_chat_model():
+    with pytest.raises(InputError, match="needs a chat model"):
+        Oracle().best_captions(*tiny.make(tiny.blip), [tiny.picture(0)], by_sentence=True)

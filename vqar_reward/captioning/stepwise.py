@@ -1,0 +1,99 @@
+"""A description written a sentence at a time: draw several next sentences, keep the best, and go on from it."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from vqar_reward.captioning.generation import decode, sampling_defaults, stop_tokens, warn_of_cut_captions
+from vqar_reward.captioning.prompts import captioner_inputs, is_chat
+from vqar_reward.data.images import Photo
+from vqar_reward.errors import InputError
+from vqar_reward.text.sentences import all_sentences, ends_with_a_stop
+
+MAX_NEW_TOKENS, TEMPERATURE = 96, 0.7
+_PER_TOKEN = {"attention_mask": 1, "token_type_ids": 0, "mm_token_type_ids": 0}  # and each one's value for text
+
+
+def write_by_sentence(
+    captioner: Any,
+    processor: Any,
+    photo: Photo,
+    count: int,
+    logits_of: Callable[[Photo, list[str]], np.ndarray],
+    prompt: str | None,
+    image_splitting: bool,
+    max_new_tokens: int = MAX_NEW_TOKENS,
+    **options: Any,
+) -> str:
+    """It ends when the captioner does, at `max_new_tokens`, or when none of `count` sentences raises the logit."""
+    if not is_chat(captioner, processor):
+        raise InputError("by_sentence needs a chat model. This captioner writes one sentence, so leave it out.")
+    inputs, stops = _shown(captioner, processor, photo, prompt, image_splitting), stop_tokens(captioner, processor)
+    options = sampling_defaults(captioner) | {"temperature": TEMPERATURE, "do_sample": True, "num_beams": 1} | options
+    written: list[int] = []
+    best = -np.inf
+    while len(written) < max_new_tokens and not set(written[-1:]) & set(stops):
+        limits = {"num_return_sequences": count, "max_new_tokens": max_new_tokens - len(written)}
+        drawn = _next_sentences(captioner, processor, _continued(inputs, written), stops, options | limits)
+        whole = [row for row in drawn if row[-1] in stops or _is_a_sentence(processor.decode(row))]
+        if not (whole or written):
+            warn_of_cut_captions(max_new_tokens, "max_new_tokens")
+            whole = drawn
+        if not whole:
+            break
+        logits = logits_of(photo, decode(processor, [written + row for row in whole]))
+        if logits.max() <= best:
+            break
+        written, best = written + whole[logits.argmax()], logits.max()
+    return decode(processor, [written])[0]
+
+
+@torch.no_grad()
+def _shown(captioner: Any, processor: Any, photo: Photo, prompt: str | None, image_splitting: bool) -> dict[str, Any]:
+    """`generate`'s inputs, with the photo encoded once for all of its sentences."""
+    batch = captioner_inputs(captioner, processor, [photo.open()], prompt, image_splitting)
+    inputs, encode = dict(batch.to(captioner.device, captioner.dtype)), captioner.base_model.get_image_features
+    if "mm_encoder_outputs" not in inspect.signature(captioner.forward).parameters:
+        return inputs
+    encoded = encode(
+        **{key: inputs[key] for key in inspect.signature(encode).parameters if key in inputs}, return_dict=True
+    )
+    return {key: value for key, value in inputs.items() if "pixel" not in key} | {
+        "mm_encoder_outputs": {"image": encoded}
+    }
+
+
+def _continued(inputs: dict[str, Any], written: list[int]) -> dict[str, Any]:
+    tokens = inputs["input_ids"]
+    longer = {
+        key: F.pad(inputs[key], (0, len(written)), value=value) for key, value in _PER_TOKEN.items() if key in inputs
+    }
+    return inputs | longer | {"input_ids": torch.cat([tokens, tokens.new_tensor([written])], dim=1)}
+
+
+def _next_sentences(
+    captioner: Any, processor: Any, inputs: dict[str, Any], stops: list[int], options: dict[str, Any]
+) -> list[list[int]]:
+    """Each one's tokens, up to its own end or the limit."""
+    start, ends = inputs["input_ids"].shape[1], dict[int, int]()
+
+    def has_ended(tokens: Tensor, *_: Any, **__: Any) -> Tensor:
+        for at, row in enumerate(tokens[:, start:].tolist()):
+            if at not in ends and (row[-1] in stops or _is_a_sentence(processor.decode(row))):
+                ends[at] = len(row)
+        return torch.tensor([at in ends for at in range(len(tokens))], device=tokens.device)
+
+    rows = captioner.generate(**inputs, **options, stopping_criteria=[has_ended])[:, start:].tolist()
+    return [row[: ends.get(at)] for at, row in enumerate(rows)]
+
+
+def _is_a_sentence(text: str) -> bool:
+    """Its last stop is not that of a list's number, a decimal or an abbreviation, nor inside a quotation."""
+    if not ends_with_a_stop(text) or text.rstrip(".")[-1:].isdigit() or text.count('"') % 2:
+        return False
+    return len(all_sentences(f"{text} The end.")) > len(all_sentences(text)) > 0
