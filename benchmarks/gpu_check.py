@@ -2,17 +2,20 @@
 
     python benchmarks/gpu_check.py
 
-It fails unless scores equal the CPU's and PPO trains in bfloat16 and float16. Then it measures both speed ratios.
+It fails unless scores and claims equal the CPU's, and PPO trains on captions and on paragraphs. Then it measures speed.
 """
 
 import argparse
 import math
 import tempfile
+from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import rl_speed
 import scoring_speed
+import shapes
 import torch
 from timing import DEVICE, in_new_process
 
@@ -46,6 +49,29 @@ def check_training(folder: Path, dtype: torch.dtype, steps: int) -> None:
     assert weight.isfinite().all() and not weight.equal(before), "No step changed the weights."
 
 
+def check_claims(folder: Path) -> None:
+    photo = next((folder / "photos").iterdir())
+    caption = " ".join(f"{text.capitalize()}." for text in islice(shapes.captions(), 4))
+    strict = partial(VQARReward.from_pretrained, folder / "strict", dtype="float32")
+    expected, found = ([one.logit for one in strict(device=d).verdicts(photo, caption)[0]] for d in ("cpu", DEVICE))
+    print(
+        f"Claims' logits on {DEVICE} differ from the CPU's by {np.abs(np.subtract(found, expected)).max():.1e} at most."
+    )
+    assert np.std(expected) > 2 * TOLERANCE and np.allclose(found, expected, atol=TOLERANCE)
+
+
+def check_paragraphs(folder: Path, dtype: torch.dtype) -> None:
+    trainer = rl_speed.make_trainer(rl_speed.PPO, folder, 2, 3, dtype, True, logging_steps=1, learning_rate=1e-3)
+    photos = [example.photo for example in trainer.train_dataset][:2]
+    with trainer.accelerator.autocast(), torch.no_grad():
+        samples = trainer.captioner.sample(photos, 8, 96, 1.0)
+        gap = (trainer.captioner.log_probs(photos, samples.tokens)[0] - samples.log_probs)[samples.mask].abs().mean()
+    trainer.train()
+    kl = [entry["kl"] for entry in trainer.state.log_history if "kl" in entry]
+    print(f"Paragraphs: sampled and teacher-forced log-probabilities differ by {gap:.1e}. KL {np.round(kl, 3)}")
+    assert gap < 0.05 and abs(kl[0]) < 0.01 and math.isfinite(kl[-1]) and kl[-1] != 0
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--rehearse", action="store_true", help="Try this script on any device, with small sizes.")
@@ -57,11 +83,15 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         rl_speed.prepare(folder, max(2 * steps, photos * (repeats + 1)), layers)
+        rl_speed.prepare_paragraphs(folder, 1 if rehearse else None)
         check_scores(folder)
+        check_claims(folder)
+        in_new_process(check_paragraphs, folder, fast_dtype(DEVICE))
         for dtype in (torch.bfloat16, torch.float16):
             in_new_process(check_training, folder, dtype, steps)
         scoring_speed.compare(folder / "reward", folder / "pairs", pairs, repeats)
         rl_speed.compare(folder, photos, repeats, fast_dtype(DEVICE))
+        rl_speed.compare(folder, photos, repeats, fast_dtype(DEVICE), paragraphs=True)
 
 
 if __name__ == "__main__":

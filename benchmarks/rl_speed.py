@@ -1,10 +1,12 @@
-"""Captions a second in RL at BLIP-base's shape: this PPO against TRL's GRPO over BLIP's plain forward pass.
+"""Captions a second in RL: this PPO against TRL's GRPO over the captioner's plain forward pass.
 
     python benchmarks/rl_speed.py
+    python benchmarks/rl_speed.py --paragraphs
 
-Each draws 8 captions of 16 tokens for a photo and takes one step on them, with the same reward, dtype, beta and frozen
-vision encoder, and no checkpointing. The weights are random, no photo comes twice, and nothing is downloaded.
-It runs in float32, and first in bfloat16 where the hardware has that.
+Each draws 8 captions for a photo and takes one step on them, with the same reward, dtype, beta and frozen vision
+encoder, and no checkpointing. The first has BLIP-base's shape, 16 tokens and the fast reward. The second has
+SmolVLM-256M's, with LoRA, 96 tokens and the strict reward's tally. The weights are random, no photo comes twice, and
+nothing is downloaded.
 """
 
 import argparse
@@ -23,19 +25,22 @@ from torch.utils.flop_counter import FlopCounterMode
 from transformers import PrinterCallback, Trainer, TrainerCallback
 
 from vqar_reward import VQARReward
+from vqar_reward.captioning.prompts import CHAT_PROMPT
 from vqar_reward.cli.options import print_table
 from vqar_reward.runtime import fast_dtype
 from vqar_trainers import PPOConfig, PPOTrainer, blip_trainer, load_photo_set
+from vqar_trainers.captioners import adapt
 from vqar_trainers.core import launch
 from vqar_trainers.core.config import settle
 from vqar_trainers.core.trainer import remove_dropout
 from vqar_trainers.grpo import as_dataset
+from vqar_trainers.objectives.trl_blip import trl_trainer
 from vqar_trainers.runs.arguments import ModelArguments
 from vqar_trainers.runs.dry_run import peak_bytes
-from vqar_trainers.runs.inputs import load_policy
+from vqar_trainers.runs.inputs import load_policy, lora_config, with_lora
 
 COPIES = 8
-PLAIN, ADAPTED, PPO = TRAINERS = "GRPO, plain BLIP", "GRPO, blip_trainer", "PPO"
+PLAIN, ADAPTED, PPO = "GRPO, plain", "GRPO, blip_trainer", "PPO"
 
 
 class Run(NamedTuple):
@@ -66,14 +71,24 @@ def prepare(folder: Path, photos: int, layers: int = 12) -> None:
     list(islice(shapes.photo_files(folder / "photos"), photos))
 
 
-def make_trainer(name: str, folder: Path, batch: int, steps: int, dtype: torch.dtype, **options: Any) -> Trainer:
+def prepare_paragraphs(folder: Path, layers: int | None = None) -> None:
+    shapes.save_smolvlm(folder / "smolvlm", "256M", layers)
+    shapes.save_strict(folder / "strict", folder / "reward", layers)
+
+
+def make_trainer(
+    name: str, folder: Path, batch: int, steps: int, dtype: torch.dtype, paragraphs: bool = False, **options: Any
+) -> Trainer:
     """`batch` counts photos. `dtype` is the reward's, and that of mixed precision."""
-    model, processor = load_policy(str(folder / "blip"), ModelArguments(), bf16=False)
+    lora = ModelArguments(use_peft=paragraphs)
+    model, processor = load_policy(str(folder / ("smolvlm" if paragraphs else "blip")), lora, dtype == torch.bfloat16)
     remove_dropout(model)
-    model.vision_model.requires_grad_(False)
-    reward = VQARReward.from_pretrained(folder / "reward", dtype=dtype).as_trl_reward()
+    for weight in adapt(model, processor).vision_weights:
+        weight.requires_grad_(False)
+    scorer = VQARReward.from_pretrained(folder / ("strict" if paragraphs else "reward"), dtype=dtype)
+    reward = (scorer.by_claims() if paragraphs else scorer).as_trl_reward()
     photos = load_photo_set(folder / "photos")
-    sampling = {"num_generations": COPIES, "max_completion_length": 16, "temperature": 0.7}
+    sampling = {"num_generations": COPIES, "max_completion_length": 96 if paragraphs else 16, "temperature": 0.7}
     learning = {"num_iterations": 1, "beta": 0.1, "learning_rate": 5e-6, "activation_checkpointing": False}
     running = {"output_dir": str(folder / "run"), "max_steps": steps, "save_strategy": "no", "disable_tqdm": True}
     with launch.hardware(bf16=dtype == torch.bfloat16, fp16=dtype == torch.float16) as chosen:
@@ -81,27 +96,29 @@ def make_trainer(name: str, folder: Path, batch: int, steps: int, dtype: torch.d
         config, rows = (PPOConfig, batch) if name == PPO else (trl.GRPOConfig, batch * COPIES)
         args = config(per_device_train_batch_size=rows, **settings)
     if name == PPO:
-        trainer = PPOTrainer(model, reward, args, photos, processor)
+        trainer = PPOTrainer(with_lora(model, lora), reward, args, photos, processor)
     else:
         settle(args)
-        dataset = as_dataset(photos, "")
-        trainer = blip_trainer(trl.GRPOTrainer, model, processor, reward_funcs=reward, args=args, train_dataset=dataset)
-    for blip in (trainer.model, trainer.ref_model) if name == PLAIN else ():
+        build, prompt = (trl_trainer, CHAT_PROMPT) if paragraphs else (blip_trainer, "")
+        parts = {"reward_funcs": reward, "train_dataset": as_dataset(photos, prompt)}
+        trainer = build(trl.GRPOTrainer, model, processor, args=args, peft_config=lora_config(model, lora), **parts)
+    for blip in (trainer.model, trainer.ref_model) if name == PLAIN and not paragraphs else ():
         blip._encode = lambda pixels, blip=blip: blip.vision_model(pixel_values=pixels).last_hidden_state
     trainer.remove_callback(PrinterCallback)
     return trainer
 
 
-def run(name: str, folder: Path, batch: int, repeats: int, dtype: torch.dtype) -> Run:
-    trainer, stopwatch = make_trainer(name, folder, batch, repeats + 1, dtype), Stopwatch()
+def run(name: str, folder: Path, batch: int, repeats: int, dtype: torch.dtype, paragraphs: bool) -> Run:
+    trainer, stopwatch = make_trainer(name, folder, batch, repeats + 1, dtype, paragraphs), Stopwatch()
     trainer.add_callback(stopwatch)
     trainer.train()
     return Run(np.diff(stopwatch.ends), stopwatch.counter.get_total_flops(), peak_bytes(DEVICE))
 
 
-def compare(folder: Path, batch: int, repeats: int, dtype: torch.dtype) -> None:
+def compare(folder: Path, batch: int, repeats: int, dtype: torch.dtype, paragraphs: bool = False) -> None:
     flops = matmul_flops(dtype)
-    runs = {name: in_new_process(run, name, folder, batch, repeats, dtype) for name in TRAINERS}
+    names = (PLAIN, PPO) if paragraphs else (PLAIN, ADAPTED, PPO)
+    runs = {name: in_new_process(run, name, folder, batch, repeats, dtype, paragraphs) for name in names}
     print(hardware(dtype, flops), f"{batch} photos a step, {repeats} timed steps.")
     print_table(
         {
@@ -121,11 +138,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--photos", type=int, default=2 if DEVICE.type == "cpu" else 8, help="In a step.")
     parser.add_argument("--repeats", type=int, default=3, help="Timed steps.")
+    parser.add_argument(
+        "--paragraphs", action="store_true", help="SmolVLM's descriptions, in place of BLIP's captions."
+    )
+    parser.add_argument("--dtype", choices=["bfloat16", "float32"], help="By default the hardware's fastest.")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         prepare(Path(folder), args.photos * (args.repeats + 1))
-        for dtype in dict.fromkeys([fast_dtype(DEVICE), torch.float32]):
-            compare(Path(folder), args.photos, args.repeats, dtype)
+        if args.paragraphs:
+            prepare_paragraphs(Path(folder))
+        dtype = getattr(torch, args.dtype) if args.dtype else fast_dtype(DEVICE)
+        compare(Path(folder), args.photos, args.repeats, dtype, args.paragraphs)
 
 
 if __name__ == "__main__":

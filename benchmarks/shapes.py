@@ -1,4 +1,4 @@
-"""Random weights at the shapes of BLIP-base and SigLIP 2 base, and made-up pairs. They cost what real ones do."""
+"""Random weights at the shapes of BLIP-base, SmolVLM and SigLIP 2, and made-up pairs. They cost what real ones do."""
 
 import random
 from collections.abc import Iterator
@@ -18,6 +18,12 @@ from vqar_reward.scorers.vqar.stored import PACKAGED
 
 _KNOWN_WORDS = VQARConfig.from_pretrained(PACKAGED).vocabulary
 _LETTERS = "abcdefghijklmnopqrstuvwxyz"
+_SMOLVLM = {"256M": (576, 1536, 30, 9), "500M": (960, 2560, 32, 15)}  # width, inner width, layers and heads
+# About as many tokens as the published template has.
+_CHAT_TEMPLATE = (
+    "user : {% for part in messages[-1].content %}{{ '<image>' if part.type == 'image' else part.text }}{% endfor %}"
+    "<end_of_utterance> an answer : "
+)
 
 
 def _vocabulary(special: list[str], size: int) -> dict[str, int]:
@@ -53,6 +59,42 @@ def save_reward(folder: Path, text: dict[str, Any], vision: dict[str, Any]) -> P
     images = hf.SiglipImageProcessorPil(size={"height": side, "width": side})
     hf.SiglipProcessor(images, tokenizer).save_pretrained(backbone)
     VQARReward.from_pretrained(backbone=str(backbone), backbone_revision=None, device="cpu").save_pretrained(folder)
+    return folder
+
+
+def save_smolvlm(folder: Path, size: str, layers: int | None = None) -> Path:
+    """SmolVLM of "256M" or "500M", or a shallower one. With so many tokens to choose from, it hardly ever stops."""
+    special = ["<pad>", "<eos>", "<unk>", "<image>", "<fake_token_around_image>", "<end_of_utterance>", "<global-img>"]
+    core = Tokenizer(models.WordLevel(_vocabulary(special, 49_280), "<unk>"))
+    core.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer = hf.PreTrainedTokenizerFast(tokenizer_object=core, pad_token="<pad>", eos_token="<eos>")
+    tokenizer.add_special_tokens({"additional_special_tokens": special[3:]})
+    edge = {"longest_edge": 512}
+    images = hf.Idefics3ImageProcessorPil(size=edge, max_image_size=edge, do_image_splitting=False)
+    processor = hf.Idefics3Processor(images, tokenizer, image_seq_len=64, chat_template=_CHAT_TEMPLATE)
+    width, inner, depth, heads = _SMOLVLM[size]
+    text = {"hidden_size": width, "intermediate_size": inner, "num_hidden_layers": layers or depth}
+    text |= {"num_attention_heads": heads, "num_key_value_heads": heads // 3}
+    vision = {"hidden_size": 768, "num_hidden_layers": layers or 12, "num_attention_heads": 12, "patch_size": 16}
+    config = hf.Idefics3Config(
+        text_config=hf.LlamaConfig(**text, vocab_size=len(tokenizer), pad_token_id=0, eos_token_id=1),
+        vision_config=vision | {"image_size": 512},
+        image_token_id=processor.image_token_id,
+        pad_token_id=0,
+        scale_factor=4,
+    )
+    torch.manual_seed(0)
+    hf.Idefics3ForConditionalGeneration(config).save_pretrained(folder)
+    processor.save_pretrained(folder)
+    return folder
+
+
+def save_strict(folder: Path, fast: Path, layers: int | None = None) -> Path:
+    """The packaged strict reward, on the backbone that `save_reward` put in `fast` and a verifier of its shape."""
+    frozen = {"backbone": str(fast / "siglip"), "verifier": str(save_smolvlm(folder / "smolvlm", "500M", layers))}
+    reward = VQARReward.from_pretrained("strict", device="cpu")
+    reward.config.update(frozen | {"backbone_revision": None, "verifier_revision": None})
+    reward.save_pretrained(folder)
     return folder
 
 

@@ -18,7 +18,6 @@ from vqar_reward import VQARReward
 from vqar_reward.captioning.loading import load_captioner
 from vqar_reward.captioning.prompts import captioner_inputs
 from vqar_reward.runtime import fast_dtype
-from vqar_reward.scorers.verifier import QUESTION
 from vqar_reward.scorers.vqar.config import VQARConfig
 from vqar_reward.scorers.vqar.stored import PACKAGED_STRICT
 from vqar_trainers.runs.demo import PHOTOS
@@ -49,20 +48,22 @@ def requests(count: int) -> list[tuple[Path, list[str]]]:
 def ours(repeats: int) -> tuple[list[float], int]:
     reward = VQARReward.from_pretrained("strict").preload()
     read, asked = reward.verifier.read, []
-    reward.verifier.read = lambda photos, claims, *rest: asked.extend(claims) or read(photos, claims, *rest)
+    reward.verifier.read = lambda photo, claims: asked.extend(claims) or read(photo, claims)
     times = [seconds(reward.score, *request) for request in requests(1 + repeats)]
     assert len(asked) == len(FRAMES) * len(times), "The reward skipped some captions."
     return times[1:], peak_bytes(DEVICE)
 
 
 def usual(repeats: int) -> list[float]:
-    model, processor = load_captioner(VQARConfig.from_pretrained(PACKAGED_STRICT).verifier, dtype=fast_dtype(DEVICE))
+    config = VQARConfig.from_pretrained(PACKAGED_STRICT)
+    model, processor = load_captioner(config.verifier, dtype=fast_dtype(DEVICE))
     model.to(DEVICE)
 
     @torch.inference_mode()
     def ask(photo: Path, captions: list[str]) -> None:
         for caption in captions:
-            inputs = captioner_inputs(model, processor, [Image.open(photo).convert("RGB")], QUESTION.format(caption))
+            question = config.verifier_question.format(caption)
+            inputs = captioner_inputs(model, processor, [Image.open(photo).convert("RGB")], question)
             model(**inputs.to(DEVICE, model.dtype), logits_to_keep=1).logits.max().item()
 
     (photo, captions), *timed = requests(1 + repeats)

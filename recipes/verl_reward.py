@@ -1,26 +1,82 @@
-"""A custom reward function for verl. Each row's `extra_info` needs an `image`: a path, bytes or an image cell.
+"""A reward function for verl. Each row's `extra_info` needs an `image`.
 
-    custom_reward_function.path=recipes/verl_reward.py +custom_reward_function.reward_kwargs.model=http://HOST:PORT
+    reward.custom_reward_function.path=verl_reward.py \\
+        +reward.custom_reward_function.reward_kwargs.model=http://HOST:PORT
 
-Without `model` it loads the fast reward in verl's own process.
+Start `vqar-reward serve --by-claims` first. This file needs only the standard library, so copy it where you like.
 """
 
+import base64
+import http.client
+import io
+import json
+import os
+import threading
+import time
+import urllib.error
+import urllib.request
 from functools import cache
+from pathlib import Path
 from typing import Any
 
-from vqar_reward import InputError, load_reward
-
-_loaded = cache(load_reward)
+PAUSES = (1, 2, 4, 8, *[15] * 7)  # seconds between tries
+_LOADING = threading.Lock()  # verl calls from many threads, which must share one model.
 
 
 def compute_score(
-    data_source: str,
-    solution_str: str,
-    ground_truth: Any,
-    extra_info: dict | None = None,
-    model: str = "fast",
-    **_: Any,
+    data_source: str, solution_str: str, ground_truth: Any, extra_info: Any = None, model: str = "fast", **_: Any
 ) -> float:
+    """`model` is the server's URL. Any other name is loaded in this process, which then needs vqar-reward."""
     if not extra_info or "image" not in extra_info:
-        raise InputError("The VQAR reward needs the photo. Put it in each row's extra_info, as `image`.")
-    return _loaded(model).as_trl_reward()(completions=[solution_str], image=[extra_info["image"]])[0]
+        raise ValueError("The VQAR reward needs the photo. Put it in each row's extra_info, as `image`.")
+    if model.startswith(("http://", "https://")):
+        return _rewards(model, [extra_info["image"]], [solution_str])[0]
+    with _LOADING:
+        reward = _loaded(model)
+    return reward(completions=[solution_str], image=[extra_info["image"]])[0]
+
+
+@cache
+def _loaded(model: str) -> Any:
+    from vqar_reward import load_reward
+
+    return load_reward(model).as_trl_reward()
+
+
+def _rewards(url: str, images: list[Any], completions: list[str]) -> list[float]:
+    """The server's logits. A failure raises, after two minutes of trying, and never becomes a reward."""
+    body = {"images": [_encoded(image) for image in images], "captions": completions, "completions": True}
+    request = urllib.request.Request(f"{url.rstrip('/')}/score", json.dumps(body).encode())
+    if token := os.environ.get("VQAR_REWARD_TOKEN", "").strip():
+        request.add_unredirected_header("Authorization", f"Bearer {token}")
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))  # A proxy would get the token.
+    for pause in (*PAUSES, 0):
+        try:
+            with opener.open(request, timeout=600) as response:
+                answer = json.load(response)
+            break
+        except (OSError, http.client.HTTPException) as error:
+            cause = error
+            if isinstance(error, urllib.error.HTTPError) and error.code < 500 and error.code != 429:
+                raise RuntimeError(f"The VQAR server refused the request: {error.read().decode()}") from None
+            time.sleep(pause)
+    else:
+        raise RuntimeError(f"The VQAR server at {url} did not answer ({cause}). Check that it is running.")
+    if errors := [error for error in answer["errors"] if error]:
+        raise RuntimeError(f"The VQAR server refused a pair: {errors[0]}")
+    return answer["logits"]
+
+
+def _encoded(image: Any) -> str:
+    """Base64 of a path, bytes, a PIL image or a `datasets` image cell, alone or in a list of one."""
+    if isinstance(image, (list, tuple)):
+        (image,) = image
+    if isinstance(image, dict):
+        image = image.get("bytes") or image["path"]
+    if hasattr(image, "save"):
+        picture, image = image, io.BytesIO()
+        picture.save(image, "PNG")
+        image = image.getvalue()
+    if isinstance(image, str) and image.startswith(("data:", "/9j/", "iVBOR", "UklGR")):  # base64 already
+        return image
+    return base64.b64encode(image if isinstance(image, bytes) else Path(image).read_bytes()).decode()

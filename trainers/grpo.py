@@ -54,6 +54,11 @@ def main(argv: Sequence[str] | None = None) -> None:
     with hardware(given.use_cpu, given.bf16, given.fp16) as chosen:
         data, model_args, reward_args, own, args = parse([*groups, config_class], argv, **defaults | chosen)
     settle(args)
+    if args.use_vllm:
+        raise InputError(
+            "vLLM would sample with the checkpoint's own processor, and so not be shown what training is. "
+            "Leave out --use_vllm."
+        )
     args.model_init_kwargs = {"revision": model_args.model_revision} | (args.model_init_kwargs or {})
     run = Run(data, args, model_args, reward_args)
 

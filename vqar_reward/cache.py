@@ -114,6 +114,9 @@ class FeatureCache:
                 bar.update(len(batch))
         return [found[name] for name in keys]
 
+    def __contains__(self, key: str) -> bool:
+        return self._recall(_digest(key)) is not None
+
     def _recall(self, name: str) -> torch.Tensor | None:
         if (tensor := self._recent.get(name)) is not None or self._folder is None:
             return tensor

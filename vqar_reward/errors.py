@@ -17,6 +17,10 @@ class LoadError(OSError):
     """A model or dataset could not be read from its folder or from the Hub."""
 
 
+class RewardError(LoadError):
+    """A reward's server gave no answer, even after further tries."""
+
+
 @contextmanager
 def loading(kind: str, name: str | Path) -> Iterator[None]:
     """Turn the many ways in which a Hugging Face loader fails into one short `LoadError`."""

@@ -61,3 +61,8 @@ def become(model: nn.Module, subclass: type) -> None:
     if not issubclass(subclass, type(model)):
         raise TypeError(f"Expected a stock {subclass.__base__}, got {type(model)}.")
     model.__class__ = subclass
+
+
+def save_checkpoint(trainer: Any) -> None:
+    """Between two steps, though none is due."""
+    trainer._save_checkpoint(trainer.model_wrapped, None)

@@ -3,11 +3,12 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import islice
 from typing import Any, TypeVar
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from vqar_reward.errors import InputError
 
@@ -49,6 +50,13 @@ def inference(device: torch.device) -> Iterator[None]:
     """No gradients, and none of a caller's mixed precision."""
     with torch.no_grad(), torch.autocast(device.type, enabled=False):
         yield
+
+
+def changing_shapes(device: torch.device) -> AbstractContextManager:
+    """For attention whose shapes differ from call to call. On a recent GPU, cuDNN would build a plan for each."""
+    if device.type != "cuda":
+        return nullcontext()
+    return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])
 
 
 def sent(values: Any, device: torch.device) -> torch.Tensor:

@@ -1,7 +1,8 @@
-"""What the two servers share: who may connect, and how they listen."""
+"""What the servers and their clients share: secrets, who may connect, and how to listen."""
 
 import hmac
 import ipaddress
+import os
 import socket
 from typing import Any
 
@@ -10,12 +11,23 @@ from vqar_reward.errors import InputError
 MIN_TOKEN_LENGTH = 16
 
 
-def check_access(host: str, token: str | None) -> None:
+def is_loopback(host: str) -> bool:
     try:
-        loopback = host == "localhost" or ipaddress.ip_address(host).is_loopback
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:
-        loopback = False
-    if (token is None and not loopback) or (token is not None and len(token) < MIN_TOKEN_LENGTH):
+        return False
+
+
+def secret(variable: str) -> str:
+    """From the environment. An HTTP library would print one that it cannot send."""
+    value = os.environ.get(variable, "").strip()
+    if not (value.isascii() and value.isprintable()):
+        raise InputError(f"{variable} holds a character that HTTP cannot send. Set it again.")
+    return value
+
+
+def check_access(host: str, token: str | None) -> None:
+    if (token is None and not is_loopback(host)) or (token is not None and len(token) < MIN_TOKEN_LENGTH):
         raise InputError(
             f"Serving on {host} needs a --token of {MIN_TOKEN_LENGTH} characters or more. "
             "`python -c 'import secrets; print(secrets.token_urlsafe())'` makes one."

@@ -17,6 +17,7 @@ from torch.utils.checkpoint import checkpoint
 from vqar_reward.captioning import generation
 from vqar_reward.captioning.prompts import prompt_for, tiling
 from vqar_reward.data.images import Photo
+from vqar_reward.runtime import changing_shapes
 
 FAMILIES: dict[str, type["Captioner"]] = {}  # by the `model_type` of a config
 Pick = Callable[[Tensor], tuple[Tensor, Tensor]]  # from logits, a token for each row and its log-probability
@@ -108,13 +109,13 @@ class Captioner(ABC):
             drawn = _drawn_from(policy.exp(), generator) if temperature else policy.argmax(1, True)
             return drawn[:, 0], policy.gather(1, drawn)[:, 0]
 
-        with self.evaluating():
+        with self.evaluating(), changing_shapes(self.device):
             return self._ended(*self._draw(photos, copies, max_length, pick))
 
     @torch.no_grad()
     def search(self, photos: Sequence[Photo], beams: int, max_length: int = 32) -> Samples:
         """The beams that the stock `generate` finds, token for token. Their `log_probs` are left at zero."""
-        with self.evaluating():
+        with self.evaluating(), changing_shapes(self.device):
             tokens = self._beams(photos, beams, max_new_tokens=max_length, suppress_tokens=self._removed_tokens)
         return self._ended(tokens, torch.zeros_like(tokens, dtype=torch.float))
 

@@ -28,7 +28,7 @@ from vqar_trainers.core.config import CaptionerConfig, option
 from vqar_trainers.core.credit import token_credits
 from vqar_trainers.core.mixing import RewardFunction, RewardMix
 from vqar_trainers.core.rollout import Rollout, RolloutSampler, load_rollouts, save_rollouts
-from vqar_trainers.core.safeguards import SkipNonFiniteSteps, TimeLimit
+from vqar_trainers.core.safeguards import SkipNonFiniteSteps, TimeLimit, failing_together
 from vqar_trainers.core.trainer import CaptionerTrainer, remove_dropout, through_forward
 
 logger = logging.getLogger(__name__)
@@ -176,7 +176,8 @@ class OnlineTrainer(CaptionerTrainer):
                 return samples, start.log_probs(photos, samples.tokens, args.temperature)[0]
 
         samples, reference_log_probs = through_forward(self, draw)
-        rewards, credits = self._reward(examples, photos, pictures, samples)
+        with failing_together():
+            rewards, credits = self._reward(examples, photos, pictures, samples)
         rewards = rewards.where(readable.repeat_interleave(args.num_generations), torch.nan)
         return Rollout(
             readable, samples.tokens, samples.mask, rewards, reference_log_probs, beta.clone(), None, credits

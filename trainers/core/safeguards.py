@@ -3,13 +3,30 @@
 import copy
 import logging
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from accelerate import Accelerator
+from accelerate.utils import gather_object
 from transformers import TrainerCallback
 
+from vqar_reward.errors import RewardError
+
 logger = logging.getLogger(__name__)
+
+
+@contextmanager
+def failing_together() -> Iterator[None]:
+    """If one process loses its reward's server in this block, all raise at its end, and so can save together."""
+    errors = []
+    try:
+        yield
+    except RewardError as error:
+        errors.append(str(error))
+    if errors := gather_object(errors):
+        raise RewardError(errors[0])
 
 
 class SkipNonFiniteSteps(TrainerCallback):

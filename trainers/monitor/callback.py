@@ -28,6 +28,7 @@ from vqar_reward.text.cider import cider
 from vqar_reward.text.sentences import whole_sentences
 from vqar_trainers.captioners import Captioner, adapt
 from vqar_trainers.core.publishing import push_model_only, save_model
+from vqar_trainers.core.safeguards import failing_together
 from vqar_trainers.core.trainer import greedy_captions
 from vqar_trainers.monitor import alarm, figures
 from vqar_trainers.monitor.figures import Pair
@@ -262,7 +263,9 @@ class RewardMonitor(TrainerCallback):
         """Each process works on its own stretch of `items`, and all get every result, in order."""
         args = self._trainer.args
         size = math.ceil(len(items) / args.world_size)
-        return gather_object(work(items[args.process_index * size :][:size]))
+        with failing_together():
+            own = work(items[args.process_index * size :][:size])
+        return gather_object(own)
 
     def _show(self, step: int, written: list[Pair], opinions: dict[str, list[float]], alarms: list[str]) -> None:
         assert self._log is not None

@@ -10,6 +10,7 @@ import torch
 from vqar_reward.captioning.prompts import BLIP_PREFIX, MAX_NEW_TOKENS, captioner_inputs, recorded_prompt
 from vqar_reward.data.images import Photo
 from vqar_reward.errors import InputError
+from vqar_reward.runtime import changing_shapes
 
 logger = logging.getLogger(__name__)
 
@@ -51,7 +52,8 @@ def generate_tokens(
     defaults |= sampling_defaults(captioner) if sample else {}
     options = defaults | options | {"num_return_sequences": count, "return_dict_in_generate": True}
     options["output_scores" if options["num_beams"] > 1 else "output_logits"] = True
-    output = captioner.generate(**inputs.to(captioner.device, captioner.dtype), **options)
+    with changing_shapes(captioner.device):
+        output = captioner.generate(**inputs.to(captioner.device, captioner.dtype), **options)
 
     # Captioners differ in how much of the prompt they return. A BLIP puts in one token and takes off another.
     if options["num_beams"] > 1:

@@ -12,6 +12,7 @@ CHAT_PROMPT = "Describe this image in one short sentence."
 # The published BLIP captioners were trained behind these words. Without them, their first token is noise.
 BLIP_PREFIX = "a picture of"
 MAX_NEW_TOKENS = 32
+MAX_PIXELS = 1024**2  # for a model that takes a photo at its own size. A phone's would be over 15,000 tokens.
 _PUBLISHED_BLIP = 30524, 30522  # its vocabulary and its start token, which a BLIP built from a BERT does not have
 # A tuned captioner's prompt is kept in its tokenizer's config, the one file that adapters and whole models both have.
 _RECORD = "caption_prompt"
@@ -64,6 +65,9 @@ def chat_text(processor: Any, message: str, with_photo: bool = True) -> str:
 def tiling(processor: Any, image_splitting: bool) -> dict[str, Any]:
     """Settings for the image processor. Tiles show SmolVLM small details, and cost it up to 17 times as much."""
     images = processor.image_processor
+    if hasattr(images, "merge_size") and not image_splitting:  # Qwen-VL's kind, whose `size` is in pixels.
+        least, most = (min(images.size[edge], MAX_PIXELS) for edge in ("shortest_edge", "longest_edge"))
+        return {"size": {"shortest_edge": least, "longest_edge": most}}
     if not hasattr(images, "do_image_splitting"):
         return {}
     whole = {} if image_splitting or not hasattr(images, "max_image_size") else {"size": dict(images.max_image_size)}
@@ -76,7 +80,7 @@ def captioner_inputs(
     """`prompt` is the user's message for a chat model, the task for PaliGemma or Florence-2, and a prefix for BLIP."""
     kind, count, prompt = model.config.model_type, len(pictures), prompt_for(model, processor, prompt)
     # Photos of unequal size can take unequal numbers of tokens, and every caption must start in the last column.
-    options = {"return_tensors": "pt", "padding": True, "padding_side": "left"}
+    options: dict[str, Any] = {"return_tensors": "pt", "padding": True, "padding_side": "left"}
     if kind in _TASKS:
         default, layout = _TASKS[kind]
         inputs = processor(text=[layout.format(prompt or default)] * count, images=pictures, **options)
@@ -84,6 +88,9 @@ def captioner_inputs(
         return inputs
     if is_chat(model, processor):
         texts, nested = [chat_text(processor, prompt or CHAT_PROMPT)] * count, [[picture] for picture in pictures]
+        start = processor.tokenizer.bos_token
+        if start and texts[0].startswith(start):  # Gemma's template writes it, and its tokenizer would add another.
+            options["add_special_tokens"] = False
         return processor(text=texts, images=nested, **options, **tiling(processor, image_splitting))
     if not prompt:
         return processor.image_processor(pictures, return_tensors="pt")

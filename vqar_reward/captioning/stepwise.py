@@ -13,6 +13,7 @@ from vqar_reward.captioning.generation import decode, sampling_defaults, stop_to
 from vqar_reward.captioning.prompts import captioner_inputs, is_chat
 from vqar_reward.data.images import Photo
 from vqar_reward.errors import InputError
+from vqar_reward.runtime import changing_shapes
 from vqar_reward.text.sentences import all_sentences, ends_with_a_stop
 
 MAX_NEW_TOKENS, TEMPERATURE = 96, 0.7
@@ -88,7 +89,8 @@ def _next_sentences(
                 ends[at] = len(row)
         return torch.tensor([at in ends for at in range(len(tokens))], device=tokens.device)
 
-    rows = captioner.generate(**inputs, **options, stopping_criteria=[has_ended])[:, start:].tolist()
+    with changing_shapes(captioner.device):
+        rows = captioner.generate(**inputs, **options, stopping_criteria=[has_ended])[:, start:].tolist()
     return [row[: ends.get(at)] for at, row in enumerate(rows)]
 
 

@@ -29,6 +29,9 @@ ClaimImages = Annotated[Path | None, Option(help="The folder of the photos that 
 Images = Annotated[Path | None, Option(help="The folder that a table's photo names are relative to. Default: its own.")]
 Model = Annotated[str | None, Option(help="fast, strict, cosine, or a reward's folder, Hub id or URL. Default: fast.")]
 Form = Annotated[bool, Option(help="With --no-form, content alone is scored: for tags and other languages.")]
+ByClaims = Annotated[
+    bool, Option("--by-claims", help="Use the tally of true and false claims. The default model is then strict.")
+]
 Instances = Annotated[Path | None, Option(help="COCO's instances file, to add CHAIR and object recall.")]
 References = Annotated[Path | None, Option(help="People's captions, such as COCO's captions file, to add CIDEr.")]
 Host = Annotated[str, Option(help="Anything but loopback needs --token.")]

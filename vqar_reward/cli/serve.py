@@ -14,6 +14,7 @@ def serve(
     port: options.Port = 8000,
     token: Annotated[str | None, Option(envvar="VQAR_REWARD_TOKEN", help="A secret that clients must send.")] = None,
     form: options.Form = True,
+    by_claims: options.ByClaims = False,
     device: options.Device = None,
     dtype: options.Dtype = None,
 ) -> None:
@@ -21,7 +22,9 @@ def serve(
     from vqar_reward import load_reward, web
     from vqar_reward.serving.server import Server
 
+    token = token and token.strip()  # A file's last newline often comes along.
     web.check_access(host, token)
-    reward = load_reward(model, device=device, dtype=dtype)
+    reward = load_reward(model or ("strict" if by_claims else None), device=device, dtype=dtype)
+    reward = reward.ability("by_claims")() if by_claims else reward
     server = Server(reward if form else reward.without_form(), host, port, token)
     server.run(lambda: print(f"Serving {reward.name} at {server.address}", flush=True))

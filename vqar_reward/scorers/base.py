@@ -21,6 +21,7 @@ Images = ImageLike | Sequence[ImageLike]
 Captions = str | Sequence[str]
 # Methods that only some scorers have. `VQARReward` documents each.
 Ability = Literal[
+    "announce",
     "baseline",
     "by_claims",
     "caption_places",
@@ -88,7 +89,7 @@ class Scorer(ABC):
     def ability(self, ability: Ability) -> Callable[..., Any]:
         """The method of that name, or an error that a user can read."""
         if not self.can(ability):
-            raise InputError(f"This needs a reward that has `{ability}`, and {self.name} has not. Use a VQAR reward.")
+            raise InputError(f"This needs a reward that has `{ability}`, and {self.name} has not. Use fast or strict.")
         return getattr(self, ability)
 
     @property

@@ -9,11 +9,13 @@ import numpy as np
 from vqar_reward.data.images import Photo
 from vqar_reward.data.pairs import as_pairs
 from vqar_reward.errors import InputError
-from vqar_reward.scorers.base import Calibration, Captions, Images, Scorer
+from vqar_reward.scorers.base import Ability, Calibration, Captions, Images, Scorer
 from vqar_reward.scorers.trl_reward import TRLReward
 from vqar_reward.text.claims import Claim, split_claims
 from vqar_reward.text.pruning import keep_claims
 from vqar_reward.text.verdicts import SUPPORTED, Credit, Prices, Verdict, credits
+
+_PASSED_ON: tuple[Ability, ...] = "announce", "baseline", "verify"  # from a verifier to its tally
 
 
 class ClaimScore(TypedDict):
@@ -54,7 +56,7 @@ class ClaimVerifier(Scorer):
 
     def claims(self, images: Images, captions: Captions, *, progress: bool = False) -> list[list[ClaimScore]]:
         """Each caption's sentences and clauses in reading order. The fast reward scores only their topic."""
-        return [list(map(_as_score, own)) for own in self.verdicts(images, captions, progress=progress)]
+        return [list(map(as_score, own)) for own in self.verdicts(images, captions, progress=progress)]
 
     def prune(
         self, images: Images, captions: Captions, *, threshold: float = SUPPORTED, progress: bool = False
@@ -92,8 +94,8 @@ class Tally(Scorer):
     def __init__(self, verifier: ClaimVerifier) -> None:
         self.verifier = verifier
         self.claims, self.prune, self.verdicts = verifier.claims, verifier.prune, verifier.verdicts
-        if verifier.can("baseline"):
-            self.baseline = verifier.ability("baseline")
+        for ability in filter(verifier.can, _PASSED_ON):
+            setattr(self, ability, verifier.ability(ability))
 
     def accounts(self, images: Images, captions: Captions, *, progress: bool = False) -> list[Account]:
         photos, texts = as_pairs(images, captions)
@@ -140,7 +142,7 @@ class Tally(Scorer):
         return f"the tally of {self.verifier.description}"
 
 
-def _as_score(verdict: Verdict) -> ClaimScore:
+def as_score(verdict: Verdict) -> ClaimScore:
     claim = verdict.claim
     return ClaimScore(
         text=claim.text,

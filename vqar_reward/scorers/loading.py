@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from vqar_reward.scorers.base import Scorer
+from vqar_reward.scorers.endpoint import Endpoint, is_endpoint
 from vqar_reward.scorers.remote import Remote
 from vqar_reward.scorers.screened import Screened
 from vqar_reward.scorers.vqar.reward import VQARReward
@@ -16,10 +17,12 @@ def load_reward(name: str | os.PathLike | None = None, **options: Any) -> Scorer
 
     Args:
         name: "fast", which is the default; "strict"; "cosine", the calibrated baseline; a reward's folder or Hub
-            id; or the URL of `vqar-reward serve`. A folder wins over a name.
+            id; the URL of `vqar-reward serve`; or that of a chat model, which ends in /v1. A folder wins over a name.
         options: As for `VQARReward.from_pretrained`, such as `device`, `dtype` and `feature_cache`.
     """
     if str(name).startswith(("http://", "https://")):
+        if is_endpoint(str(name)):
+            return Endpoint(str(name), options.get("feature_cache"))
         return Remote(str(name), baseline=cache(partial(load_reward, "cosine", **options)))
     if name == "cosine" and not Path(name).is_dir():
         return VQARReward.from_pretrained(**options).baseline()

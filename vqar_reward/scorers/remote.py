@@ -2,56 +2,78 @@
 
 import base64
 import copy
-import json
-import os
-import time
-import urllib.request
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from http import HTTPStatus
-from http.client import HTTPException
 from typing import Any
-from urllib.error import HTTPError
+from urllib.parse import urlsplit
 
 import numpy as np
+import requests
+from urllib3 import Retry
 
+from vqar_reward import web
 from vqar_reward.data.images import Photo
-from vqar_reward.errors import InputError, LoadError
+from vqar_reward.errors import InputError, RewardError
 from vqar_reward.scorers.base import Calibration, Scorer
+from vqar_reward.scorers.claims import ClaimVerifier
+from vqar_reward.text.claims import Claim
+from vqar_reward.text.verdicts import Prices, Verdict, tally
 
-PAUSES = (0.5, 1, 2, 4)  # seconds between tries
-_TIMEOUT = 600
-_PAIRS, _BYTES = 256, 16 << 20  # A request is closed at either, well inside the server's limits.
+# Pauses double from a second to 15, and add up to two minutes. That outlasts a server's restart.
+RETRY = Retry(12, allowed_methods=None, status_forcelist=(429, 500, 502, 503, 504), backoff_factor=0.5, backoff_max=15)
+_FIRST_TRIES = 3  # A wrong address should not take that long to show.
+_TIMEOUT = 10, 600  # seconds to connect, and to answer
+_PAIRS, _BYTES, _PHOTO_BYTES = (
+    256,
+    16 << 20,
+    32 << 20,
+)  # A request is closed at the first two, inside the server's limits.
 
 
-class Remote(Scorer):
+class Remote(ClaimVerifier):
     """A call that fails raises, and never becomes a score. The token is read from VQAR_REWARD_TOKEN."""
 
     kind = "vqar"
 
     def __init__(self, url: str, baseline: Callable[[], Scorer]) -> None:
         self._url, self._form, self.baseline = url.rstrip("/"), True, baseline
-        self._about = self._call("reward")
+        self._about = self._call("reward", None, RETRY.new(total=_FIRST_TRIES))
 
     def raw_logits(self, photos: list[Photo], captions: list[str], progress: bool) -> np.ndarray:
-        logits: list[float] = []
-        for images in _requests(photos):
-            done = len(logits)
-            answer = self._call(
-                "score", {"images": images, "captions": captions[done:][: len(images)], "form": self._form}
-            )
-            if answer["fingerprint"] != self._about["fingerprint"]:
-                raise LoadError(
-                    f"The server at {self._url} now holds another reward. Restart it with the same --model."
-                )
-            for at, error in ((at, error) for at, error in enumerate(answer["errors"]) if error):
-                raise InputError(f"The server refused {photos[done + at].name}: {error}")
-            logits += answer["logits"]
-        return np.array(logits, np.float32)
+        return np.array(self._ask("score", "logits", photos, {"captions": captions}), np.float32)
+
+    def verify(
+        self, photos: Sequence[Photo], claims: Sequence[Sequence[Claim]], progress: bool = False
+    ) -> list[list[Verdict]]:
+        if "prices" not in self._about:
+            raise InputError(f"The server at {self._url} gives no claims. Serve a VQAR reward, with this release.")
+        columns = {
+            "captions": list(map(_spread_out, claims)),
+            "spans": [[(c.start, c.end) for c in own] for own in claims],
+        }
+        return [
+            [Verdict(c, v["logit"], v["vague"], v["repeats"], tuple(v["doubts"])) for c, v in zip(*pair, strict=True)]
+            for pair in zip(claims, self._ask("claims", "claims", photos, columns), strict=True)
+        ]
+
+    def beyond_claims(
+        self, photos: Sequence[Photo], captions: Sequence[str], verdicts: Sequence[Sequence[Verdict]]
+    ) -> np.ndarray:
+        totals = self._ask("score", "logits", photos, {"captions": captions}, by_claims=True)
+        return np.array(totals) - [tally(own, self.prices) for own in verdicts]
 
     def without_form(self) -> "Remote":
         view = copy.copy(self)
         view._form = False
         return view
+
+    @property
+    def checks_truth(self) -> bool:
+        return self._about.get("checks_truth", False)
+
+    @property
+    def prices(self) -> Prices:
+        return Prices(**self._about["prices"])
 
     @property
     def calibration(self) -> Calibration:
@@ -69,28 +91,51 @@ class Remote(Scorer):
     def description(self) -> str:
         return f"{self._about['description']}, on a server"
 
-    def _call(self, route: str, body: dict | None = None) -> Any:
-        content = None if body is None else json.dumps(body).encode()
-        request = urllib.request.Request(f"{self._url}/{route}", content, {"Content-Type": "application/json"})
-        if token := os.environ.get("VQAR_REWARD_TOKEN"):
-            request.add_unredirected_header("Authorization", f"Bearer {token}")
-        for pause in (*PAUSES, 0):
+    def _ask(self, route: str, key: str, photos: Sequence[Photo], columns: dict[str, Any], **options: Any) -> list:
+        """The answers' lists under `key`, joined. `columns` have a cell for each photo."""
+        found: list = []
+        for images in _requests(photos):
+            done = len(found)
+            cells = {name: column[done : done + len(images)] for name, column in columns.items()}
+            answer = self._call(route, {"images": images, "form": self._form} | cells | options, RETRY)
+            if answer["fingerprint"] != self._about["fingerprint"]:
+                raise RewardError(
+                    f"The server at {self._url} now holds another reward. Restart it as it was."
+                )
+            for at, error in ((at, error) for at, error in enumerate(answer["errors"]) if error):
+                raise InputError(f"The server refused {photos[done + at].name}: {error}")
+            found += answer[key]
+        return found
+
+    def _call(self, route: str, body: dict | None, retry: Retry) -> Any:
+        headers = {"Authorization": f"Bearer {token}"} if (token := web.secret("VQAR_REWARD_TOKEN")) else {}
+        with requests.Session() as session:
+            session.trust_env = not web.is_loopback(urlsplit(self._url).hostname or "")  # A proxy would get the token.
+            session.mount(self._url, requests.adapters.HTTPAdapter(max_retries=retry))
             try:
-                with urllib.request.urlopen(request, timeout=_TIMEOUT) as response:
-                    return json.load(response)
-            except HTTPError as error:
-                cause = f"{error.code} {error.read(300).decode(errors='replace').strip()}"
-                if error.code < HTTPStatus.INTERNAL_SERVER_ERROR and error.code != HTTPStatus.TOO_MANY_REQUESTS:
-                    raise LoadError(f"The server at {self._url} refused the request: {cause}") from None
-            except (OSError, HTTPException, ValueError) as error:
-                cause = str(error)
-            time.sleep(pause)
-        raise LoadError(
-            f"The server at {self._url} failed {len(PAUSES) + 1} times ({cause}). Check that it is running."
-        )
+                method = "GET" if body is None else "POST"
+                response = session.request(method, f"{self._url}/{route}", json=body, headers=headers, timeout=_TIMEOUT)
+                if response.status_code == HTTPStatus.OK:
+                    return response.json()
+            except requests.RequestException as error:
+                cause = getattr(error.args[0], "reason", error)
+                raise RewardError(
+                    f"The server at {self._url} failed {(retry.total or 0) + 1} times ({cause}). Check that it is running."
+                ) from None
+        hint = " A chat model's URL ends in /v1." * (response.status_code == HTTPStatus.NOT_FOUND)
+        cause = f"{response.status_code} {response.text[:300].strip()}"
+        raise RewardError(f"The server at {self._url} refused the request: {cause}{hint}")
 
 
-def _requests(photos: list[Photo]) -> Iterator[list[str | int]]:
+def _spread_out(claims: Sequence[Claim]) -> str:
+    """A text that has each claim in its place."""
+    text = ""
+    for claim in claims:
+        text = text.ljust(claim.start)[: claim.start] + claim.text + text[claim.end :]
+    return text
+
+
+def _requests(photos: Sequence[Photo]) -> Iterator[list[str | int]]:
     """Each photo is sent once in a request, and after that as the place where it first stands."""
     images: list[str | int] = []
     places: dict[str, int] = {}
@@ -101,8 +146,11 @@ def _requests(photos: list[Photo]) -> Iterator[list[str | int]]:
             images, places, size = [], {}, 0
         if photo.key in places:
             images.append(places[photo.key])
-        else:
-            places[photo.key], text = len(images), base64.b64encode(photo.content()).decode()
-            images.append(text)
-            size += len(text)
-    yield images
+            continue
+        if len(content := photo.content()) > _PHOTO_BYTES:
+            raise InputError(f"Photo {photo.name} is over a server's limit of {_PHOTO_BYTES >> 20} MB. Resize it.")
+        places[photo.key], text = len(images), base64.b64encode(content).decode()
+        images.append(text)
+        size += len(text)
+    if images:
+        yield images

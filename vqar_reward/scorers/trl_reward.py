@@ -30,11 +30,13 @@ class TRLReward:
     def __call__(
         self,
         prompts: Any = None,
-        completions: Sequence[Any] = (),
+        completions: Sequence[Any] | None = None,
         image: Sequence[Any] | None = None,
         images: Sequence[Any] | None = None,
         **columns: Any,
     ) -> list[float]:
+        if completions is None:  # ms-swift passes them first, and no prompts.
+            completions = prompts or ()
         return self._logits_of(*self._pairs(completions, image=image, images=images, **columns)).tolist()
 
     def credits(self, completions: Sequence[str], **columns: Any) -> list[list[Credit]] | None:

@@ -15,7 +15,7 @@ from vqar_reward.captioning.loading import load_captioner
 from vqar_reward.captioning.prompts import captioner_inputs, chat_text, is_chat, tiling
 from vqar_reward.data.images import Photo
 from vqar_reward.errors import InputError
-from vqar_reward.runtime import inference
+from vqar_reward.runtime import changing_shapes, inference
 from vqar_reward.scorers import towers
 from vqar_reward.scorers.frozen import Frozen
 from vqar_reward.scorers.packing import read_packed
@@ -74,7 +74,8 @@ class Verifier(Frozen):
         shown = list(map(_harmless, claims))
         tokens, poolings = zip(*map(self._tokenize, shown), strict=True)
         half = self.dtype != torch.float32
-        with inference(self.device), torch.autocast(self.device.type, self.dtype if half else None, enabled=half):
+        precision = torch.autocast(self.device.type, self.dtype if half else None, enabled=half)
+        with inference(self.device), precision, changing_shapes(self.device):
             if self._kind in _PACKABLE:
                 after = [row[row.index(self._model.config.image_token_id) + 1 :] for row in tokens]
                 states = list(read_packed(self._decoder, self._prefix(photo), after, _PACK_TOKENS))

@@ -1,16 +1,19 @@
 """Requests from many threads, scored together by one."""
 
 import threading
+from collections.abc import Callable, Hashable, Mapping
 from concurrent.futures import Future
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from vqar_reward.data.images import Photo
 from vqar_reward.data.pairs import each_pair
-from vqar_reward.scorers.base import Scorer
 
-MAX_REQUESTS, MAX_WAITING_PAIRS = 48, 8192
+MAX_REQUESTS, MAX_WAITING_PAIRS = 512, 8192
 _BATCH_PAIRS = 512
+
+Pair = tuple[Photo, Any]  # with a caption, or its claims
+Work = Callable[[list[Photo], list[Any]], list]
 
 
 class Busy(Exception):
@@ -18,23 +21,23 @@ class Busy(Exception):
 
 
 class _Request(NamedTuple):
-    pairs: list[tuple[Photo, str]]
-    form: bool
+    pairs: list[Pair]
+    work: Hashable
     answer: Future
 
 
 class Batcher:
     """Whatever arrives while a batch is being scored joins the next one, so a lone request never waits for company."""
 
-    def __init__(self, reward: Scorer) -> None:
-        self._rewards = {True: reward, False: reward.without_form()}
+    def __init__(self, works: Mapping[Any, Work]) -> None:
+        self._works = works
         self._waiting: list[_Request] = []
         self._changed = threading.Condition()
         threading.Thread(target=self._work, daemon=True).start()
 
-    def logits(self, pairs: list[tuple[Photo, str]], form: bool) -> list[float | str]:
-        """Each pair's logit, or its error."""
-        request = _Request(pairs, form, Future())
+    def results(self, pairs: list[Pair], work: Hashable) -> list:
+        """What the work of that name gives for each pair, or the pair's error as text."""
+        request = _Request(pairs, work, Future())
         with self._changed:
             waiting = len(pairs) + sum(len(other.pairs) for other in self._waiting)
             if len(self._waiting) >= MAX_REQUESTS or waiting > MAX_WAITING_PAIRS:
@@ -46,9 +49,9 @@ class Batcher:
     def _work(self) -> None:
         while True:
             batch = self._next_batch()
-            reward, pairs = self._rewards[batch[0].form], [pair for request in batch for pair in request.pairs]
+            work, pairs = self._works[batch[0].work], [pair for request in batch for pair in request.pairs]
             try:
-                results = iter(each_pair(lambda *both, reward=reward: reward.logits(*both).tolist(), pairs))
+                results = iter(each_pair(work, pairs))
                 answers = [partial(r.answer.set_result, [next(results) for _ in r.pairs]) for r in batch]
             except Exception as error:  # Such as a GPU out of memory. Those who wait must hear of it.
                 answers = [partial(request.answer.set_exception, error) for request in batch]
@@ -64,7 +67,7 @@ class Batcher:
             batch: list[_Request] = []
             size = 0
             for request in self._waiting:
-                if batch and (size >= _BATCH_PAIRS or request.form != batch[0].form):
+                if batch and (size >= _BATCH_PAIRS or request.work != batch[0].work):
                     break
                 batch.append(request)
                 size += len(request.pairs)

@@ -16,14 +16,21 @@ from vqar_reward import web
 from vqar_reward.data.images import Photo
 from vqar_reward.errors import InputError, import_extra
 from vqar_reward.scorers.base import Scorer
+from vqar_reward.scorers.claims import ClaimVerifier, Tally, as_score
 from vqar_reward.serving import batcher
 from vqar_reward.text.chat import answer
+from vqar_reward.text.claims import Claim, split_claims
+from vqar_reward.text.verdicts import Verdict
 from vqar_reward.text.words import checked
 
 flask, _ = (import_extra(name, "serve", "The server") for name in ("flask", "waitress"))
 
 MAX_PAIRS, MAX_BYTES = 1024, 64 << 20  # in a request
-_SPECIAL_TOKEN = re.compile(r"<\|[^<>]*\|>|</?s>|<end_of_\w+>|<pad>|<eos>")
+_CONNECTIONS = batcher.MAX_REQUESTS
+# Those that stand for a photo. A prompt has one or a few, and in a query they have become many.
+_PHOTO_TOKEN = re.compile(
+    r"<\|[^<>]*\|>|<[\w-]*(?:image|img)[\w-]*>|<row_\d+_col_\d+>|\[IMG\w*\]|</?s>|<(?:bos|pad)>", re.I
+)
 
 
 class Server:
@@ -31,8 +38,11 @@ class Server:
         self.stopping = threading.Event()
         self._connections: dict[int, Any] = {}
         app = make_app(reward, token, host, self.stopping)
-        # There are more threads than places in the queue, so that one is always free to say that it is full.
-        limits = {"threads": batcher.MAX_REQUESTS + 16, "connection_limit": 512, "max_request_body_size": MAX_BYTES}
+        # Each connection has a thread and a place in the queue. Further ones wait in the system's backlog.
+        limits = {"threads": _CONNECTIONS, "connection_limit": _CONNECTIONS, "backlog": 4096, "channel_timeout": 30}
+        limits["max_request_body_size"] = (
+            8 * MAX_BYTES
+        )  # waitress hangs up past this, so Flask refuses first, in words.
         self._listener = web.listen(app, host, port, map=self._connections, asyncore_use_poll=True, **limits)
         self.address = web.address(self._listener, host, port)
 
@@ -48,19 +58,25 @@ class Server:
 
 
 def make_app(reward: Scorer, token: str | None = None, host: str = "127.0.0.1", stopping: Any = None) -> Any:
-    app, queue, fingerprint = flask.Flask(__name__), batcher.Batcher(reward), reward.fingerprint
+    works = _works(reward)
+    app, queue, fingerprint = flask.Flask(__name__), batcher.Batcher(works), reward.fingerprint
     if token is None:
         web.trust_own_name_only(app, host)
 
-    def results(images: list, captions: list, form: bool = True) -> list[float | str]:
-        if len(captions) > MAX_PAIRS:
-            flask.abort(413, f"A request holds {MAX_PAIRS} pairs at most. Split it.")
-        pairs = _pairs(images, captions)
+    def results(pairs: list[batcher.Pair | str], work: str, form: bool = True) -> list:
+        if (work, form) not in works:
+            flask.abort(400, f"This server's reward gives no {work}. Start it with --model strict.")
         try:
-            scored = iter(queue.logits([pair for pair in pairs if not isinstance(pair, str)], form))
+            done = iter(queue.results([pair for pair in pairs if not isinstance(pair, str)], (work, form)))
         except batcher.Busy:
             flask.abort(429, "The queue is full. Try again in a moment.")
-        return [pair if isinstance(pair, str) else next(scored) for pair in pairs]
+        return [pair if isinstance(pair, str) else next(done) for pair in pairs]
+
+    def reply(found: list, **columns: Callable[[Any], Any]) -> dict:
+        """Each column has a cell for each pair, which is null where that has an error."""
+        errors = [result if isinstance(result, str) else None for result in found]
+        cells = {name: [None if isinstance(one, str) else cell(one) for one in found] for name, cell in columns.items()}
+        return cells | {"errors": errors, "fingerprint": fingerprint}
 
     @app.before_request
     def admit() -> None:
@@ -69,6 +85,8 @@ def make_app(reward: Scorer, token: str | None = None, host: str = "127.0.0.1", 
             flask.abort(401, "Send the token as `Authorization: Bearer TOKEN`, or set VQAR_REWARD_TOKEN.")
         if stopping and stopping.is_set():
             flask.abort(503, "The server is stopping.")
+        if (flask.request.content_length or 0) > MAX_BYTES:
+            flask.abort(413, f"A request holds {MAX_BYTES >> 20} MB at most. Split it, or resize its photos.")
 
     @app.get("/health")
     def health() -> dict:
@@ -77,29 +95,39 @@ def make_app(reward: Scorer, token: str | None = None, host: str = "127.0.0.1", 
     @app.get("/reward")
     def about() -> dict:
         _, _, thresholds, photos = reward.calibration
-        known = {"thresholds": dict(thresholds), "trained_photos": list(photos)}
+        known: dict[str, Any] = {
+            "thresholds": dict(thresholds),
+            "trained_photos": list(photos),
+            "checks_truth": reward.checks_truth,
+        }
+        verifier = reward.verifier if isinstance(reward, Tally) else reward
+        known |= {"prices": verifier.prices._asdict()} if isinstance(verifier, ClaimVerifier) else {}
         return {"description": reward.description, "fingerprint": fingerprint, **known}
 
     @app.post("/score")
     def score() -> dict:
         body = _body("images", "captions")
-        if not isinstance(form := body.get("form", True), bool):
-            flask.abort(400, "`form` is true or false.")
-        found = results(body["images"], body["captions"], form)
-        logits = [None if isinstance(result, str) else result for result in found]
-        return {
-            "scores": [None if logit is None else float(expit(logit)) for logit in logits],
-            "logits": logits,
-            "errors": [result if isinstance(result, str) else None for result in found],
-            "fingerprint": fingerprint,
-        }
+        captions = body["captions"]
+        if _flag(body, "completions", False):
+            captions = [answer(text) if isinstance(text, str) else text for text in captions]
+        work = "tally" if _flag(body, "by_claims", False) else "logits"
+        found = results(_pairs(body["images"], captions), work, _flag(body, "form", True))
+        return reply(found, scores=lambda logit: float(expit(logit)), logits=float)
+
+    @app.post("/claims")
+    def claims() -> dict:
+        body = _body("images", "captions")
+        spans = _body("spans", "images", "captions")["spans"] if "spans" in body else [None] * len(body["captions"])
+        pairs = zip(_pairs(body["images"], body["captions"]), spans, strict=True)
+        asked = [pair if isinstance(pair, str) else (pair[0], _claims(pair[1], own)) for pair, own in pairs]
+        return reply(results(asked, "claims"), claims=lambda verdicts: list(map(_described, verdicts)))
 
     @app.post("/get_reward")
     def for_openrlhf() -> dict:
         """A query is the prompt and the response. The label is the only place for the photo."""
         body = _body("query", "prompts", "labels")
         captions = [_response(*texts) for texts in zip(body["query"], body["prompts"], strict=True)]
-        found = results(body["labels"], captions)
+        found = results(_pairs(body["labels"], captions), "logits")
         for error in (result for result in found if isinstance(result, str)):  # Its form has no place for one.
             flask.abort(400, error)
         scores = expit(found).tolist()
@@ -108,6 +136,20 @@ def make_app(reward: Scorer, token: str | None = None, host: str = "127.0.0.1", 
     for code in (400, 401, 404, 405, 413, 429, 500, 503):
         app.register_error_handler(code, lambda error: ({"error": error.description}, error.code))
     return app
+
+
+def _works(reward: Scorer) -> dict[tuple[str, bool], batcher.Work]:
+    """What the reward can be asked for, with and without the form critic."""
+
+    def logits_of(scorer: Scorer) -> batcher.Work:
+        return lambda photos, captions: scorer.logits(photos, captions).tolist()
+
+    works = {("claims", True): reward.ability("verify")} if reward.can("verify") else {}
+    for form, scorer in ((True, reward), (False, reward.without_form())):
+        works["logits", form] = logits_of(scorer)
+        if scorer.checks_truth:
+            works["tally", form] = logits_of(scorer.ability("by_claims")())
+    return works
 
 
 def _body(*names: str) -> dict:
@@ -121,11 +163,35 @@ def _body(*names: str) -> dict:
     return body
 
 
-def _pairs(images: list, captions: list) -> list[tuple[Photo, str] | str]:
+def _flag(body: dict, name: str, default: bool) -> bool:
+    if not isinstance(value := body.get(name, default), bool):
+        flask.abort(400, f"`{name}` is true or false.")
+    return value
+
+
+def _claims(caption: str, spans: Any) -> list[Claim]:
+    if spans is None:
+        return split_claims(caption)
+    try:
+        claims = [Claim(caption[start:end], start, end) for start, end in spans]
+    except (TypeError, ValueError):
+        flask.abort(400, "`spans` holds a list of [start, end] for each caption.")
+    if sum(len(claim.text) or len(caption) + 1 for claim in claims) > len(caption):
+        flask.abort(400, "A caption's spans must lie within it, and apart.")
+    return claims
+
+
+def _described(verdict: Verdict) -> dict[str, Any]:
+    return {**as_score(verdict), "logit": verdict.logit, "repeats": verdict.repeats, "doubts": verdict.doubts}
+
+
+def _pairs(images: list, captions: list) -> list[batcher.Pair | str]:
+    if len(captions) > MAX_PAIRS:
+        flask.abort(413, f"A request holds {MAX_PAIRS} pairs at most. Split it.")
     photos: list[Photo | str] = []
     for at, image in enumerate(images):
         photos.append(photos[image] if type(image) is int and 0 <= image < at else _photo(image, at))
-    pairs: list[tuple[Photo, str] | str] = []
+    pairs: list[batcher.Pair | str] = []
     for photo, caption in zip(photos, captions, strict=True):
         try:
             pairs.append(photo if isinstance(photo, str) else (photo, checked(caption)))
@@ -149,8 +215,9 @@ def _photo(image: Any, at: int) -> Photo | str:
 def _response(query: Any, prompt: Any) -> str:
     if not (isinstance(query, str) and isinstance(prompt, str)):
         flask.abort(400, "Each query and prompt is a text.")
-    # The prompt's one placeholder for the photo may have become many in the query.
-    whole, start = (" ".join(_SPECIAL_TOKEN.sub(" ", text).split()) for text in (query, prompt))
-    if not whole.startswith(start):
+    whole, start = _PHOTO_TOKEN.sub("", query), "".join(_PHOTO_TOKEN.sub("", prompt).split())
+    # Decoding also changes the spaces around those tokens. The response keeps its own, since lines part its claims.
+    places = [at for at, char in enumerate(whole) if not char.isspace()][: len(start)]
+    if "".join(whole[at] for at in places) != start:
         flask.abort(400, "A query must start with its prompt, or the caption cannot be told from it.")
-    return answer(whole.removeprefix(start).strip())
+    return answer(whole[places[-1] + 1 if places else 0 :]).strip()

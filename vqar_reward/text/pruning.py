@@ -34,6 +34,11 @@ def keep_claims(caption: str, claims: Sequence[Claim], kept: Sequence[bool]) -> 
     return text + caption[clauses[-1].end :].rstrip() if stays[-1] else text
 
 
+def refers_back(text: str) -> bool:
+    """Whether it starts with a pronoun."""
+    return bool(_REFERS_BACK.match(text))
+
+
 def _clauses(caption: str, claims: Sequence[Claim], kept: Sequence[bool]) -> tuple[list[Claim], list[bool]]:
     """Each clause as one claim, and whether all of it is kept."""
     clauses, stays = [], []
@@ -48,7 +53,7 @@ def _without_lost_pronouns(clauses: list[Claim], stays: list[bool]) -> list[bool
     """A pronoun is taken to mean something in the last clause that did not start with one."""
     subject_stays, result = True, []
     for clause, keep in zip(clauses, stays, strict=True):
-        if not _REFERS_BACK.match(clause.text):
+        if not refers_back(clause.text):
             subject_stays = keep
         result.append(keep and (subject_stays or bool(_IMPERSONAL.match(clause.text))))
     return result

@@ -1,0 +1,69 @@
+"""A reward function for EasyR1, which shows it only the answer column. Put each photo's path or its base64 there.
+
+    worker.reward.reward_function=easyr1_reward.py:compute_score \\
+        worker.reward.reward_function_kwargs.url=http://HOST:PORT
+
+Start `vqar-reward serve --by-claims` first. This file needs only the standard library, so copy it where you like.
+"""
+
+import base64
+import http.client
+import io
+import json
+import os
+import time
+import urllib.error
+import urllib.request
+from pathlib import Path
+from typing import Any
+
+PAUSES = (1, 2, 4, 8, *[15] * 7)  # seconds between tries
+REWARD_NAME, REWARD_TYPE = "vqar", "batch"
+_PAIRS = 8  # in a request, which keeps it within the server's size limit
+
+
+def compute_score(reward_inputs: list[dict[str, Any]], url: str = "http://127.0.0.1:8000") -> list[dict[str, float]]:
+    rewards = []
+    for at in range(0, len(reward_inputs), _PAIRS):
+        rows = reward_inputs[at : at + _PAIRS]
+        rewards += _rewards(url, [row["ground_truth"] for row in rows], [row["response"] for row in rows])
+    return [{"overall": reward} for reward in rewards]
+
+
+def _rewards(url: str, images: list[Any], completions: list[str]) -> list[float]:
+    """The server's logits. A failure raises, after two minutes of trying, and never becomes a reward."""
+    body = {"images": [_encoded(image) for image in images], "captions": completions, "completions": True}
+    request = urllib.request.Request(f"{url.rstrip('/')}/score", json.dumps(body).encode())
+    if token := os.environ.get("VQAR_REWARD_TOKEN", "").strip():
+        request.add_unredirected_header("Authorization", f"Bearer {token}")
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))  # A proxy would get the token.
+    for pause in (*PAUSES, 0):
+        try:
+            with opener.open(request, timeout=600) as response:
+                answer = json.load(response)
+            break
+        except (OSError, http.client.HTTPException) as error:
+            cause = error
+            if isinstance(error, urllib.error.HTTPError) and error.code < 500 and error.code != 429:
+                raise RuntimeError(f"The VQAR server refused the request: {error.read().decode()}") from None
+            time.sleep(pause)
+    else:
+        raise RuntimeError(f"The VQAR server at {url} did not answer ({cause}). Check that it is running.")
+    if errors := [error for error in answer["errors"] if error]:
+        raise RuntimeError(f"The VQAR server refused a pair: {errors[0]}")
+    return answer["logits"]
+
+
+def _encoded(image: Any) -> str:
+    """Base64 of a path, bytes, a PIL image or a `datasets` image cell, alone or in a list of one."""
+    if isinstance(image, (list, tuple)):
+        (image,) = image
+    if isinstance(image, dict):
+        image = image.get("bytes") or image["path"]
+    if hasattr(image, "save"):
+        picture, image = image, io.BytesIO()
+        picture.save(image, "PNG")
+        image = image.getvalue()
+    if isinstance(image, str) and image.startswith(("data:", "/9j/", "iVBOR", "UklGR")):  # base64 already
+        return image
+    return base64.b64encode(image if isinstance(image, bytes) else Path(image).read_bytes()).decode()
