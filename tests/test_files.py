@@ -86,6 +86,31 @@ def test_our_own_tables_read_back_exactly(tmp_path, kind, text):
     assert [row for _, row in read_rows(tmp_path / f"out.{kind}")] == rows
 
 
+@pytest.mark.parametrize(
+    ("cells", "stored"),
+    [
+        ([{}, {}], ["{}", "{}"]),
+        ([{}, {"a": 1}], [{"a": None}, {"a": 1}]),
+        ([[{"a": {}}], None], ['[{"a": {}}]', None]),
+        ([1, 2.5], [1.0, 2.5]),
+        ([1, "one"], ["1", "one"]),
+        ([["a"], "bc"], ['["a"]', "bc"]),
+        ([2**64, 1], [str(2**64), "1"]),
+        (["cut \ud83d", float("nan")], ["cut \\ud83d", None]),
+    ],
+)
+@pytest.mark.parametrize("chunk", [1, 2])
+def test_parquet_stores_a_column_of_any_json(tmp_path, monkeypatch, cells, stored, chunk):
+    monkeypatch.setattr("vqar_reward.data.schemas._CHUNK_ROWS", chunk)
+    write_rows(tmp_path / "out.parquet", lambda: [{"cell": cell} for cell in cells], {"cell": ""})
+    assert [row["cell"] for _, row in read_rows(tmp_path / "out.parquet")] == stored
+
+
+def test_json_lines_have_null_for_what_json_has_no_number_for(tmp_path):
+    write_rows(tmp_path / "out.jsonl", lambda: [{"a": float("nan"), "b": [{"c": float("-inf")}, 1.5]}], {})
+    assert (tmp_path / "out.jsonl").read_text() == '{"a": null, "b": [{"c": null}, 1.5]}\n'
+
+
 def test_a_folder_has_photos_of_every_common_format(tmp_path):
     for name, kind in {"a.avif": "AVIF", "b.jfif": "JPEG", "c.WEBP": "WEBP"}.items():
         tiny.picture(0).save(tmp_path / name, kind)

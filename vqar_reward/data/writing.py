@@ -2,7 +2,8 @@
 
 import csv
 import json
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import pyarrow
 import pyarrow.parquet
 
+from vqar_reward.data.schemas import TEXT, schema_of, storable
 from vqar_reward.data.tables import FORMULA, Row, read_rows
 from vqar_reward.errors import InputError
 from vqar_reward.files import Inputs, claim, whole_file
@@ -35,21 +37,44 @@ def claim_table(path: Path, inputs: Inputs, is_ours: Callable[[Row], bool]) -> N
     claim([path], inputs, starts_as_ours)
 
 
-def write_rows(path: Path, rows: Rows, template: Row, types: Iterable[pyarrow.Field] = ()) -> None:
-    """`template` gives a table with no rows its columns. In Parquet, `types` win over those that the cells suggest."""
+def write_rows(
+    path: Path, rows: Rows, template: Row, types: Iterable[pyarrow.Field] = (), last: Sequence[str] = ()
+) -> None:
+    """`template` gives a table with no rows its columns, and those in `last` come after all others.
+
+    In Parquet, `types` win over those that the cells suggest.
+    """
     kind = path.suffix.lower()
-    with whole_file(path) as partial:
-        if kind == ".parquet":
-            _parquet(partial, rows, template, types)
+    if kind == ".parquet":
+        seen = schema_of(rows()) or schema_of([template])
+        fields = {field.name: field for field in (*seen, *types) if field.name in seen.names}
+        names = _in_order({name: None for name in (*template, *fields) if name in fields}, last)
+        return write_parquet(path, rows(), pyarrow.schema(fields[name] for name in names))
+    with whole_file(path) as draft, draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+        if kind == ".jsonl":
+            file.writelines(_json(row) + "\n" for row in rows())
         else:
-            with partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-                if kind == ".jsonl":
-                    file.writelines(_json(row) + "\n" for row in rows())
-                else:
-                    columns = list({column: None for row in rows() for column in row} or template)
-                    writer = csv.writer(file, delimiter="\t" if kind == ".tsv" else ",")
-                    writer.writerow(map(_inert, columns))
-                    writer.writerows([_inert(row.get(column)) for column in columns] for row in rows())
+            columns = _in_order({column: None for row in rows() for column in row} or template, last)
+            writer = csv.writer(file, delimiter="\t" if kind == ".tsv" else ",")
+            writer.writerow(map(_inert, columns))
+            writer.writerows([_inert(row.get(column)) for column in columns] for row in rows())
+
+
+def write_parquet(path: Path, rows: Iterable[Row], schema: pyarrow.Schema) -> None:
+    """With exactly these columns, so that several files can be read as one."""
+    schema = storable(schema)
+    texts = [field.name for field in schema if field.type == TEXT]
+    try:
+        with whole_file(path) as draft, pyarrow.parquet.ParquetWriter(draft, schema) as writer:
+            for chunk in batched(rows, _CHUNK_ROWS):
+                chunk = [row | {name: _as_text(row.get(name)) for name in texts} for row in chunk]
+                writer.write_table(pyarrow.Table.from_pylist(chunk, schema))
+    except (pyarrow.ArrowException, OverflowError, UnicodeEncodeError) as error:
+        raise InputError(f"Parquet cannot store a cell of {path} ({error}). Write .jsonl instead.") from None
+
+
+def _in_order(columns: Iterable[str], last: Sequence[str]) -> list[str]:
+    return sorted(columns, key=lambda name: last.index(name) if name in last else -1)
 
 
 def _json(value: Any) -> str:
@@ -58,7 +83,23 @@ def _json(value: Any) -> str:
             raise InputError("The rows hold embedded photos or other bytes, which only .parquet can store. Write that.")
         return str(cell)
 
-    return json.dumps(value, ensure_ascii=False, default=as_text)
+    return json.dumps(_finite(value), ensure_ascii=False, default=as_text)
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN and no infinity."""
+    if isinstance(value, dict):
+        return {name: _finite(cell) for name, cell in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_finite, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _as_text(cell: Any) -> str | None:
+    """Half of a character is written as its escape, as in the other formats."""
+    if (cell := _finite(cell)) is None:
+        return None
+    return (cell if isinstance(cell, str) else _json(cell)).encode(errors="backslashreplace").decode()
 
 
 def _inert(cell: Any) -> Any:
@@ -66,21 +107,3 @@ def _inert(cell: Any) -> Any:
     if isinstance(cell, dict | list | bytes):
         return _json(cell)
     return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell
-
-
-def _parquet(path: Path, rows: Rows, template: Row, types: Iterable[pyarrow.Field]) -> None:
-    try:
-        seen = [pyarrow.schema(pyarrow.array(chunk).type) for chunk in batched(rows(), _CHUNK_ROWS)]
-        schema = pyarrow.unify_schemas(
-            seen or [pyarrow.schema(pyarrow.array([template]).type)], promote_options="permissive"
-        )
-        known = {field.name: field for field in types}
-        names = dict.fromkeys([*(name for name in template if name in schema.names), *schema.names])  # in their order
-        schema = pyarrow.schema([known.get(name, schema.field(name)) for name in names])
-        with pyarrow.parquet.ParquetWriter(path, schema) as writer:
-            for chunk in batched(rows(), _CHUNK_ROWS):
-                writer.write_table(pyarrow.Table.from_pylist(chunk, schema))
-    except UnicodeEncodeError:
-        raise InputError("Parquet cannot store a cell that holds half of a character. Write .jsonl instead.") from None
-    except (pyarrow.ArrowException, OverflowError) as error:
-        raise InputError(f"Parquet needs one type for each column ({error}). Write .jsonl instead.") from None
