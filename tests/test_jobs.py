@@ -6,6 +6,7 @@ import multiprocessing
 import threading
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
+from unittest import mock
 
 import layouts
 import numpy as np
@@ -106,7 +107,7 @@ def test_formulas_stay_text_in_a_spreadsheet(run, tmp_path):
         assert [row["caption"] for row in csv.DictReader(file)] == list(captions.values())
 
 
-def test_bad_rows_are_kept_with_their_cause_unless_strict(run, load, scores, tmp_path):
+def test_bad_rows_are_kept_with_their_cause_unless_told_to_stop(run, load, scores, tmp_path):
     (tmp_path / "cut.png").write_bytes((tmp_path / "0.png").read_bytes()[:70])
     bad = {
         "does not exist": {"image": "absent.png"},
@@ -122,8 +123,10 @@ def test_bad_rows_are_kept_with_their_cause_unless_strict(run, load, scores, tmp
     assert [first["score"], last["score"]] == pytest.approx(scores[:2], abs=1e-5)
     assert all(row["score"] is None and cause in row["error"] for row, cause in zip(failed, bad, strict=True))
 
-    result = run("score pairs.csv --output strict.jsonl --strict")
-    assert result.exit_code == 1 and "row 3" in result.stderr and not (tmp_path / "strict.jsonl").exists()
+    for flag in ("--stop-on-error", "--strict"):
+        result = run(f"score pairs.csv --output stopped.jsonl {flag}")
+        assert result.exit_code == 1 and "row 3" in result.stderr and not (tmp_path / "stopped.jsonl").exists()
+        assert ("--model strict" in result.stderr) == (flag == "--strict")
 
 
 def test_urls_are_fetched_when_asked(run, load, scores, tmp_path):
@@ -145,6 +148,8 @@ def test_urls_are_fetched_when_asked(run, load, scores, tmp_path):
         ("score pairs.csv --output out.csv --caption-column alt", "no 'alt' column"),
         ("score pairs.csv --output out.csv --images elsewhere", "None of the 10 rows"),
         ("score . --output out.csv", "has no captions"),
+        ("score pairs.csv --output out.csv --split test", "has no split 'test'"),
+        ("score pairs.csv --output out.csv --where id=11", "no row whose `id` is '11'"),
         ("score pairs.csv", "either PAIRS and --output"),
         ("filter pairs.csv --output out.csv --threshold 0.5 --top-share 0.5", "only one of"),
         ("compare pairs.csv --output out", "two or more"),
@@ -153,6 +158,30 @@ def test_urls_are_fetched_when_asked(run, load, scores, tmp_path):
 def test_mistakes_get_a_message_and_no_output(run, tmp_path, words, message):
     result = run(words)
     assert result.exit_code == 1 and message in result.stderr and not list(tmp_path.glob("out*"))
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"image": "absent.png"}, "does not exist. Check the path. --images names the folder of the photos."),
+        ({"image": "cut.png"}, "is not an image that Pillow reads. Replace or remove it."),
+        ({"image": "7"}, "with the photos' folder."),
+        ({"image": "x " * 1000}, "so it is no path. Check the column."),
+        ({"caption": "a" * 5001}, "the limit is 5,000. Shorten it."),
+    ],
+)
+def test_a_job_in_which_every_row_fails_ends_with_the_usual_cause(run, tmp_path, change, cause):
+    (tmp_path / "cut.png").write_text("no photo")
+    save([ROWS[0] | {"image": ""}, *(row | change for row in ROWS[:3])])
+    last = run("score pairs.csv --output out.csv").stderr.splitlines()[-1]
+    assert last.startswith("Error: None of the 4 rows could be scored. pairs.csv, row 3: ") and last.endswith(cause)
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+def test_an_output_of_uneven_rows_is_known_as_ours_again(run, load, tmp_path, kind):
+    (tmp_path / "pairs.jsonl").write_text(f"{json.dumps(ROWS[0])}\n{json.dumps(ROWS[1] | {'late': 1})}")
+    assert [run(f"score pairs.jsonl --output out.{kind}").exit_code for _ in range(2)] == [0, 0]
+    assert list(load(f"out.{kind}")[0])[-2:] == ["late", "score"]
 
 
 def test_an_interrupted_job_scores_only_what_is_left_or_changed(run, load, scores, monkeypatch, tmp_path):
@@ -169,7 +198,7 @@ def test_an_interrupted_job_scores_only_what_is_left_or_changed(run, load, score
     assert run("score pairs.csv --output out.jsonl").exit_code != 0 and not (tmp_path / "out.jsonl").exists()
     save(ROWS)
     run("score pairs.csv --output out.jsonl")
-    assert calls[3:] == [[row["caption"] for row in rows] for rows in (ROWS[:4], ROWS[8:])]
+    assert calls[3:] == [[row["caption"] for row in rows] for rows in (ROWS[:1], ROWS[8:])]
     assert [row["score"] for row in load("out.jsonl")] == pytest.approx(scores, abs=1e-5)
 
 
@@ -190,6 +219,12 @@ def test_two_processes_share_the_rows_and_keep_their_order(load, scores, reward_
     launcher.join()
     assert [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in (0, 1)] == [[2, [4, 2]], [2, [4]]]
     assert [row["score"] for row in load("out.jsonl")] == pytest.approx(scores, abs=1e-5)
+
+
+def test_a_process_with_nothing_left_to_do_may_wait_for_days(run):
+    with mock.patch("accelerate.PartialState", wraps=PartialState) as joined:
+        run("score pairs.csv --output out.csv")
+    assert joined.call_args.kwargs["timeout"].days >= 7
 
 
 def test_rerank_keeps_each_photos_best_row(run, load, scores):

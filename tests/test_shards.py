@@ -2,15 +2,22 @@
 
 import io
 import json
+import multiprocessing
+import os
 import shutil
+import sys
 import tarfile
 
+import datasets
 import pandas as pd
+import pillow_heif
 import pytest
 import tiny
 import webdataset
+from accelerate import debug_launcher
 
 from vqar_reward import VQARReward
+from vqar_reward.cli import app
 from vqar_reward.jobs import shards as shard_jobs
 from vqar_trainers import load_photo_set
 
@@ -34,14 +41,28 @@ def members(path):
         return {info.name: archive.extractfile(info).read() for info in archive}
 
 
+def pack(path, samples):
+    path.parent.mkdir(exist_ok=True)
+    with webdataset.TarWriter(str(path), encoder=False) as writer:
+        for one in samples:
+            writer.write(one)
+    return path
+
+
+@pytest.fixture
+def last_sentence_is_false(monkeypatch):
+    def prune(_, photos, captions, threshold):
+        return [caption.rpartition(". ")[0] for caption in captions]
+
+    monkeypatch.setattr(VQARReward, "prune", prune)
+
+
 @pytest.fixture
 def shards(tmp_path):
     """As img2dataset leaves them, with its logs beside each."""
     (folder := tmp_path / "shards").mkdir()
     for number in range(3):
-        with webdataset.TarWriter(str(folder / f"{number:05}.tar"), encoder=False) as writer:
-            for seed in range(5 * number, 5 * number + 5):
-                writer.write(sample(seed))
+        pack(folder / f"{number:05}.tar", map(sample, range(5 * number, 5 * number + 5)))
         pd.DataFrame({"status": ["success"]}).to_parquet(folder / f"{number:05}.parquet")
         (folder / f"{number:05}_stats.json").write_text("{}")
     return folder
@@ -111,22 +132,19 @@ def test_a_damaged_shard_is_named_and_loses_nothing_else(job, shards, damage, tm
     path.write_bytes(whole[: ends[damage]] if damage in ends else broken)
     result = job("filter", shards, "--threshold", 0)
     assert result.exit_code == 0 and "00001.tar is damaged" in result.output
-    assert [len(members(tmp_path / "out" / f"{n:05}.tar")) for n in range(3)] == [
-        20,
-        0 if damage == "empty" else 12,
-        20,
-    ]
-    assert job("filter", shards, "--threshold", 0, "--strict", output="other/").exit_code == 1
+    whole_samples = {"empty": 0, "broken header": 4}.get(damage, 3)
+    assert [len(members(tmp_path / "out" / f"{n:05}.tar")) for n in range(3)] == [20, 4 * whole_samples, 20]
+    assert job("filter", shards, "--threshold", 0, "--stop-on-error", output="other/").exit_code == 1
 
 
 def test_a_killed_job_resumes_at_the_unfinished_shards(job, shards, tmp_path, monkeypatch):
     scored, results = [], shard_jobs.Job.results
 
-    def dying(job, task):
+    def dying(job, *others):
         scored.append(job.source.name.name)
         if len(scored) == 2:
             raise KeyboardInterrupt
-        return results(job, task)
+        return results(job, *others)
 
     monkeypatch.setattr(shard_jobs.Job, "results", dying)
     job("filter", shards, "--threshold", 0)
@@ -134,6 +152,104 @@ def test_a_killed_job_resumes_at_the_unfinished_shards(job, shards, tmp_path, mo
     assert "Wrote 15 of 15" in job("filter", shards, "--threshold", 0).output
     assert "Wrote 0 of 15" in job("filter", shards, "--threshold", 1).output
     assert scored == ["00000.tar", "00001.tar", "00001.tar", "00002.tar"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "kind", "pruned"),
+    [
+        ([], "txt", "Un café"),
+        (["--caption-column", "short.txt"], "short.txt", "Thé"),
+        (["--caption-column", "long"], "json", {"long": "Crème", "by": [{"text": "Pâte. No."}]}),
+        (["--caption-column", "by.0.text"], "json", {"long": "Crème. No.", "by": [{"text": "Pâte"}]}),
+    ],
+)
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+@pytest.mark.usefixtures("last_sentence_is_false")
+def test_prune_writes_a_caption_where_and_as_it_was_read(job, tmp_path, flags, kind, pruned, encoding):
+    fields = '{"long": "Crème. No.", "by": [{"text": "Pâte. No."}]}'
+    texts = {"txt": "Un café. No.", "short.txt": "Thé. No.", "json": fields}
+    shard = pack(tmp_path / "in.tar", [sample(0) | {name: text.encode(encoding) for name, text in texts.items()}])
+    job("prune", shard, "--encoding", encoding, *flags)
+    before, after = members(shard), members(tmp_path / "out" / "in.tar")
+    text = after.pop(f"part/000.{kind}").decode(encoding)
+    assert (json.loads(text) if kind == "json" else text) == pruned
+    assert after == {name: content for name, content in before.items() if name != f"part/000.{kind}"}
+
+
+def test_the_outputs_of_an_earlier_run_on_other_shards_are_named(job, shards):
+    assert "not from this run" not in job("filter", shards, "--threshold", 0).output
+    assert "not from this run: 00000.tar, 00002.tar." in job("filter", shards / "00001.tar", "--threshold", 1).output
+
+
+@pytest.mark.parametrize("folder", ["first", "second"])
+def test_a_shard_with_anothers_name_size_and_time_is_scored(job, reward, tmp_path, folder):
+    before = pack(tmp_path / "first" / "0.tar", [sample(0)]).stat()
+    job("score", tmp_path / "first")
+    other = pack(tmp_path / folder / "0.tar", [sample(0) | {"txt": b"a cat"}])
+    os.utime(other, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert other.stat().st_size == before.st_size
+    job("score", other)
+    found = pd.read_parquet(tmp_path / "out" / "0.parquet").score.to_list()
+    assert found == pytest.approx(reward.score(sample(0)["png"], "a cat"), abs=1e-5)
+
+
+def test_a_rerun_scores_the_samples_that_failed_and_no_others(job, tmp_path, monkeypatch):
+    pillow_heif.from_pillow(tiny.picture(1)).save(heic := io.BytesIO())
+    shard = pack(tmp_path / "in.tar", [sample(0), {"__key__": "b", "heic": heic.getvalue(), "txt": b"a cat"}])
+    with monkeypatch.context() as without_the_extra:
+        without_the_extra.setitem(sys.modules, "pillow_heif", None)
+        assert "Wrote 1 of 2" in job("filter", shard, "--threshold", 0).output
+    asked, logits = [], VQARReward.logits
+    monkeypatch.setattr(VQARReward, "logits", lambda self, *pairs: asked.extend(pairs[1]) or logits(self, *pairs))
+    assert "Wrote 2 of 2" in job("filter", shard, "--threshold", 0).output and asked == ["a cat"]
+
+
+def test_a_folder_with_a_journal_of_the_first_format_is_taken_up(job, shards, tmp_path):
+    (tmp_path / "out" / ".vqar-reward").mkdir(parents=True)
+    notes = {"stamp": "0" * 64, "results": [1.5, "an error"], "rule": "filter 0.0", "written": 1}
+    (tmp_path / "out" / ".vqar-reward" / "00000.tar.json").write_text(json.dumps(notes))
+    pack(tmp_path / "out" / "00000.tar", [sample(0)])
+    assert "Wrote 15 of 15" in job("filter", shards, "--threshold", 0).output
+
+
+def test_the_tables_of_uneven_shards_load_as_one_and_keep_every_field(job, tmp_path):
+    def having(seed, **fields):
+        return sample(seed) | {"json": json.dumps(fields).encode()}
+
+    pack(tmp_path / "in" / "0.tar", [having(0, exif={}, size=1, key="mine", caption="alt", score=3, aesthetic=None)])
+    pack(tmp_path / "in" / "1.tar", [])
+    pack(tmp_path / "in" / "2.tar", [having(1, size="big", aesthetic=float("nan")), having(2, image=7) | {"png": b"?"}])
+    job("score", tmp_path / "in")
+    table = pd.read_parquet(tmp_path / "out")
+    rows = datasets.load_dataset(str(tmp_path / "out"), split="train", cache_dir=tmp_path / "cache")
+    assert rows.column_names == list(table) and table.error.notna().to_list() == [False, False, True]
+    assert rows.select_columns(["key", "exif", "size", "json_key", "json_caption", "json_image"]).to_dict() == {
+        "key": ["part/000", "part/001", "part/002"],
+        "exif": ["{}", None, None],
+        "size": ["1", "big", None],
+        "json_key": ["mine", None, None],
+        "json_caption": ["alt", None, None],
+        "json_image": [None, None, 7],
+    }
+    assert rows[0]["previous_score"] == 3
+
+
+def test_shards_in_which_every_sample_fails_end_with_the_cause(job, shards):
+    result = job("score", shards, "--caption-column", "long")
+    assert result.exit_code == 1 and "Name one of ['txt', 'url']" in result.output.splitlines()[-1]
+
+
+def _filter_as_one_of_two(shards, model):
+    app(f"filter {shards} --output {shards.parent}/out --top-share 0.4 --model {model} --dtype float32".split())
+
+
+def test_two_processes_share_uneven_shards_and_one_ranking(shards, reward_folder, expected, tmp_path):
+    work = (_filter_as_one_of_two, (shards, reward_folder))
+    launcher = multiprocessing.get_context("spawn").Process(target=debug_launcher, args=work)
+    launcher.start()
+    launcher.join()
+    kept = {name[:8] for path in (tmp_path / "out").glob("*.tar") for name in members(path)}
+    assert kept == set(expected.nlargest(6).index)
 
 
 @pytest.mark.parametrize("output", ["shards/", "copy/"])
@@ -151,6 +267,24 @@ def test_a_folder_of_photos_is_filtered_into_another(job, photo_folder, reward, 
     assert kept | rest == {path.name: path.read_bytes() for path in photo_folder.iterdir()}
     assert sum(name.endswith(".png") for name in kept) == 6 and not kept.keys() & rest.keys()
     assert "not empty" in job("filter", photo_folder).output
+
+
+def test_side_files_go_with_their_photo_and_every_photo_goes_somewhere(job, tmp_path):
+    (folder := tmp_path / "set").mkdir()
+    kept = {"a.png", "a.txt", "a-masklabel.png", "a.mask.npy", "a.png.json", "a_0512x0512.npz"}
+    rejected = {"a_2.png", "a_2.npz", "a_2_depth.png", "b.png", "b.txt"}  # One has no caption, and one is no photo.
+    for name in kept | rejected | {"dataset.toml"}:
+        (folder / name).write_text("a dog")
+    for name in ("a.png", "a_2.png"):
+        tiny.picture(0).save(folder / name)
+    result = job("filter", folder, "--threshold", 0, "--rejected", f"{tmp_path}/rest/")
+    assert [{path.name for path in (tmp_path / name).iterdir()} for name in ("out", "rest")] == [kept, rejected]
+    assert "Wrote 1 of 3" in result.output and "dataset.toml belong to no photo" in result.output
+
+
+def test_an_output_inside_the_folder_of_rejects_is_refused_before_the_work(job, photo_folder, tmp_path):
+    result = job("filter", photo_folder, "--rejected", tmp_path / "rest", output="rest/kept")
+    assert "inside another output" in result.output and not (tmp_path / "rest").exists()
 
 
 def test_the_screen_keeps_pairs_from_the_strict_reward(job, shards, strict_folder, expected, monkeypatch, request):

@@ -1,7 +1,6 @@
 """`vqar-reward filter`"""
 
 import sys
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
@@ -35,35 +34,16 @@ def filter(
     if sum(rule is not None for rule in (threshold, operating_point, top_share)) > 1:
         raise InputError("Pass only one of --threshold, --operating-point and --top-share.")
 
-    from vqar_reward.jobs import selection
-    from vqar_reward.jobs.outputs import write_folder, write_table
-    from vqar_reward.jobs.scoring import Task
+    from vqar_reward.jobs.selection import Rule
+    from vqar_reward.jobs.tasks import Task
     from vqar_reward.scorers.loading import screened
-    from vqar_reward.stats import thresholds
 
-    def task(reward: "Scorer") -> Task:
-        return Task.scoring(reward if screen is None else screened(reward, screen, reading.form))
-
-    def cut_for(reward: "Scorer") -> float | None:
-        return _stored_threshold(reward, operating_point or "f1") if threshold is top_share is None else threshold
-
-    if shards := rows.shard_job(pairs, output, ".tar", reading, rejected, report):
-        reward, processes = rows.start(reading)
-        counts = shards.filter(task(reward), processes, cut_for(reward), top_share or 0)
-        return rows.say_written(counts, output, processes)
-
-    rows.check_outputs(pairs, output, rejected, gallery=report)
-    with rows.scored({pairs: rows.journal_of(output)}, reading, task) as ((job,), reward):
-        logits, cut = job.logits(), cut_for(reward)
-        kept = thresholds.top_share(logits, top_share or 0) if cut is None else selection.at_least(logits, cut)
-        for name, mask in ((output, kept), (rejected, ~kept)):
-            if rows.is_folder(name):
-                captions = ((row, row.record.caption if keep else None) for row, keep in zip(job, mask, strict=True))
-                write_folder(job.source, captions, Path(name or ""))
-            elif name:
-                write_table(job.source, job.__iter__, Path(name), kept=mask)
-        rows.write_gallery(job, logits, reward, report, kept)
-    print(f"Wrote {kept.sum():,} of {len(kept):,} rows to {output}", file=sys.stderr)
+    job = rows.dataset_job(pairs, output, reading, copies=True, rejected=rejected, gallery=report)
+    reward, processes = rows.start(reading)
+    if threshold is None and top_share is None:
+        threshold = _stored_threshold(reward, operating_point or "f1")
+    task = Task.scoring(reward, through=None if screen is None else screened(reward, screen, reading.form))
+    rows.say(job.filter(task, Rule(threshold, top_share or 0), processes), processes)
 
 
 def _stored_threshold(reward: "Scorer", point: str) -> float:

@@ -51,8 +51,13 @@ class Columns:
     """How to read a file."""
 
     images: Images = None
+    annotations: Annotated[Path | None, Option(help="A COCO file that gives the photo for each id.")] = None
     image_column: Annotated[str | None, Option(help="Default: image, file_name or the like.")] = None
-    caption_column: Annotated[str | None, Option(help="Default: caption, text or the like.")] = None
+    caption_column: Annotated[str | None, Option(help="Default: caption or the like. Nested: a.0.b")] = None
+    rows: Annotated[str | None, Option(help="Where a JSON file has its list of rows, such as result.items.")] = None
+    where: Annotated[
+        list[str] | None, Option(help="Read only the rows with COLUMN=VALUE or COLUMN!=VALUE. Repeatable.")
+    ] = None
     header: Annotated[str | None, Option(help="For a table with none: its columns, such as caption,image.")] = None
     encoding: Annotated[str | None, Option(help="Of text that is not UTF-8, such as cp1252 or utf-16.")] = None
     quoting: Annotated[bool, Option(help="Without it, a table's double quotes are plain text.")] = True
@@ -71,9 +76,11 @@ class Grades(Columns):
     rating_scale: Annotated[
         tuple[float, float] | None, Option(help="The worst grade and the best, such as 1 5. Default: 0 1.")
     ] = None
+    rater_column: Annotated[str | None, Option(help="The column that says who rated. Default: rater.")] = None
 
     def source(self, name: str | Path, **more: Any) -> "Source":
-        return super().source(name, rating_column=self.rating_column, rating_scale=self.rating_scale, **more)
+        more |= {"rating_column": self.rating_column, "rating_scale": self.rating_scale}
+        return super().source(name, rater_column=self.rater_column, **more)
 
 
 def spread(command: Callable[..., None], name: str, group: Any, flags: Mapping[str, Any] | None = None) -> Callable:

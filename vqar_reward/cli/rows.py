@@ -1,10 +1,12 @@
 """What the commands that read captions share: their options, and running a job."""
 
+import logging
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -18,10 +20,15 @@ if TYPE_CHECKING:
     from accelerate import PartialState
 
     from vqar_reward.data.sources import Source
-    from vqar_reward.jobs.scoring import Job, Task
+    from vqar_reward.jobs.scoring import Job
     from vqar_reward.jobs.shards import ShardJob
+    from vqar_reward.jobs.tables import TableJob
     from vqar_reward.scorers.base import Scorer
 
+logger = logging.getLogger(__name__)
+
+# A process with nothing left to do waits for the others. By default, NCCL would end the job after ten minutes of that.
+LONGEST_WAIT = timedelta(days=20)
 SOURCES = "A table, a JSON file, a folder of photos with captions, WebDataset shards or a Hub dataset."
 Pairs = Annotated[str, Argument(help=SOURCES)]
 Output = Annotated[Path, Option(help="A .csv, .tsv, .jsonl or .parquet file.")]
@@ -39,21 +46,35 @@ class Layout(options.Columns):
     one_caption_per_file: Annotated[
         bool, Option("--one-caption-per-file", help="A .txt beside a photo is one caption, and not one on each line.")
     ] = False
+    one_caption_per_line: Annotated[
+        bool, Option("--one-caption-per-line", help="Each line of a table's cell is a caption of its own.")
+    ] = False
 
     def source(self, name: str | Path, **more: Any) -> "Source":
-        whole = self.one_caption_per_file
-        return super().source(name, split=self.split, config=self.dataset_config, one_caption_per_file=whole, **more)
+        if self.one_caption_per_file and self.one_caption_per_line:
+            raise InputError("--one-caption-per-file and --one-caption-per-line contradict each other. Pass one.")
+        more |= {"one_caption_per_file": self.one_caption_per_file, "one_caption_per_line": self.one_caption_per_line}
+        return super().source(name, split=self.split, config=self.dataset_config, **more)
 
 
 @dataclass
 class Reading(Layout):
-    strict: Annotated[bool, Option("--strict", help="Stop at the first bad row.")] = False
+    stop_on_error: Annotated[bool, Option("--stop-on-error", help="Stop at the first bad row.")] = False
+    strict: Annotated[bool, Option("--strict", hidden=True)] = False
     fetch_urls: Annotated[bool, Option("--fetch-urls", help="Download photos that are given as URLs.")] = False
     model: options.Model = None
     form: options.Form = True
     device: options.Device = None
     dtype: options.Dtype = None
     feature_cache: Annotated[Path | None, Option(help="A folder that keeps the backbone's outputs.")] = None
+
+    def __post_init__(self) -> None:
+        if self.strict:
+            logger.warning("--strict is the old name of --stop-on-error. For the strict reward, pass --model strict.")
+            self.stop_on_error = True
+
+    def source(self, name: str | Path, **more: Any) -> "Source":
+        return super().source(name, fetch_urls=self.fetch_urls, **more)
 
     def load_reward(self, device: Any = None) -> "Scorer":
         from vqar_reward import load_reward
@@ -71,86 +92,87 @@ def with_reading(command: Callable[..., None]) -> Callable[..., None]:
     return options.spread(command, "reading", Reading)
 
 
-def is_folder(output: str | None) -> bool:
-    return output is not None and (output.endswith(("/", os.sep)) or Path(output).is_dir() or not Path(output).suffix)
-
-
-def check_outputs(pairs: str, *outputs: str | Path | None, gallery: Path | None = None, column: str = "score") -> None:
-    """An output is a table, or for a folder of photos a new folder."""
-    from vqar_reward.data.sources import Source
-    from vqar_reward.data.writing import claim_table
-    from vqar_reward.jobs.outputs import claim_folder
-
-    paths = [Path(path).resolve() for path in (pairs, *outputs, gallery) if path]
-    if len(set(paths)) < len(paths):
-        raise InputError("The input and each output must be different files. Choose another name.")
-    for path in paths[1:]:
-        if paths[0] in path.parents and (path.stem == "metadata" or path.suffix.lower() == ".parquet"):
-            raise InputError(f"{path} would be read as part of the input folder. Write it outside {pairs}.")
-    for output in filter(None, outputs):
-        if isinstance(output, str) and is_folder(output) and Source(pairs).is_photo_folder:
-            claim_folder(Path(output), [Path(pairs)], resumes=False)
-        else:
-            claim_table(Path(output), [pairs], lambda row: column in [name for name in row if name != "error"][-1:])
-    if gallery:
-        from vqar_reward.report.document import is_report
-
-        claim([gallery], [pairs], is_report)
-
-
 def start(reading: Reading) -> tuple["Scorer", "PartialState"]:
     """The reward, on this process's device."""
     import torch
     from accelerate import PartialState
 
-    processes = PartialState(cpu=reading.device == "cpu" or not torch.accelerator.is_available())
+    processes = PartialState(cpu=reading.device == "cpu" or not torch.accelerator.is_available(), timeout=LONGEST_WAIT)
     return reading.load_reward(processes.device), processes
 
 
+def say(summary: str, processes: "PartialState") -> None:
+    if processes.is_main_process:
+        print(summary, file=sys.stderr)
+
+
 @contextmanager
-def scored(
-    journals: Mapping[str, Path], reading: Reading, task: Callable[["Scorer"], "Task"] | None = None
-) -> Iterator[tuple[Sequence["Job"], "Scorer"]]:
+def scored(journals: Mapping[str, Path], reading: Reading) -> Iterator[tuple[Sequence["Job"], "Scorer"]]:
     """Score each source into its journal, which is kept until the block has written the outputs.
 
     Every process scores, and only the main one enters the block.
     """
-    from vqar_reward.jobs.scoring import Task
+    from vqar_reward.jobs.scoring import finished
+    from vqar_reward.jobs.tasks import Task
 
-    jobs = [_checked_job(source, journal, reading) for source, journal in journals.items()]
+    sources = _sources(journals, reading)
+    jobs = [_checked_job(source, journal, reading) for source, journal in zip(sources, journals.values(), strict=True)]
     reward, processes = start(reading)
-    for job in jobs:
-        job.run((task or Task.scoring)(reward), processes)
-    if not processes.is_main_process:
-        raise SystemExit(0)
-    yield jobs, reward
-    for job in jobs:
-        job.forget()
+    with finished(jobs, Task.scoring(reward), processes):
+        yield jobs, reward
 
 
-def shard_job(pairs: str, output: str, suffix: str, reading: Reading, *table_flags: object) -> "ShardJob | None":
-    """For shards that go to a folder. `table_flags` are those that only a table can serve."""
-    from vqar_reward.jobs.scoring import Job
+def dataset_job(
+    pairs: str,
+    output: str,
+    reading: Reading,
+    *,
+    copies: bool,
+    column: str = "score",
+    rejected: str | None = None,
+    gallery: Path | None = None,
+) -> "ShardJob | TableJob":
+    """Shards that go to a folder have a job of their own. One that `copies` can write its input's layout again."""
     from vqar_reward.jobs.shards import ShardJob
 
-    if not (is_folder(output) and (source := reading.source(pairs)).shards):
-        return None
-    if any(table_flags):
+    if not (_is_folder(output) and reading.source(pairs).shards):
+        return table_job(pairs, output, reading, copies=copies, column=column, rejected=rejected, gallery=gallery)
+    if rejected or gallery:
         raise InputError("--rejected and --report need one table as --output, and not a folder of shards.")
-    return ShardJob(Job(source, Path(output), reading.strict), Path(output), suffix)
+    (source,) = _sources([pairs], reading)
+    return ShardJob(source, Path(output), ".tar" if copies else ".parquet", reading.stop_on_error)
 
 
-def say_written(counts: Mapping[str, int], output: str, processes: "PartialState") -> None:
-    if processes.is_main_process:
-        failed = f" {counts['failed']:,} failed." if counts["failed"] else ""
-        print(f"Wrote {counts['written']:,} of {counts['rows']:,} samples to {output}{failed}", file=sys.stderr)
+def table_job(
+    pairs: str,
+    output: str,
+    reading: Reading,
+    *,
+    copies: bool = False,
+    column: str = "score",
+    rejected: str | None = None,
+    gallery: Path | None = None,
+) -> "TableJob":
+    """Its outputs are claimed, and its input is checked. `column` is the one that it adds to a table."""
+    from vqar_reward.data.writing import claim_table
+    from vqar_reward.jobs.outputs import claim_folder
+    from vqar_reward.jobs.tables import Output, TableJob
 
+    def claimed(name: str) -> Output:
+        if copies and _is_folder(name) and reading.source(pairs).is_photo_folder:
+            claim_folder(Path(name), [Path(pairs)], resumes=False)
+            return Output(Path(name), is_folder=True)
+        claim_table(Path(name), [pairs], lambda row: column in [key for key in row if key != "error"][-1:])
+        return Output(Path(name))
 
-def write_gallery(job: "Job", logits: Any, reward: "Scorer", path: Path | None, kept: Any = None) -> None:
-    if path:
-        from vqar_reward.jobs import gallery  # Only a report needs matplotlib.
+    _check_apart(pairs, [name for name in (output, rejected, gallery) if name])
+    outputs = claimed(output), claimed(rejected) if rejected else None
+    if gallery:
+        from vqar_reward.report.document import is_report
 
-        gallery.write_gallery(job, logits, reward, path, kept)
+        claim([gallery], [pairs], is_report)
+    (source,) = _sources([pairs], reading)
+    return TableJob(_checked_job(source, journal_of(output), reading), *outputs, gallery)
 
 
 def journal_of(output: str | Path) -> Path:
@@ -158,19 +180,50 @@ def journal_of(output: str | Path) -> Path:
     return path.with_name(f"{path.name}.partial")
 
 
-def _checked_job(name: str, journal: Path, reading: Reading) -> "Job":
+def _is_folder(output: str) -> bool:
+    return output.endswith(("/", os.sep)) or Path(output).is_dir() or not Path(output).suffix
+
+
+def _check_apart(pairs: str, outputs: Sequence[str | Path]) -> None:
+    """`outputs` are in the order in which they are written."""
+    source, *paths = (Path(name).resolve() for name in (pairs, *outputs))
+    if len({source, *paths}) <= len(paths):
+        raise InputError("The input and each output must be different files. Choose another name.")
+    for at, path in enumerate(paths):
+        if source in path.parents and (path.stem == "metadata" or path.suffix.lower() == ".parquet"):
+            raise InputError(f"{path} would be read as part of the input folder. Write it outside {pairs}.")
+        if later := set(paths[at:]).intersection(path.parents):
+            raise InputError(f"{path} lies inside another output, {later.pop()}. Write it outside.")
+
+
+def _sources(names: Iterable[str], reading: Reading) -> list["Source"]:
+    """A flag that chooses rows must apply to one of them, or the job would run on rows that were not asked for."""
+    sources = [reading.source(name) for name in names]
+    unused = set.intersection(*(set(source.unused_flags()) for source in sources))
+    if "--where" in unused:
+        raise InputError("--where does not apply to shards. Score them into a table, and choose its rows.")
+    if "--split" in unused:
+        raise InputError(
+            f"{sources[0]} has no split '{reading.split}': no `split` column, and no table in a folder of that name. "
+            f"Leave out --split, or name the column as in --where COLUMN={reading.split}."
+        )
+    return sources
+
+
+def _checked_job(source: "Source", journal: Path, reading: Reading) -> "Job":
     """The faults of a whole file show before any model is loaded."""
+    from vqar_reward.data.cells import paths_in
+    from vqar_reward.jobs.journal import Journal
     from vqar_reward.jobs.scoring import Job
 
-    source = reading.source(name)
-    if next(iter(source), None) is None:
-        raise InputError(f"{name} has no rows. It needs an image and a caption in each.")
+    if (first := next(iter(source), None)) is None:
+        raise InputError(f"{source} has no rows. It needs an image and a caption in each.")
     # Reading all of a file now finds a broken line or another encoding. A dataset has neither, and holds its photos.
     captioned = (record.caption is not None for record in source)
     if not (any(captioned) if source.is_dataset or source.shards else sum(captioned)):
-        raise InputError(
-            f"{name} has no captions. Name their column with --caption-column, or put a .txt by each photo."
-        )
-    job = Job(source, journal, reading.strict, reading.fetch_urls)
-    job.claim_journal()
-    return job
+        if source.is_photo_folder:
+            raise InputError(f"{source} has no captions. Put a .txt by each photo.")
+        fix = f"Name one of {paths_in(first.cells)} with --caption-column."
+        raise InputError(f"{source} has no captions. {first.fault if source.shards else fix}")
+    claim([journal], [source], Journal.holds_chunks)
+    return Job(source, Journal(journal), reading.stop_on_error)

@@ -1,6 +1,5 @@
 """`vqar-reward score`"""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -27,16 +26,8 @@ def score(
     if not (pairs and output) or image or caption:
         raise InputError("Pass either PAIRS and --output, or --image and --caption.")
 
-    from vqar_reward.jobs.outputs import write_table
-    from vqar_reward.jobs.scoring import Task
+    from vqar_reward.jobs.tasks import Task
 
-    if shards := rows.shard_job(pairs, output, ".parquet", reading, report):
-        reward, processes = rows.start(reading)
-        return rows.say_written(shards.score(Task.scoring(reward), processes), output, processes)
-
-    rows.check_outputs(pairs, Path(output), gallery=report)
-    with rows.scored({pairs: rows.journal_of(output)}, reading) as ((job,), reward):
-        logits = job.logits()
-        write_table(job.source, job.__iter__, Path(output))
-        rows.write_gallery(job, logits, reward, report)
-    print(f"Wrote {len(logits):,} rows to {output}", file=sys.stderr)
+    job = rows.dataset_job(pairs, output, reading, copies=False, gallery=report)
+    reward, processes = rows.start(reading)
+    rows.say(job.score(Task.scoring(reward), processes), processes)

@@ -1,34 +1,50 @@
 """The layouts that captions take in a single JSON document, each as rows."""
 
 import json
-import re
-from functools import cache
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from vqar_reward.data.folders import photo_finder
-from vqar_reward.data.images import PHOTO_SUFFIXES
-from vqar_reward.data.tables import IMAGE_COLUMNS, Row, find_column, open_text
+from vqar_reward.data.cells import places
+from vqar_reward.data.folders import is_photo
+from vqar_reward.data.tables import Row, open_text
 from vqar_reward.errors import InputError
+from vqar_reward.text.chat import is_conversation
 
-_KARPATHY_SPLITS = {"train": ("train", "restval"), "validation": ("val",), "dev": ("val",)}
+KARPATHY_SPLITS = {"train": ("train", "restval"), "validation": ("val",), "dev": ("val",)}
 
 
-def read_document(path: Path, root: Path, split: str | None, encoding: str | None) -> list[Row]:
-    """COCO's annotations or results, Karpathy's splits, a list of rows, or a map from photos' names to captions."""
-    if not path.is_file():
-        raise InputError(f"There is no file at {path}. Check the path.")
+class Document(NamedTuple):
+    rows: list[Row]
+    is_karpathy: bool = False
+
+
+def read_document(
+    path: Path,
+    encoding: str | None,
+    rows_at: str | None,
+    has_caption: Callable[[Row], object],
+    name_of: Callable[[str], str | None],
+) -> Document:
+    """COCO's annotations, Karpathy's splits, a list of rows at any depth, or a map from photos' names to captions.
+
+    `name_of` gives the file that a name without its extension stands for.
+    """
+    document = _load(path, encoding)
     try:
-        with open_text(path, encoding) as file:
-            document = json.load(file)
+        if rows_at:
+            return Document(_rows_at(document, rows_at, path))
         if isinstance(document, list):
-            return _listed(document, root)
-        if "images" not in document:
-            return _mapped(document, root)
-        is_karpathy = any("sentences" in image for image in document["images"][:1])
-        return _karpathy(document["images"], split, path) if is_karpathy else _coco(document)
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path} is not JSON ({error}). If it has an object on each line, name it .jsonl.") from None
+            return Document([{**row} for row in document])
+        photo = document["images"][0] if _is_rows(document.get("images")) else {}
+        if {"sentences", "filename"} <= photo.keys():
+            return Document(_karpathy(document["images"]), is_karpathy=True)
+        if {"id", "file_name"} <= photo.keys() and ("annotations" in document or not has_caption(photo)):
+            return Document(_coco(document, has_caption))
+        is_map = any(is_photo(key) or (isinstance(cell, dict) and has_caption(cell)) for key, cell in document.items())
+        if is_map or not any(_lists_of_rows(document)):
+            return Document(_mapped(document, name_of))
+        return Document(_rows_at(document, None, path))
     except (KeyError, TypeError, AttributeError) as error:
         raise InputError(
             f"{path} has no layout that is known ({type(error).__name__}: {error}). It can be COCO's annotations or "
@@ -36,47 +52,71 @@ def read_document(path: Path, root: Path, split: str | None, encoding: str | Non
         ) from None
 
 
-def _coco(document: dict[str, Any]) -> list[Row]:
+def names_by_id(path: Path, encoding: str | None) -> dict[str, str]:
+    """From the `images` of a COCO file."""
+    try:
+        return {str(image["id"]): str(image["file_name"]) for image in _load(path, encoding)["images"]}
+    except (KeyError, TypeError):
+        raise InputError(f"{path} lacks `images` with an `id` and a `file_name` each. Check --annotations.") from None
+
+
+def _load(path: Path, encoding: str | None) -> Any:
+    if not path.is_file():
+        raise InputError(f"There is no file at {path}. Check the path.")
+    try:
+        with open_text(path, encoding) as file:
+            return json.load(file)
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path} is not JSON ({error}). If it has an object on each line, name it .jsonl.") from None
+
+
+def _coco(document: dict[str, Any], has_caption: Callable[[Row], object]) -> list[Row]:
     names = {image["id"]: image["file_name"] for image in document["images"]}
-    notes = [note for note in document.get("annotations", []) if "caption" in note]
+    notes = [note for note in document.get("annotations", []) if "caption" in note or has_caption(note)]
     bare = names.keys() - {note["image_id"] for note in notes}
     notes += [{"image_id": key, "caption": None} for key in names if key in bare]
     return [{"image": names[note["image_id"]], **note} for note in notes]
 
 
-def _karpathy(images: list[Row], split: str | None, path: Path) -> list[Row]:
-    rows = [
+def _karpathy(images: list[Row]) -> list[Row]:
+    return [
         {
             "image": Path(image.get("filepath", ""), image["filename"]).as_posix(),
             "caption": [sentence["raw"] for sentence in image["sentences"]],
             "split": image["split"],
         }
         for image in images
-        if split is None or image["split"] in _KARPATHY_SPLITS.get(split, (split,))
     ]
-    if not rows:
-        raise InputError(f"{path} has the splits {sorted({image['split'] for image in images})}, not '{split}'.")
+
+
+def _mapped(captions: dict[str, Any], name_of: Callable[[str], str | None]) -> list[Row]:
+    return [
+        {"image": key if is_photo(key) else name_of(key) or key}
+        | (cell if isinstance(cell, dict) else {"caption": cell})
+        for key, entry in captions.items()
+        for cell in (entry if _is_rows(entry) else [entry])
+    ]
+
+
+def _rows_at(document: Any, place: str | None, path: Path) -> list[Row]:
+    """The list at `place`, or with none the only list of rows."""
+    lists = list(_lists_of_rows(document))
+    if place is None and len(lists) > 1:
+        raise InputError(f"{path} has several lists of rows, such as {lists[:10]}. Name one with --rows.")
+    found = [holder[key] for holder, key in places(document, place or lists[0])]
+    rows = [row for part in found for row in (part if isinstance(part, list) else [part])]
+    if not _is_rows(rows):
+        raise InputError(f"{path} has no list of rows at '{place}'; it has them at {lists[:10]}. Check --rows.")
     return rows
 
 
-def _listed(rows: list[Row], root: Path) -> list[Row]:
-    """COCO's results name no files, and its file names end in the photo's id."""
-    by_id = cache(lambda: photo_finder(root, lambda p: (found := re.search(r"\d+$", p.stem)) and int(found[0])))
-
-    def name(key: int | str) -> str:
-        return (by_id()(int(key)) or f"{int(key):012d}.jpg") if str(key).isdecimal() else str(key)
-
-    def is_result(row: Row) -> bool:
-        return "image_id" in row and not find_column(row, *IMAGE_COLUMNS)
-
-    return [{"image": name(row["image_id"]), **row} if is_result(row) else {**row} for row in rows]
+def _lists_of_rows(value: Any, place: str = "") -> Iterator[str]:
+    for name, cell in value.items() if isinstance(value, dict) else ():
+        if _is_rows(cell):
+            yield place + name
+        yield from _lists_of_rows(cell, f"{place}{name}.")
 
 
-def _mapped(captions: dict[str, Any], root: Path) -> list[Row]:
-    """A name may leave out its file's extension."""
-    by_stem = cache(lambda: photo_finder(root, lambda photo: photo.stem))
-    return [
-        {"image": name if Path(name).suffix.lower() in PHOTO_SUFFIXES else by_stem()(name) or name}
-        | (cell if isinstance(cell, dict) else {"caption": cell})
-        for name, cell in captions.items()
-    ]
+def _is_rows(cell: Any) -> bool:
+    is_objects = isinstance(cell, list) and all(isinstance(row, dict) for row in cell)
+    return bool(cell) and is_objects and not is_conversation(cell)

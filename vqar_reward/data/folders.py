@@ -1,52 +1,81 @@
-"""Photos in folders, and the text files beside them."""
+"""Photos in folders, and the files beside them."""
 
 import os
+import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from vqar_reward.data.images import PHOTO_SUFFIXES
 from vqar_reward.data.tables import open_text
-from vqar_reward.errors import InputError
 
 TEXT_SUFFIXES = ".txt", ".caption", ".TXT"
+# What follows a photo's name in that of a picture made from it, such as `dog-masklabel.png`.
+_DERIVED = re.compile(r"[-._](alpha|canny|condlabel|control|depth|mask|masklabel|matte|seg)[-._]?\d*\.\w+", re.I)
+
+
+def is_photo(name: str | Path) -> bool:
+    return os.path.splitext(name)[1].lower() in PHOTO_SUFFIXES  # noqa: PTH122  Much faster, and each row asks.
 
 
 def photos_in(root: Path) -> list[Path]:
-    """Relative paths, through symbolic links too. Hidden files are thumbnails and macOS resource forks, not photos."""
-    found, visited = [], set()
+    """Relative paths, in order."""
+    return sorted(folder / name for folder, names in _walk(root) for name in names if is_photo(name))
+
+
+def families_in(root: Path) -> tuple[dict[Path, list[str]], list[Path]]:
+    """Each photo, in order, with the names of its side files; and the files that belong to no photo.
+
+    A side file's name starts with its photo's, as in `dog.txt`, `dog.jpg.json` or `dog_latents.npz`. A picture is one
+    only if it is named as a mask or the like and has no text of its own, since `dog_2.jpg` is another photo.
+    """
+    families: dict[Path, list[str]] = {}
+    strays = []
+    for folder, names in _walk(root):
+        pictures, present = list(filter(is_photo, names)), set(names)
+        starts = {start for name in pictures for start in (name, Path(name).stem)}
+        by_start = defaultdict(list)
+        for name in (name for name in pictures if not _is_derived(name, starts, present)):
+            families[folder / name] = []
+            by_start[name].append(folder / name)
+            by_start[Path(name).stem].append(folder / name)
+        for name in (name for name in names if folder / name not in families):
+            owners = next((by_start[start] for start in _starts(name) if start in by_start), [])
+            for photo in owners:
+                families[photo].append(name)
+            strays += [] if owners else [folder / name]
+    return dict(sorted(families.items())), sorted(strays)
+
+
+def text_file(photo: Path) -> Path | None:
+    """The photo's `.txt` or `.caption` file, if it has one."""
+    return next((path for path in map(photo.with_suffix, TEXT_SUFFIXES) if path.is_file()), None)
+
+
+def text_beside(photo: Path, encoding: str | None) -> str:
+    if (path := text_file(photo)) is None:
+        return ""
+    with open_text(path, encoding) as file:
+        return file.read()
+
+
+def _walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
+    """Each folder's path from `root` and its files, through links too. Hidden ones are thumbnails and the like."""
+    visited = set()
     for folder, subfolders, names in os.walk(root, followlinks=True):
         if (real := Path(folder).resolve()) in visited:  # A link can lead back up.
             subfolders.clear()
             continue
         visited.add(real)
         subfolders[:] = sorted((n for n in subfolders if n[0] != "."), key=lambda n: (Path(folder, n).is_symlink(), n))
-        paths = (Path(folder, name).relative_to(root) for name in names if name[0] != ".")
-        found += [path for path in paths if path.suffix.lower() in PHOTO_SUFFIXES]
-    return sorted(found)
+        yield Path(folder).relative_to(root), [name for name in names if name[0] != "."]
 
 
-def text_beside(photo: Path, encoding: str | None) -> str:
-    """What the photo's `.txt` or `.caption` file says, if it has one."""
-    for path in (photo.with_suffix(suffix) for suffix in TEXT_SUFFIXES):
-        if path.is_file():
-            with open_text(path, encoding) as file:
-                return file.read()
-    return ""
+def _starts(name: str) -> list[str]:
+    """What comes before each dot, dash and underscore, longest first."""
+    return [name[: mark.start()] for mark in re.finditer(r"[-._]", name)][::-1]
 
 
-def photo_finder(root: Path, key_of: Callable[[Path], Hashable]) -> Callable[[Hashable], str | None]:
-    """Looks a photo up by what a file calls it, such as its id, and refuses to guess between two."""
-    by_key = defaultdict(list)
-    for photo in photos_in(root):
-        by_key[key_of(photo)].append(photo.as_posix())
-
-    def find(key: Hashable) -> str | None:
-        found = by_key.get(key, [])
-        if len(found) > 1:
-            raise InputError(
-                f"{key!r} matches both {found[0]} and {found[1]} in {root}. Pass --images with a folder that holds one."
-            )
-        return found[0] if found else None
-
-    return find
+def _is_derived(picture: str, photos: Collection[str], files: Collection[str]) -> bool:
+    is_named_so = any(start in photos and _DERIVED.fullmatch(picture, len(start)) for start in _starts(picture))
+    return is_named_so and not any(Path(picture).stem + suffix in files for suffix in TEXT_SUFFIXES)

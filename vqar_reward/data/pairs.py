@@ -34,16 +34,21 @@ def as_photos(images: Any) -> list[Photo]:
     return [Photo.of(image) for image in ([images] if _is_one_image(images) else images)]
 
 
-def each_pair(work: Callable[[list[Photo], list[str]], list], pairs: list[tuple[Photo, str]]) -> list:
-    """`work`'s result for each pair, or the pair's error as text.
+def each_pair(
+    work: Callable[[list[Photo], list[str]], list],
+    pairs: list[tuple[Photo, str]],
+    failed: Callable[[InputError], Any] = str,
+) -> list:
+    """`work`'s result for each pair, or what `failed` makes of the pair's error.
 
     A file that is cut short fails only when it is decoded, so the batch is halved until that pair stands alone.
     """
     try:
         return work([photo for photo, _ in pairs], [caption for _, caption in pairs])
     except InputError as error:
-        half = len(pairs) // 2
-        return each_pair(work, pairs[:half]) + each_pair(work, pairs[half:]) if half else [str(error)]
+        if not (half := len(pairs) // 2):
+            return [failed(error)]
+        return each_pair(work, pairs[:half], failed) + each_pair(work, pairs[half:], failed)
 
 
 def _is_one_image(images: Any) -> bool:

@@ -10,7 +10,8 @@ from typing import Protocol
 from tqdm.auto import tqdm
 
 from vqar_reward.data.images import PHOTO_SUFFIXES, Member, Photo
-from vqar_reward.data.sources import Record, Source, SourceLike
+from vqar_reward.data.records import Record
+from vqar_reward.data.sources import Source, SourceLike
 from vqar_reward.data.tables import Row
 from vqar_reward.errors import InputError
 
@@ -33,14 +34,14 @@ class PhotoSet(Protocol):
 
 
 def load_photo_set(
-    source: SourceLike, split: str = "train", images: str | Path | None = None, config: str | None = None
+    source: SourceLike, split: str | None = None, images: str | Path | None = None, config: str | None = None
 ) -> PhotoSet:
     """Read a Flickr8k folder, a folder of photos, shards, COCO JSON, a table or a Hub dataset. No photo is opened.
 
-    `split` applies to sources that have splits, `config` to the Hub, and `images` is the folder that the photo names
-    in a file are relative to. A `Source` brings its own. All rows of one photo become one example.
+    `split` is by default "train", or all of a table. `config` applies to the Hub, and `images` is the folder that the
+    photo names in a file are relative to. A `Source` brings its own. All rows of one photo become one example.
     """
-    rows = source if isinstance(source, Source) else Source(source, images, split, config)
+    rows = source if isinstance(source, Source) else Source(source, images, split, config, default_split="train")
     photos: PhotoSet = _DatasetPhotos(rows) if rows.is_dataset else _by_photo(rows)
     if not len(photos):
         raise InputError(f"{source} holds no photos. Expected files ending in {', '.join(sorted(PHOTO_SUFFIXES))}.")
@@ -54,7 +55,7 @@ def _by_photo(records: Iterable[Record]) -> list[Example]:
             logger.warning("%s It is left out.", record.image)
             continue
         if not isinstance(record.image, Path | Member):
-            raise InputError(f"{record.where}: the image cell must hold a path. For embedded photos, pass the folder.")
+            raise InputError(f"{record.where}: {record.why_no_file}")
         if record.image not in examples:
             examples[record.image] = Example(Photo(record.image), [], record.cells)
         examples[record.image].captions.extend(_captions([record]))
@@ -64,7 +65,8 @@ def _by_photo(records: Iterable[Record]) -> list[Example]:
 def _captions(records: list[Record]) -> list[str]:
     for record in records:
         if not isinstance(record.caption, str | None):
-            raise InputError(f"{record.where}: a caption must be text or a list of texts, got {record.caption!r}.")
+            cause = f"A caption must be text or a list of texts, got {type(record.caption).__name__}."
+            raise InputError(f"{record.where}: {record.fault or cause}")
     return [record.caption for record in records if record.caption and record.caption.strip()]
 
 

@@ -1,24 +1,37 @@
-"""WebDataset shards: tar files in which neighbouring members with one name before the first dot are a sample."""
+"""WebDataset shards, as records and as copies that keep some of their samples."""
 
 import glob
 import io
 import json
 import tarfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from copy import copy
-from itertools import groupby
-from pathlib import Path, PurePosixPath
-from typing import Any
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from braceexpand import braceexpand
 
-from vqar_reward.data.images import PHOTO_SUFFIXES, Member
+from vqar_reward.data.cells import paths_in, places
+from vqar_reward.data.folders import is_photo
+from vqar_reward.data.images import Member
+from vqar_reward.data.records import Record
+from vqar_reward.data.samples import Sample, samples_in
 from vqar_reward.data.tables import Row, decoded
 from vqar_reward.errors import InputError
 from vqar_reward.files import whole_file
+from vqar_reward.text.chat import answer
 
-Sample = dict[str, tarfile.TarInfo]  # by what follows the key, such as "jpg" or "txt", in lower case
+OWN_COLUMNS = ("shard", "key", "image", "caption")
 _LARGEST_TEXT = 1 << 20
+_NEIGHBOURS = "A sample's members must be neighbours, as `tar --sort=name` packs them."
+
+
+class Copy(NamedTuple):
+    """What becomes of a sample."""
+
+    is_kept: bool
+    caption: str | None = None  # takes the place of its own
 
 
 def shards_in(name: str | Path) -> list[Path]:
@@ -36,82 +49,102 @@ def shards_in(name: str | Path) -> list[Path]:
     return [Path(path) for paths in found.values() for path in paths]
 
 
-def read_shard(path: Path, encoding: str | None, caption_column: str | None) -> Iterator[Row]:
-    """A row for each sample, with its JSON's fields. No photo is read. A fault takes the place of the image."""
-    try:
-        with path.open("rb") as file:
-            for key, sample in _samples(file):
-                yield _row(path, key, sample, encoding, caption_column)
-    except tarfile.TarError as error:
-        fault = InputError(f"The shard {path} is damaged from here on ({error}). Copy or download it again.")
-        yield {"shard": path.name, "key": "", "image": fault, "caption": ""}
+@dataclass(frozen=True)
+class ShardReader:
+    encoding: str | None = None
+    image_column: str | None = None  # a kind of member, such as "png"
+    caption_column: str | None = None  # a field of the sample's JSON, or a kind of member such as "long.txt"
 
+    def records(self, shard: Path) -> Iterator[Record]:
+        """One for each sample, with its JSON's fields as cells. No photo is read. A fault takes the image's place."""
+        for number, sample in enumerate(samples_in(shard), start=1):
+            try:
+                yield self._record(shard, number, sample)
+            except InputError as fault:
+                cells = dict(zip(OWN_COLUMNS, (shard.name, sample.key, None, ""), strict=True))
+                yield Record(shard, number, cells, fault, "")
 
-def write_shard(source: Path, target: Path, captions: Iterator[str | bool]) -> None:
-    """Copy the samples for which `captions` is true, byte for byte. A text takes the place of the sample's caption."""
-    with source.open("rb") as file, whole_file(target) as draft, tarfile.open(draft, "w") as written:
-        for (key, sample), caption in zip(_until_damaged(_samples(file)), captions, strict=False):
-            texts = {"txt": caption.encode()} if isinstance(caption, str) else {}
-            members = dict.fromkeys(texts, tarfile.TarInfo(f"{key}.txt")) | sample
-            for kind in sorted(members, key=lambda kind: kind not in sample) if caption else ():
-                info = copy(members[kind])
-                content = texts[kind] if kind in texts else _member(source, info).read_bytes()
-                info.size, info.pax_headers = len(content), {k: v for k, v in info.pax_headers.items() if k != "size"}
-                written.addfile(info, io.BytesIO(content))
+    def copy(self, shard: Path, target: Path, copies: Iterable[Copy]) -> None:
+        """Byte for byte, but for the one member that a new caption is in."""
+        with whole_file(target) as draft, tarfile.open(draft, "w") as written:
+            for sample, (is_kept, caption) in zip(samples_in(shard), copies, strict=True):
+                changed = self._with_caption(shard, sample, caption) if is_kept and caption else {}
+                for kind, info in sample.members.items() if is_kept else ():
+                    content = changed[kind] if kind in changed else _member(shard, info).read_bytes()
+                    info = copy(info)
+                    info.size = len(content)
+                    info.pax_headers = {name: value for name, value in info.pax_headers.items() if name != "size"}
+                    written.addfile(info, io.BytesIO(content))
 
+    def _record(self, shard: Path, number: int, sample: Sample) -> Record:
+        if sample.fault:
+            raise sample.fault
+        fields, photo = self._fields(shard, sample), self._photo(shard, sample)
+        kind = self._caption_member(sample, fields)
+        found = [holder[key] for holder, key in self._caption_places(fields)]
+        caption = self._text(shard, sample, kind).strip() if kind else found[0] if len(found) == 1 else found or None
+        fault = None
+        if not isinstance(caption, str):
+            choices = [*(kind for kind in sample.members if kind.endswith("txt")), *paths_in(fields) * bool(fields)]
+            fix = f"Name one of {choices} with --caption-column." if choices else _NEIGHBOURS
+            caption, fault = None, f"The sample {sample.key} has no single text as its caption. {fix}"
+        elif not kind and not self.caption_column:
+            fields = {name: cell for name, cell in fields.items() if name != "caption"}  # It is the row's own.
+        cells = {_free_name(name, fields) if name in OWN_COLUMNS else name: cell for name, cell in fields.items()}
+        cells |= dict(zip(OWN_COLUMNS, (shard.name, sample.key, photo.name, caption), strict=True))
+        return Record(shard, number, cells, photo, caption and answer(caption), fault)
 
-def _samples(file: io.BufferedReader) -> Iterator[tuple[str, Sample]]:
-    for key, infos in groupby(_files(file), lambda info: _split(info.name)[0]):
-        yield key, {_split(info.name)[1]: info for info in infos}
+    def _photo(self, shard: Path, sample: Sample) -> Member:
+        kinds = [kind for kind in sample.members if is_photo(f"sample.{kind}")]
+        if self.image_column:
+            chosen = [kind for kind in sample.members if kind == self.image_column.lower().lstrip(".")]
+        else:
+            chosen = [kind for kind in kinds if "." not in kind] or kinds  # not a mask or a depth map
+        if len(chosen) == 1:
+            return _member(shard, sample.members[chosen[0]])
+        if kinds:
+            raise InputError(f"The sample {sample.key} has the photos {kinds}. Name one with --image-column.")
+        raise InputError(f"The sample {sample.key} has no photo, only {list(sample.members)}. {_NEIGHBOURS}")
 
+    def _caption_member(self, sample: Sample, fields: Row) -> str | None:
+        """The kind of the member that is the caption, unless the caption is a field of the JSON."""
+        if self.caption_column and self._caption_places(fields):
+            return None
+        kind = (self.caption_column or "txt").lower().lstrip(".")
+        return kind if kind in sample.members else None
 
-def _files(file: io.BufferedReader) -> Iterator[tarfile.TarInfo]:
-    with tarfile.open(fileobj=file, mode="r:") as archive:
-        for info in archive:
-            if info.isfile() and not PurePosixPath(info.name).name.startswith("."):  # macOS adds hidden ones.
-                yield info
-        file.seek(archive.offset)
-        if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):  # tarfile takes a broken header for the end.
-            raise tarfile.ReadError("it is cut short, or a header is broken")
+    def _caption_places(self, fields: Row) -> list[tuple[Any, str | int]]:
+        return list(places(fields, self.caption_column or "caption", into_text=False))
 
+    def _with_caption(self, shard: Path, sample: Sample, caption: str) -> dict[str, bytes]:
+        """The member that the caption was read from, written anew in the encoding that it had."""
+        fields, encoding = self._fields(shard, sample), self.encoding or "utf-8"
+        if kind := self._caption_member(sample, fields):
+            return {kind: caption.encode(encoding)}
+        ((holder, key),) = self._caption_places(fields)
+        holder[key] = caption
+        return {"json": json.dumps(fields).encode(encoding)}
 
-def _until_damaged(samples: Iterator[tuple[str, Sample]]) -> Iterator[tuple[str, Sample]]:
-    try:
-        yield from samples
-    except tarfile.TarError:
-        return
+    def _fields(self, shard: Path, sample: Sample) -> Row:
+        try:
+            fields = json.loads(self._text(shard, sample, "json")) if "json" in sample.members else {}
+        except json.JSONDecodeError as error:
+            member = _member(shard, sample.members["json"])
+            raise InputError(f"{member} is not JSON: {error.msg}. Write it again.") from None
+        return fields if isinstance(fields, dict) else {}
 
-
-def _split(name: str) -> tuple[str, str]:
-    folder, slash, file = name.rpartition("/")
-    stem, _, kind = file.partition(".")
-    return folder + slash + stem, kind.lower()
-
-
-def _member(path: Path, info: tarfile.TarInfo) -> Member:
-    return Member(path, info.name, info.offset_data, info.size)
-
-
-def _row(path: Path, key: str, sample: Sample, encoding: str | None, caption_column: str | None) -> Row:
-    def read(kind: str, parse: Callable = str) -> Any:
-        member = _member(path, sample[kind])
+    def _text(self, shard: Path, sample: Sample, kind: str) -> str:
+        member = _member(shard, sample.members[kind])
         if member.size > _LARGEST_TEXT:
             raise InputError(f"{member} is over {_LARGEST_TEXT >> 20} MB, which is the limit. Shorten it.")
-        try:
-            return parse(decoded(member.read_bytes(), encoding, member))
-        except json.JSONDecodeError as error:
-            raise InputError(f"{member} is not JSON: {error.msg}. Write it again.") from None
+        if "\0" in (text := decoded(member.read_bytes(), self.encoding, member)):
+            raise InputError(f"{member} holds zero bytes. It is damaged, or needs --encoding utf-16.")
+        return text
 
-    own: Row = {"shard": path.name, "key": key}
-    photos = [_member(path, info) for kind, info in sample.items() if f".{kind.rpartition('.')[2]}" in PHOTO_SUFFIXES]
-    try:
-        fields = found if "json" in sample and isinstance(found := read("json", json.loads), dict) else {}
-        text = "txt" in sample and not caption_column
-        caption = str(read("txt")).strip() if text else fields.get(caption_column or "caption")
-    except InputError as fault:
-        return own | {"image": fault, "caption": ""}
-    if not isinstance(caption, str | None):
-        odd = InputError(f"The caption of {key} in {path} is not one text. Name another with --caption-column.")
-        return own | {"image": odd, "caption": ""}
-    photos = [photo for photo in photos if "." not in _split(photo.name)[1]] or photos  # not a mask or a depth map
-    return fields | own | {"image": photos[0] if len(photos) == 1 else photos or None, "caption": caption}
+
+def _member(shard: Path, info: tarfile.TarInfo) -> Member:
+    return Member(shard, info.name, info.offset_data, info.size)
+
+
+def _free_name(name: str, fields: Row) -> str:
+    return _free_name(f"json_{name}", fields) if name in fields else name

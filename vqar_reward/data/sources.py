@@ -1,51 +1,28 @@
 """Rows of photos and captions, streamed from every layout that people keep them in."""
 
-import hashlib
 import logging
-import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from vqar_reward.data.documents import read_document
+from vqar_reward.data.conditions import Condition
+from vqar_reward.data.documents import KARPATHY_SPLITS, names_by_id, read_document
 from vqar_reward.data.flickr8k import Flickr8k
-from vqar_reward.data.folders import photos_in, text_beside
-from vqar_reward.data.images import PHOTO_SUFFIXES, Member
-from vqar_reward.data.shards import read_shard, shards_in
-from vqar_reward.data.tables import IMAGE_COLUMNS, Dialect, Row, find_column, is_table, read_rows, require_column
+from vqar_reward.data.folders import families_in, is_photo, text_beside
+from vqar_reward.data.layouts import Layout, photo_folder, tables_in
+from vqar_reward.data.locating import PhotoFinder
+from vqar_reward.data.records import Columns, Record, RowReader
+from vqar_reward.data.shards import ShardReader, shards_in
+from vqar_reward.data.tables import Dialect, Row, find_column, read_rows
 from vqar_reward.errors import loading
-from vqar_reward.text.chat import answer, is_conversation, replies
-from vqar_reward.text.words import visible
+from vqar_reward.text.chat import answer
 
 logger = logging.getLogger(__name__)
 
-_CAPTION_COLUMNS = ("caption", "captions", "text", "comment", "conversations", "messages")
-# A folder that holds one of these is read through it. The last two are Kaggle's Flickr8k and Flickr30k.
-_METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
-_KAGGLE = {"captions.txt": "Images", "results.csv": "flickr30k_images"}
-
-
-class Record(NamedTuple):
-    """`image` and `caption` are unchecked, so that one bad row need not end a job."""
-
-    source: str | Path
-    row: int
-    cells: Row
-    image: Any  # a Path, a URL, a shard's Member, a `datasets` image cell, or the InputError that hides it
-    caption: Any  # None where the photo has none
-
-    @property
-    def where(self) -> str:
-        """For messages."""
-        return f"{self.source}, row {self.row}"
-
-    @property
-    def photo_id(self) -> int:
-        """Equal for rows that name the same file or URL, or that embed the same bytes."""
-        image = os.path.abspath(self.image) if isinstance(self.image, Path) else self.image  # noqa: PTH100
-        content = image.get("bytes") if isinstance(image, dict) else None
-        return int.from_bytes(hashlib.sha256(content or repr(image).encode()).digest()[:8])
+Rows = Iterable[tuple[int, Row]]  # each with its number
 
 
 @dataclass(frozen=True)
@@ -62,13 +39,22 @@ class Source:
     image_column: str | None = None
     caption_column: str | None = None
     _: KW_ONLY
+    annotations: str | Path | None = None  # a COCO file that gives the photo for each id
+    rows: str | None = None  # where a JSON file has its list of rows
+    where: Sequence[str] | None = None  # conditions such as "status!=rejected"
+    default_split: str | None = None  # for Karpathy's splits, and for a folder with a table in each split's
     encoding: str | None = None
     header: str | None = None
     quoting: bool = True
     one_caption_per_file: bool = False
+    one_caption_per_line: bool = False
+    fetch_urls: bool = False
     rating_column: str | None = None
     rating_scale: tuple[float, float] | None = None  # the worst grade and the best
-    _noticed: set[str | Path] = field(default_factory=set, compare=False, repr=False)
+    rater_column: str | None = None
+    # A job reads its source several times. It gives each notice once, and lists a folder's photos once.
+    _noticed: set[str] = field(default_factory=set, compare=False, repr=False)
+    _finders: dict[str | Path, PhotoFinder] = field(default_factory=dict, compare=False, repr=False, init=False)
 
     @classmethod
     def of(cls, source: "SourceLike", images: str | Path | None = None) -> "Source":
@@ -81,49 +67,69 @@ class Source:
 
     def __iter__(self) -> Iterator[Record]:
         path = Path(self.name)
-        if shards := self.shards:
-            return (record for shard in shards for record in self._shard(shard))
-        if self.is_dataset:
-            return self.records(self.name, enumerate(self.dataset()), path)
-        if Flickr8k.is_at(path):
-            flickr8k = Flickr8k(path)
-            captioned = flickr8k.split(self.split or "train")
-            rows = ({"image": photo.name, "caption": texts} for photo, texts in captioned.items())
-            return self.records(path, enumerate(rows, 1), flickr8k.photos)
-        if not path.is_dir():
-            return self._file(path, Path(self.images) if self.images else _photo_folder(path))
-        if tables := self._tables_in(path):
-            return (record for table in tables for record in self._file(table, _photo_folder(table)))
-        return self.records(path, enumerate(self._photos_with_texts(path), 1), path)
+        for flag in self.unused_flags():
+            if (flag, self.split) != ("--split", "train"):  # To the recipes, data without splits is all for training.
+                self.notify(f"{flag} does not apply to {self.name}, and has no effect on it.", about=flag)
+        match Layout.of(self.name):
+            case Layout.SHARDS:
+                return chain.from_iterable(map(self.shard_reader.records, self.shards))
+            case Layout.DATASET:
+                return self.records(self.name, enumerate(self.dataset()), path)
+            case Layout.FLICKR8K:
+                captioned = Flickr8k(path).split(self.split or "train")
+                rows = ({"image": str(photo.name), "caption": texts} for photo, texts in captioned.items())
+                return self._own_records(rows, Flickr8k(path).photos)
+            case Layout.TABLES:
+                return chain.from_iterable(map(self._table, self._tables))
+            case Layout.PHOTOS:
+                return self._own_records(self._photos_with_texts(path), path)
 
     @property
     def shards(self) -> list[Path]:
-        """Empty unless it is WebDataset shards. A folder with photos or a table of its own may hold any other tar."""
-        path = Path(self.name)
-        found = shards_in(self.name)
-        if found and path.is_dir():
-            has_photos = any(file.suffix.lower() in PHOTO_SUFFIXES for file in path.iterdir())
-            return [] if has_photos or Flickr8k.is_at(path) or self._tables_in(path) else found
-        return found
+        """Empty unless it is WebDataset shards."""
+        return shards_in(self.name) if Layout.of(self.name) is Layout.SHARDS else []
+
+    @property
+    def shard_reader(self) -> ShardReader:
+        return ShardReader(self.encoding, self.image_column, self.caption_column)
 
     @property
     def is_photo_folder(self) -> bool:
         """With a `.txt` beside each photo, if it has captions."""
-        path = Path(self.name)
-        return path.is_dir() and not (self.shards or self.is_dataset or Flickr8k.is_at(path) or self._tables_in(path))
+        return Layout.of(self.name) is Layout.PHOTOS
 
     @property
     def is_dataset(self) -> bool:
         """On the Hub, or a local copy of such a repository."""
-        path = Path(self.name)
-        if self.shards:
-            return False
-        if path.is_dir():
-            is_img2dataset = any(path.glob("*_stats.json"))  # Its Parquet files only log the download.
-            return not (Flickr8k.is_at(path) or is_img2dataset or self._tables_in(path)) and any(
-                path.rglob("*.parquet")
-            )
-        return not (path.is_file() or is_table(path) or path.suffix.lower() == ".json")
+        return Layout.of(self.name) is Layout.DATASET
+
+    def unused_flags(self) -> list[str]:
+        """Those that were given, and that mean nothing for this layout or these files."""
+        given = {
+            "--images": self.images,
+            "--annotations": self.annotations,
+            "--split": self.split,
+            "--dataset-config": self.config,
+            "--image-column": self.image_column,
+            "--caption-column": self.caption_column,
+            "--rows": self.rows,
+            "--where": self.where,
+            "--encoding": self.encoding,
+            "--header": self.header,
+            "--no-quoting": not self.quoting,
+            "--one-caption-per-line": self.one_caption_per_line,
+        }
+        layout = Layout.of(self.name)
+        used = layout.flags(self.name)
+        if self.split and layout is Layout.TABLES and self._has_splits():
+            used.add("--split")
+        return [flag for flag, value in given.items() if value and flag not in used]
+
+    def notify(self, message: str, about: str | None = None) -> None:
+        """Say it, unless that or anything else `about` the same has been said."""
+        if (about or message) not in self._noticed:
+            self._noticed.add(about or message)
+            logger.warning("%s", message)
 
     def dataset(self) -> Any:
         """Memory-mapped, with its photos undecoded."""
@@ -135,87 +141,103 @@ class Source:
             rows = rows.cast_column(column, datasets.Image(decode=False))
         return rows
 
-    def records(self, name: str | Path, rows: Iterable[tuple[int, Row]], root: Path) -> Iterator[Record]:
-        """Relative paths in `rows` start at `root`."""
-        image_column = caption_column = None
-        for number, row in rows:
-            # The columns are those of the first row. A later line of JSON may lack one, which is that row's fault.
-            image_column = image_column or self._image_column(name, row)
-            caption_column = caption_column or self._caption_column(name, row)
-            image, cell = _located(row.get(image_column), root), row.get(caption_column or "")
-            if is_conversation(cell):
-                yield Record(name, number, row, image, replies(row[caption_column or ""]))
-                continue
-            for caption in (cell or [None]) if isinstance(cell, list) else [cell]:
-                cells = row | {caption_column: caption} if caption_column else row
-                yield Record(name, number, cells, image, answer(caption) if isinstance(caption, str) else caption)
+    def records(self, name: str | Path, rows: Rows, root: Path) -> Iterator[Record]:
+        """Of rows that all have the same columns. Relative paths in them start at `root`, unless `images` is set."""
+        rows = iter(rows)
+        first = list(islice(rows, 1))
+        columns = self._columns.settled(name, (row for _, row in first))
+        yield from self._read(RowReader(name, columns, self._finder(name, root), self._lines), chain(first, rows))
 
-    def _shard(self, path: Path) -> Iterator[Record]:
-        for number, row in enumerate(read_shard(path, self.encoding, self.caption_column), start=1):
-            image, caption = row["image"], row["caption"]
-            cells = row | {"image": image.name if isinstance(image, Member) else None}
-            yield Record(path, number, cells, image, caption and answer(caption))
+    @property
+    def _columns(self) -> Columns:
+        return Columns(self.image_column, self.caption_column)
 
-    def _file(self, path: Path, root: Path) -> Iterator[Record]:
-        if path.suffix.lower() == ".json":
-            return self.records(path, enumerate(read_document(path, root, self.split, self.encoding), 1), root)
-        dialect = Dialect(self.encoding, self.header, self.quoting, self.image_column)
-        return self.records(path, read_rows(path, dialect), root)
+    @property
+    def _tables(self) -> list[Path]:
+        return self._tables_of_split() or tables_in(Path(self.name))
 
-    def _tables_in(self, folder: Path) -> list[Path]:
-        """The folder's own table, or else those of its splits' folders."""
-        kaggle = [name for name, photos in _KAGGLE.items() if (folder / photos).is_dir()]
-        if own := [folder / name for name in (*_METADATA, *kaggle) if (folder / name).is_file()]:
-            return own[:1]
-        tables = {table.parent.name: table for name in _METADATA[::-1] for table in folder.glob(f"[!.]*/{name}")}
-        return [tables[self.split]] if self.split in tables else sorted(tables.values())
+    def _tables_of_split(self) -> list[Path]:
+        path, split = Path(self.name), self.split or self.default_split
+        return [table for table in tables_in(path) if split and table.parent == path / split]
+
+    def _has_splits(self) -> bool:
+        return bool(self._tables_of_split()) or any(_has_split_column(self._rows_of(t)[0]()) for t in self._tables)
+
+    def _table(self, path: Path) -> Iterator[Record]:
+        read, splits = self._rows_of(path)
+        sample = read() if path.suffix.lower() in (".json", ".jsonl") else islice(read(), 1)
+        columns, rows = self._columns.settled(path, (row for _, row in sample)), read()
+        if splits and not self._tables_of_split() and _has_split_column(read()):
+            rows = Condition("split", splits).rows(path, rows, self.notify)
+        yield from self._read(RowReader(path, columns, self._finder(path, photo_folder(path)), self._lines), rows)
+
+    def _rows_of(self, path: Path) -> tuple[Callable[[], Rows], tuple[str, ...]]:
+        """A function that reads them, and the values of their `split` column that are asked for."""
+        splits: tuple[str, ...] = (self.split,) if self.split else ()
+        if path.suffix.lower() != ".json":
+            dialect = Dialect(self.encoding, self.header, self.quoting, self.image_column)
+            return partial(read_rows, path, dialect), splits
+        name_of = self._finder(path, photo_folder(path)).name_of
+        document = read_document(path, self.encoding, self.rows, self._columns.caption_in, name_of)
+        if document.is_karpathy and (split := self.split or self.default_split):
+            splits = KARPATHY_SPLITS.get(split, (split,))
+        return partial(enumerate, document.rows, 1), splits
+
+    def _own_records(self, rows: Iterable[Row], root: Path) -> Iterator[Record]:
+        """For the layouts that fix both the columns and the photos' folder."""
+        reader = RowReader(Path(self.name), Columns("image", "caption"), PhotoFinder(root, self.notify), self._lines)
+        return self._read(reader, enumerate(rows, 1))
+
+    def _read(self, reader: RowReader, rows: Rows) -> Iterator[Record]:
+        for condition in map(Condition.parse, self.where or ()):
+            rows = condition.rows(reader.name, rows, self.notify)
+        return (record for number, row in rows for record in reader.records(number, row))
+
+    def _finder(self, name: str | Path, root: Path) -> PhotoFinder:
+        if name not in self._finders:
+            names = None
+            if self.annotations:
+                names, root = names_by_id(Path(self.annotations), self.encoding), photo_folder(Path(self.annotations))
+            root = Path(self.images or root)
+            self._finders[name] = PhotoFinder(root, self.notify, bool(self.images), self.fetch_urls, names)
+        return self._finders[name]
+
+    def _lines(self, cell: str) -> list[str]:
+        """The captions in a table's cell. It is one, unless the user says otherwise."""
+        if "\n" not in cell or self.one_caption_per_file or len(lines := _filled_lines(answer(cell))) < 2:
+            return [cell]
+        if self.one_caption_per_line:
+            return lines
+        self.notify(
+            f"A caption in {self.name} has {len(lines)} lines, and is read as one text. If each line is a caption, "
+            "pass --one-caption-per-line.",
+            about="lines",
+        )
+        return [cell]
 
     def _photos_with_texts(self, root: Path) -> Iterator[Row]:
-        for photo in photos_in(root):
-            lines = [line for line in text_beside(root / photo, self.encoding).splitlines() if line.strip()]
+        families, _ = families_in(root)
+        if derived := [photo.with_name(name) for photo, names in families.items() for name in names if is_photo(name)]:
+            self.notify(f"Pictures such as {root / derived[0]} are taken for photos' side files: {len(derived):,}.")
+        for photo in families:
+            lines = _filled_lines(text_beside(root / photo, self.encoding))
             if self.one_caption_per_file:
                 lines = ["\n".join(lines)] if lines else []
-            elif len(lines) > 1 and root not in self._noticed:
-                self._noticed.add(root)
-                logger.warning(
-                    "The text beside %s has %d lines, and each is read as a caption. If a file holds one description, "
-                    "pass --one-caption-per-file.",
-                    root / photo,
-                    len(lines),
+            elif len(lines) > 1 and not self.one_caption_per_line:
+                self.notify(
+                    f"The text beside {root / photo} has {len(lines)} lines, and each is read as a caption. If a file "
+                    "holds one description, pass --one-caption-per-file.",
+                    about=f"lines in {root}",
                 )
             yield {"image": photo.as_posix(), "caption": lines}
-
-    def _image_column(self, name: str | Path, row: Row) -> str:
-        embedded = [column for column, cell in row.items() if isinstance(cell, dict) and set(cell) == {"bytes", "path"}]
-        names = [self.image_column] if self.image_column else [*IMAGE_COLUMNS[:2], *embedded, *IMAGE_COLUMNS]
-        fix = (
-            "Name it with --image-column, or if the table has no header, name its columns as in --header caption,image."
-        )
-        return require_column(name, row, *names, fix=fix)
-
-    def _caption_column(self, name: str | Path, row: Row) -> str | None:
-        if self.caption_column:
-            return require_column(name, row, self.caption_column, fix="Check --caption-column.")
-        return find_column(row, *_CAPTION_COLUMNS)
 
 
 SourceLike = str | Path | Source
 
 
-def _located(cell: Any, root: Path) -> Any:
-    cell = cell[0] if isinstance(cell, list) and len(cell) == 1 else cell
-    if not isinstance(cell, str) or cell.startswith(("http://", "https://")):
-        return cell
-    name = visible(cell).strip()
-    if "\\" in name and not os.path.lexists(root / name):  # written on Windows
-        name = name.replace("\\", "/")
-    return root / name if name else None
+def _has_split_column(rows: Rows) -> bool:
+    return any(find_column(row, "split") for _, row in islice(rows, 1000))
 
 
-def _photo_folder(file: Path) -> Path:
-    """A file's own folder, unless it is COCO's `annotations/captions_val2017.json` or one of Kaggle's."""
-    coco = file.absolute().parent.parent / file.stem.rpartition("_")[2]
-    if file.suffix.lower() == ".json" and coco.is_dir():
-        return coco
-    kaggle = file.parent / _KAGGLE.get(file.name, "")
-    return kaggle if kaggle.is_dir() else file.parent
+def _filled_lines(text: str) -> list[str]:
+    return [line for line in text.splitlines() if line.strip()]

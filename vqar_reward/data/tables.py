@@ -18,7 +18,8 @@ from vqar_reward.errors import InputError, import_extra, loading
 from vqar_reward.text.words import visible
 
 Row = dict[str, Any]
-IMAGE_COLUMNS = ("image", "file_name", "images", "image_name", "filename", "image_path")
+IMAGE_COLUMNS = ("image", "file_name", "images", "image_name", "filename", "image_path", "image_file", "image_id")
+CAPTION_COLUMNS = ("caption", "captions", "text", "comment", "conversations", "messages", "description")
 # What a spreadsheet would run. The writer puts an apostrophe before it, and the reader takes one off.
 FORMULA = re.compile(r"'*(?![-+]?\d+([.,]\d+)?([eE][-+]?\d+)?\Z)(\s*[-+=@]|[\t\r])")
 
@@ -133,7 +134,7 @@ def _can_be_read(lines: Iterator[list[str]]) -> bool:
 def _excel(path: Path, dialect: Dialect) -> Iterator[tuple[int, Row]]:
     import_extra("openpyxl", "excel", "An Excel file")
     with loading("workbook", path):
-        sheet = pd.read_excel(path, header=None, dtype=str, keep_default_na=False)
+        sheet = pd.read_excel(path, header=None, dtype=str, keep_default_na=False).fillna("#N/A")  # its errors
     return _named(path, map(list, sheet.itertuples(index=False)), dialect)
 
 

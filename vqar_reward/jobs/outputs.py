@@ -2,9 +2,7 @@
 
 import logging
 import shutil
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 
@@ -13,8 +11,8 @@ import pyarrow
 import pyarrow.parquet
 from scipy.special import expit
 
-from vqar_reward.data.folders import TEXT_SUFFIXES
-from vqar_reward.data.images import PHOTO_SUFFIXES
+from vqar_reward.data.folders import families_in, text_file
+from vqar_reward.data.shards import Copy
 from vqar_reward.data.sources import Source
 from vqar_reward.data.tables import Row
 from vqar_reward.data.writing import write_rows
@@ -24,8 +22,8 @@ from vqar_reward.jobs.scoring import Scored
 
 logger = logging.getLogger(__name__)
 
-MARK = ".vqar-reward"  # the subfolder in which a job on shards keeps its results
-_TYPES = {"score": pyarrow.float64(), "pruned": pyarrow.string()}
+MARK = ".vqar-reward"  # the subfolder in which a job on shards keeps its journal
+TYPES = {"score": pyarrow.float64(), "pruned": pyarrow.string(), "error": pyarrow.string()}
 
 
 def write_table(
@@ -41,23 +39,27 @@ def write_table(
         return (row for at, row in enumerate(rows()) if kept is None or kept[at])
 
     added = [column, "error"] if any(row.error for row in chosen()) else [column]
-
-    def as_row(scored: Scored) -> Row:
-        cells = scored.record.cells
-        row = {_free_name(name, cells) if name in added else name: cell for name, cell in cells.items()}
-        value = (
-            None if scored.error else scored.pruned if column == "pruned" else float(expit(np.float32(scored.logit)))
-        )
-        return row | dict(zip(added, (value, scored.error), strict=False))
-
-    if (first := next(iter(rows()), None)) is None:
-        return write_rows(path, list, {column: None})
+    first = next(iter(rows()))
     for name in set(added).intersection(first.record.cells):
         logger.warning("The input's `%s` column is kept as `%s`.", name, _free_name(name, first.record.cells))
     # Text needs no declared type, and a list of captions has become text.
     untyped = {*added, *(name for name, cell in first.record.cells.items() if isinstance(cell, str))}
     types = [field for field in _source_types(source) if field.name not in untyped]
-    write_rows(path, lambda: map(as_row, chosen()), as_row(first), [*types, pyarrow.field(column, _TYPES[column])])
+    types += [pyarrow.field(name, TYPES[name]) for name in added]
+    write_rows(path, lambda: (as_row(row, added) for row in chosen()), as_row(first, added), types, last=added)
+
+
+def as_row(scored: Scored, added: Sequence[str]) -> Row:
+    """Its cells, and then the `added` ones of `score`, `pruned` and `error`."""
+    cells, score = scored.record.cells, None if scored.error else float(expit(np.float32(scored.logit)))
+    found = {"score": score, "pruned": scored.pruned, "error": scored.error}
+    row = {_free_name(name, cells) if name in added else name: cell for name, cell in cells.items()}
+    return row | {name: found[name] for name in added}
+
+
+def pruned_copy(row: Scored) -> Copy:
+    """A caption that loses nothing keeps its bytes, and one that loses everything is dropped."""
+    return Copy(bool(row.pruned), None if row.pruned == row.record.caption else row.pruned)
 
 
 def claim_folder(folder: Path, inputs: list[Path], resumes: bool) -> None:
@@ -71,30 +73,24 @@ def claim_folder(folder: Path, inputs: list[Path], resumes: bool) -> None:
         raise InputError(f"{folder} is not empty. Choose a new --output folder.")
 
 
-def write_folder(source: Source, captions: Iterable[tuple[Scored, str | None]], folder: Path) -> None:
-    """Copy each photo that keeps a caption, with the files that share its name. Only a changed text is written anew."""
-    root, listing = Path(source.name), lru_cache(1)(_by_stem)
+def write_folder(source: Source, copies: Iterable[tuple[Scored, Copy]], folder: Path) -> None:
+    """Copy each photo that keeps a row, with its side files. Only a text that changes is written anew."""
+    root = Path(source.name)
+    families, strays = families_in(root)
+    if strays:
+        source.notify(f"Files such as {root / strays[0]} belong to no photo, and are not copied: {len(strays):,}.")
     with new_folder(folder) as draft:
-        for photo, group in groupby(captions, lambda item: item[0].record.image):
-            rows, texts = zip(*group, strict=True)
-            if not any(texts):
+        for image, group in groupby(copies, lambda item: item[0].record.image):
+            rows, photo = list(group), image.relative_to(root)
+            kept = [copy.caption or row.record.cells["caption"] for row, copy in rows if copy.is_kept]
+            if not kept:
                 continue
-            target, beside = draft / photo.relative_to(root), listing(photo.parent)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            for path in (photo, *beside[photo.stem], *beside[photo.name]):
-                shutil.copy2(path, target.with_name(path.name))
-            if list(texts) != [row.record.caption for row in rows]:
-                text = next(path for path in map(target.with_suffix, TEXT_SUFFIXES) if path.exists())
-                text.write_text("".join(f"{line}\n" for line in texts if line), encoding=source.encoding or "utf-8")
-
-
-def _by_stem(folder: Path) -> dict[str, list[Path]]:
-    """The files that are not photos."""
-    found = defaultdict(list)
-    for path in folder.iterdir():
-        if path.is_file() and path.suffix.lower() not in PHOTO_SUFFIXES:
-            found[path.stem].append(path)
-    return found
+            (draft / photo).parent.mkdir(parents=True, exist_ok=True)
+            for path in map(photo.with_name, (photo.name, *families[photo])):
+                shutil.copy2(root / path, draft / path)
+            if kept != [row.record.cells["caption"] for row, _ in rows] and (text := text_file(draft / photo)):
+                text.unlink()  # The copy of a read-only file is read-only too.
+                text.write_text("".join(f"{line}\n" for line in kept), encoding=source.encoding or "utf-8")
 
 
 def _free_name(name: str, row: Row) -> str:

@@ -1,35 +1,32 @@
 """Score every row of a source into a journal, from which the outputs are then written.
 
-The journal is a folder with one small file for each chunk of rows. Processes take turns at the chunks, and a chunk
-whose file matches its photos, captions and reward is never scored again.
+Processes take turns at the chunks of rows. A pair that the journal holds for the same reward is never scored again.
 """
 
-import hashlib
-import json
 import logging
 import math
-import re
-import shutil
 import urllib.request
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from http.client import HTTPException
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from accelerate import PartialState
 from tqdm.auto import tqdm
 
 from vqar_reward.data.images import Photo
-from vqar_reward.data.pairs import each_pair
-from vqar_reward.data.sources import Record, Source
+from vqar_reward.data.records import Record
+from vqar_reward.data.samples import Damage
+from vqar_reward.data.sources import Source
 from vqar_reward.errors import InputError
-from vqar_reward.files import claim, read_json, whole_file
+from vqar_reward.jobs.journal import Journal, Result
+from vqar_reward.jobs.tasks import Pair, Task
 from vqar_reward.runtime import ahead, batched
-from vqar_reward.scorers.base import Scorer
 from vqar_reward.text.words import checked
 
 logger = logging.getLogger(__name__)
@@ -39,83 +36,84 @@ MAX_DOWNLOAD_BYTES = 50 << 20
 SHOWN_FAILURES = 10
 
 
-Pair = tuple[Photo, str]
-Result = float | list[str] | str  # a logit, the pruned caption in a list, or an error
-
-
-class Task(NamedTuple):
-    """What a job does to each pair."""
-
-    fingerprint: str
-    work: Callable[[list[Photo], list[str]], list]
-
-    @classmethod
-    def scoring(cls, reward: Scorer) -> "Task":
-        return cls(reward.fingerprint, lambda photos, captions: reward.logits(photos, captions).tolist())
-
-    @classmethod
-    def pruning(cls, reward: Scorer, threshold: float) -> "Task":
-        prune = partial(reward.ability("prune"), threshold=threshold)
-        return cls(f"{reward.fingerprint} {threshold}", lambda *pairs: [[text] for text in prune(*pairs)])
-
-
 class Scored(NamedTuple):
     record: Record
-    result: Any
+    result: Result
 
     @property
     def error(self) -> str | None:
-        return self.result if isinstance(self.result, str) else None
+        return self.result.error
 
     @property
     def logit(self) -> float:
-        return math.nan if self.error else self.result
+        return math.nan if self.result.logit is None else self.result.logit
 
     @property
     def pruned(self) -> str | None:
-        return None if self.error else self.result[0]
+        return self.result.pruned
+
+
+class _Chunk(NamedTuple):
+    number: int
+    records: list[Record]
+    pairs: dict[int, Pair]  # by their rows' places
+    failures: dict[int, Result]  # of the other rows
 
 
 @dataclass
 class Job:
     source: Source
-    journal: Path
-    strict: bool = False
-    fetch_urls: bool = False
+    journal: Journal
+    stop_on_error: bool = False
 
     def run(self, task: Task, processes: PartialState) -> None:
         """Do this process's chunks, and wait for the others."""
-        shown = processes.is_main_process
-        with tqdm(self.source, "Scoring", unit=" rows", disable=not shown, delay=1) as records:
+        resumed = 0
+        with tqdm(self.source, "Scoring", unit=" rows", disable=not processes.is_main_process, delay=1) as records:
             chunks = enumerate(batched(records, CHUNK_ROWS))
-            own = self._read_ahead(islice(chunks, processes.process_index, None, processes.num_processes))
-            resumed = sum(len(rows) * self._journal_chunk(task, number, pairs, rows) for number, pairs, rows in own)
+            for chunk in self._read_ahead(islice(chunks, processes.process_index, None, processes.num_processes)):
+                known = _by_digest(self.journal.read(str(chunk.number)).results)
+                rows = _scored(task, chunk, known)
+                self.journal.write(str(chunk.number), [row.result for row in rows])
+                self._check(rows)
+                resumed += sum(row.result.digest in known for row in rows)
         if resumed:
             logger.info("Kept the scores of %d rows from an interrupted run.", resumed)
         processes.wait_for_everyone()
 
-    def results(self, task: Task) -> Iterator[Scored]:
-        """Do every row now, in this process and with no journal."""
-        for _, pairs, records in self._read_ahead(enumerate(batched(self.source, CHUNK_ROWS))):
-            yield from self._checked(records, _results(task, pairs))
+    def results(self, task: Task, earlier: Iterable[Result]) -> Iterator[Scored]:
+        """Do every row now and in this process, for a caller that journals them as one entry."""
+        known = _by_digest(earlier)
+        for chunk in self._read_ahead(enumerate(batched(self.source, CHUNK_ROWS))):
+            self._check(rows := _scored(task, chunk, known))
+            yield from rows
 
     def __iter__(self) -> Iterator[Scored]:
         for number, records in enumerate(batched(self.source, CHUNK_ROWS)):
-            yield from map(Scored, records, json.loads(self._path(number).read_bytes())["results"])
+            yield from map(Scored._make, zip(records, self.journal.read(str(number)).results, strict=True))
 
     def reported(self) -> Iterator[Scored]:
         """Every row. It reports those that failed, and raises at the end if all did."""
         rows = failures = 0
         for row in self:
             rows, failures = rows + 1, failures + bool(row.error)
-            if row.error and failures <= SHOWN_FAILURES:
+            if row.error and (failures <= SHOWN_FAILURES or row.result.is_damage):
                 logger.warning("%s: %s", row.record.where, row.error)
             yield row
         if failures == rows:
-            self.forget()
-            raise InputError(f"None of the {failures:,} rows could be scored. --images names the folder of the photos.")
+            cause = self.usual_cause(self)
+            self.journal.forget()
+            raise InputError(f"None of the {failures:,} rows could be scored. {cause}")
         if failures:
             logger.warning("%d of %d rows failed. They have an empty result and an `error`.", failures, rows)
+
+    def usual_cause(self, rows: Iterable[Scored]) -> str:
+        """The first of the commonest errors among the first rows. Those of one kind end in the same fix."""
+        fixes = [(row.error.rpartition(". ")[2], row) for row in islice(rows, CHUNK_ROWS) if row.error]
+        commonest, _ = Counter(fix for fix, _ in fixes).most_common(1)[0]
+        row = next(row for fix, row in fixes if fix == commonest)
+        lacks_folder = f"{row.error}".endswith("does not exist. Check the path.") and not self.source.images
+        return f"{row.record.where}: {row.error}" + " --images names the folder of the photos." * lacks_folder
 
     def logits(self) -> np.ndarray:
         """One for each row, and NaN where it failed."""
@@ -124,75 +122,67 @@ class Job:
     def photo(self, record: Record) -> Photo:
         if isinstance(record.image, InputError):
             raise record.image
-        if record.image is None:
-            raise InputError("The image cell is empty. Name a photo.")
-        if isinstance(record.image, list):
-            raise InputError(f"The row has {len(record.image)} images, and a caption describes one. Keep one a row.")
+        if record.image is None or isinstance(record.image, list):
+            raise InputError(record.why_no_file)
         if isinstance(record.image, str):
-            if not self.fetch_urls:
-                raise InputError(f"{record.image} is a URL. Pass --fetch-urls to download it.")
+            if not self.source.fetch_urls:
+                raise InputError(f"{record.image} is a URL. Pass --fetch-urls, or --images with a folder that has it.")
             return Photo(_download(record.image), record.image)
         return Photo(record.image)
 
-    def claim_journal(self) -> None:
-        def is_journal(folder: Path) -> bool:
-            return folder.is_dir() and all(re.fullmatch(r"\d+\.json|.*\.writing", p.name) for p in folder.iterdir())
+    def _read_ahead(self, chunks: Iterable[tuple[int, list[Record]]]) -> Iterator[_Chunk]:
+        """The next one's photos are hashed and checked while the model works on this one."""
 
-        claim([self.journal], [self.source], is_journal)
-
-    def forget(self) -> None:
-        shutil.rmtree(self.journal)
-
-    def _path(self, number: int) -> Path:
-        return self.journal / f"{number}.json"
-
-    def _read_ahead(self, chunks: Iterable[tuple[int, list[Record]]]) -> Iterator[tuple[int, list, list[Record]]]:
-        """Each chunk with its pairs. The next one's photos are hashed and checked while the model works on this one."""
-
-        def with_pairs(chunk: tuple[int, list[Record]]) -> tuple[int, list[Pair | str], list[Record]]:
-            photos: dict[Path | str, Photo] = {}
-            return chunk[0], [self._pair(record, photos) for record in chunk[1]], chunk[1]
+        def with_pairs(numbered: tuple[int, list[Record]]) -> _Chunk:
+            chunk, photos = _Chunk(*numbered, {}, {}), dict[Path | str, Photo]()
+            for at, record in enumerate(chunk.records):
+                try:
+                    chunk.pairs[at] = self._pair(record, photos)
+                except InputError as error:
+                    chunk.failures[at] = Result(error=str(error), is_damage=isinstance(error, Damage))
+            return chunk
 
         return ahead(with_pairs, chunks, distance=1, threads=1)
 
-    def _journal_chunk(self, task: Task, number: int, pairs: list[Pair | str], records: list[Record]) -> bool:
-        """Whether the chunk was there already."""
-        content = [pair if isinstance(pair, str) else (pair[0].key, pair[1]) for pair in pairs]
-        fingerprint = hashlib.sha256(json.dumps([task.fingerprint, content]).encode()).hexdigest()
-        saved = read_json(self._path(number))
-        if not (known := saved.get("fingerprint") == fingerprint):
-            saved = {"fingerprint": fingerprint, "results": _results(task, pairs)}
-            with whole_file(self._path(number)) as draft:
-                draft.write_text(json.dumps(saved))
-        self._checked(records, saved["results"])
-        return known
-
-    def _checked(self, records: list[Record], results: list[Result]) -> list[Scored]:
-        rows = list(map(Scored, records, results))
-        for row in (row for row in rows if self.strict and row.error):
-            raise InputError(f"{row.record.where}: {row.error} Without --strict, the job goes on past such rows.")
-        return rows
-
-    def _pair(self, record: Record, photos: dict[Path | str, Photo]) -> Pair | str:
-        """The row's photo and caption, or what is wrong with them. `photos` saves reading one twice."""
+    def _pair(self, record: Record, photos: dict[Path | str, Photo]) -> Pair:
+        """`photos` saves reading one twice."""
+        if record.fault:
+            raise InputError(record.fault)
         if record.caption is None:
-            return "The row has no caption. Add one, or name the column with --caption-column."
-        try:
-            checked(record.caption)
-            name = record.image if isinstance(record.image, Path | str) else record.where
-            if name not in photos:
-                photo = self.photo(record)
-                photo.check()
-                _ = photo.key
-                photos[name] = photo
-        except InputError as error:
-            return str(error)
+            raise InputError("The row has no caption. Add one, or name the column with --caption-column.")
+        checked(record.caption)
+        name = record.image if isinstance(record.image, Path | str) else record.where
+        if name not in photos:
+            photo = self.photo(record)
+            photo.check()
+            _ = photo.key
+            photos[name] = photo
         return photos[name], record.caption
 
+    def _check(self, rows: list[Scored]) -> None:
+        for row in (row for row in rows if self.stop_on_error and row.error):
+            raise InputError(f"{row.record.where}: {row.error} Without --stop-on-error, the job goes on past it.")
 
-def _results(task: Task, pairs: list[Pair | str]) -> list[Result]:
-    done = iter(each_pair(task.work, [pair for pair in pairs if not isinstance(pair, str)]))
-    return [pair if isinstance(pair, str) else next(done) for pair in pairs]
+
+@contextmanager
+def finished(jobs: Sequence[Job], task: Task, processes: PartialState) -> Iterator[None]:
+    """Every process works on the jobs, and only the main one enters the block. The journals last until it ends well."""
+    for job in jobs:
+        job.run(task, processes)
+    if not processes.is_main_process:
+        raise SystemExit(0)
+    yield
+    for job in jobs:
+        job.journal.forget()
+
+
+def _by_digest(results: Iterable[Result]) -> dict[str | None, Result]:
+    return {result.digest: result for result in results if result.digest}
+
+
+def _scored(task: Task, chunk: _Chunk, known: dict[str | None, Result]) -> list[Scored]:
+    results = chunk.failures | dict(zip(chunk.pairs, task.results(list(chunk.pairs.values()), known), strict=True))
+    return [Scored(record, results[at]) for at, record in enumerate(chunk.records)]
 
 
 def _download(url: str) -> bytes:

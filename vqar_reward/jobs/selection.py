@@ -1,15 +1,23 @@
 """Which scored rows to keep, as a mask with one entry for each row. A failed row's logit is NaN."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit
 
-from vqar_reward.data.sources import Record
+from vqar_reward.data.records import Record
+from vqar_reward.stats.thresholds import top_share
 
 
-def at_least(logits: np.ndarray, threshold: float) -> np.ndarray:
-    return expit(logits) >= threshold
+class Rule(NamedTuple):
+    """Keep the rows that score `threshold` or more; or with no threshold, the best `share` of all."""
+
+    threshold: float | None
+    share: float = 0.0
+
+    def mask(self, logits: np.ndarray) -> np.ndarray:
+        return top_share(logits, self.share) if self.threshold is None else expit(logits) >= self.threshold
 
 
 def best_of_each_photo(logits: np.ndarray, records: Iterable[Record]) -> np.ndarray:

@@ -1,142 +1,193 @@
-"""A job in which a shard is the unit of work: processes share the shards, and a finished one is never done again."""
+"""A job in which a shard is the unit of work: processes share the shards, and each shard has an output of its own."""
 
-import hashlib
-import json
+import base64
 import logging
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow
 from accelerate import PartialState
 from accelerate.utils import gather_object
 from tqdm.auto import tqdm
 
-from vqar_reward.data.shards import write_shard
+from vqar_reward.data.schemas import TEXT, joined, schema_of
+from vqar_reward.data.shards import OWN_COLUMNS, Copy
+from vqar_reward.data.sources import Source
+from vqar_reward.data.writing import write_parquet
 from vqar_reward.errors import InputError
-from vqar_reward.files import read_json, whole_file
-from vqar_reward.jobs.outputs import MARK, claim_folder, write_table
-from vqar_reward.jobs.scoring import SHOWN_FAILURES, Job, Scored, Task
-from vqar_reward.jobs.selection import at_least
-from vqar_reward.stats import thresholds
+from vqar_reward.jobs.journal import Entry, Journal, Result
+from vqar_reward.jobs.outputs import MARK, TYPES, as_row, claim_folder, pruned_copy
+from vqar_reward.jobs.scoring import SHOWN_FAILURES, Job, Scored
+from vqar_reward.jobs.selection import Rule
+from vqar_reward.jobs.tasks import Task, digest
 
 logger = logging.getLogger(__name__)
 
-Writer = Callable[[Path, list[Scored], Path], int]  # from a shard and its rows to a file; it gives the rows written
+Writer = Callable[[Path, list[Result]], int]  # writes a shard's output, and gives the number of samples in it
+_ADDED = ("score", "error")
+_LAST_COLUMNS = dict.fromkeys(OWN_COLUMNS, TEXT) | {name: TYPES[name] for name in _ADDED}
+
+
+class _Outcome(NamedTuple):
+    shard: Path
+    samples: int
+    written: int
+    failed: int
+    is_damaged: bool
 
 
 class ShardJob:
-    def __init__(self, job: Job, folder: Path, suffix: str) -> None:
+    """Each method does the work, and returns a summary."""
+
+    def __init__(self, source: Source, folder: Path, suffix: str, stop_on_error: bool = False) -> None:
         """Each shard's output has its name in `folder`, with `suffix`."""
-        self._job, self._folder, self._suffix, self.shards = job, folder, suffix, job.source.shards
-        name, count = Counter(shard.stem for shard in self.shards).most_common(1)[0]
+        self._source, self._shards, self._folder, self._suffix = source, source.shards, folder, suffix
+        self._journal, self._stop_on_error = Journal(folder / MARK), stop_on_error
+        name, count = Counter(shard.stem for shard in self._shards).most_common(1)[0]
         if count > 1:
             raise InputError(f"{count} shards are named {name}.tar, and their outputs would be one. Run them apart.")
-        claim_folder(folder, self.shards, resumes=True)
-        if strangers := [s for s in self.shards if self._output(s).exists() and not self._notes(s).exists()]:
-            raise InputError(f"{self._output(strangers[0])} exists, and this command did not write it. Move it.")
+        claim_folder(folder, self._shards, resumes=True)
+        for output in map(self._output, self._shards):
+            if output.exists() and output.name not in self._journal:
+                raise InputError(f"{output} exists, and this command did not write it. Move it.")
 
-    def filter(self, task: Task, processes: PartialState, cut: float | None, share: float) -> Counter[str]:
-        """Write the samples that score `cut` or more; or with no cut, the best `share` of those in all shards."""
-        masks, rule = {}, f"filter {cut}"
-        if cut is None:
-            logits = self._logits(task, processes)
-            best = thresholds.top_share(np.concatenate(list(logits.values())), share)
-            masks = dict(zip(logits, np.split(best, np.cumsum(list(map(len, logits.values())))[:-1]), strict=True))
-            rule += f" {zlib.crc32(best.tobytes())}"
+    def score(self, task: Task, processes: PartialState) -> str:
+        """Write a table for each shard. All have the same columns, so they are written once all are scored."""
+        own = self._all_scored(task, processes)
+        found = joined(_unpacked(self._entry(shard).notes["columns"]) for shard in self._shards)
+        fields = [field for field in found if field.name not in _LAST_COLUMNS]
+        schema = pyarrow.schema([*fields, *_LAST_COLUMNS.items()])
 
-        def write_kept(shard: Path, rows: list[Scored], path: Path) -> int:
-            kept = masks[shard] if cut is None else at_least(np.array([row.logit for row in rows], np.float32), cut)
-            write_shard(shard, path, iter(kept.tolist()))
-            return int(kept.sum())
+        def write(shard: Path, results: list[Result]) -> int:
+            write_parquet(self._output(shard), (as_row(row, _ADDED) for row in self._rows(shard, results)), schema)
+            return sum(not result.is_damage for result in results)
 
-        return self._write(task, processes, rule, write_kept)
+        return self._write(own, _packed(schema), write)
 
-    def prune(self, task: Task, processes: PartialState) -> Counter[str]:
-        """Write the samples that keep a claim. A caption that loses nothing keeps its bytes."""
+    def filter(self, task: Task, rule: Rule, processes: PartialState) -> str:
+        """Copy the samples that the rule keeps."""
+        own: Iterable[Path] = self._scored(task, processes)
+        masks: dict[Path, np.ndarray] = {}
+        if rule.threshold is None:  # The best share is that of all shards together.
+            own = self._all_scored(task, processes)
+            logits = [_logits(self._entry(shard).results) for shard in self._shards]
+            ends = np.cumsum(list(map(len, logits)))
+            masks = dict(zip(self._shards, np.split(rule.mask(np.concatenate(logits)), ends[:-1]), strict=True))
 
-        def write_pruned(shard: Path, rows: list[Scored], path: Path) -> int:
-            captions = [row.pruned == row.record.caption != "" or row.pruned or False for row in rows]
-            write_shard(shard, path, iter(captions))
-            return sum(map(bool, captions))
+        def write(shard: Path, results: list[Result]) -> int:
+            kept = masks[shard] if masks else rule.mask(_logits(results))
+            return self._copy(shard, list(map(Copy, kept.tolist())))
 
-        return self._write(task, processes, "prune", write_pruned)
+        return self._write(own, digest(rule, [zlib.crc32(mask.tobytes()) for mask in masks.values()]), write)
 
-    def score(self, task: Task, processes: PartialState) -> Counter[str]:
-        """Write a table for each shard."""
+    def prune(self, task: Task, processes: PartialState) -> str:
+        """Copy the samples that keep a claim."""
 
-        def write_scores(shard: Path, rows: list[Scored], path: Path) -> int:
-            write_table(replace(self._job.source, name=shard), rows.copy, path)
-            return len(rows)
+        def write(shard: Path, results: list[Result]) -> int:
+            return self._copy(shard, list(map(pruned_copy, self._rows(shard, results))))
 
-        return self._write(task, processes, "score", write_scores)
+        return self._write(self._scored(task, processes), "prune", write)
 
-    def _write(self, task: Task, processes: PartialState, rule: str, writer: Writer) -> Counter[str]:
-        """`rule` names all that `writer` depends on. Returns the counts of `rows`, `written` and `failed`."""
-        counts: Counter[str] = Counter()
-        for shard in self._own(processes):
-            notes = self._known(task, shard) or {}
-            if notes.get("rule") != rule or not self._output(shard).exists():
-                rows = self._rows(task, shard)
-                self._note(task, shard, rows)  # Until it is written, no rule holds.
-                notes = self._note(task, shard, rows, rule=rule, written=writer(shard, rows, self._output(shard)))
-            errors = [(at, result) for at, result in enumerate(notes["results"], start=1) if isinstance(result, str)]
-            for at, error in errors[: SHOWN_FAILURES // 2] + errors[SHOWN_FAILURES // 2 :][-1:]:  # Damage is the last.
-                logger.warning("%s, sample %d: %s", shard, at, error)
-            counts.update(rows=len(notes["results"]), written=notes["written"], failed=len(errors))
-        counts = sum(gather_object([counts]), Counter())
-        if counts["failed"] == counts["rows"]:
-            raise InputError(
-                f"None of the {counts['rows']:,} samples could be scored. Each needs a photo and a caption."
-            )
-        return counts
-
-    def _logits(self, task: Task, processes: PartialState) -> dict[Path, np.ndarray]:
-        """Of every shard, for a rule that needs them all. `_write` then finds the work done."""
-        for shard in self._own(processes):
-            if self._known(task, shard) is None:
-                self._note(task, shard, self._rows(task, shard))
-        processes.wait_for_everyone()
-        results = {shard: read_json(self._notes(shard))["results"] for shard in self.shards}
-        return {
-            s: np.array([np.nan if isinstance(r, str) else r for r in own], np.float32) for s, own in results.items()
-        }
-
-    def _own(self, processes: PartialState) -> Iterator[Path]:
+    def _scored(self, task: Task, processes: PartialState) -> Iterator[Path]:
+        """This process's shards, each as soon as the journal has its results."""
         processes.wait_for_everyone()  # Every process has claimed the folder before any writes to it.
-        own = self.shards[processes.process_index :: processes.num_processes]
-        return iter(tqdm(own, "Scoring", unit=" shards", disable=not processes.is_main_process, delay=1))
+        own = self._shards[processes.process_index :: processes.num_processes]
+        for shard in tqdm(own, "Scoring", unit=" shards", disable=not processes.is_main_process, delay=1):
+            (earlier, notes), stamp = self._entry(shard), self._stamp(task, shard)
+            if notes.get("stamp") != stamp or any(result.error for result in earlier):
+                rows = list(self._job(shard).results(task, earlier))
+                if self._suffix == ".parquet":
+                    notes["columns"] = _packed(schema_of(as_row(row, _ADDED) for row in rows))
+                self._journal.write(self._output(shard).name, [row.result for row in rows], **notes | {"stamp": stamp})
+            yield shard
 
-    def _rows(self, task: Task, shard: Path) -> list[Scored]:
-        job, notes = replace(self._job, source=replace(self._job.source, name=shard)), self._known(task, shard)
-        return list(map(Scored, job.source, notes["results"]) if notes else job.results(task))
-
-    def _known(self, task: Task, shard: Path) -> dict | None:
-        notes = read_json(self._notes(shard))
-        return notes if notes.get("stamp") == self._stamp(task, shard) else None
-
-    def _note(self, task: Task, shard: Path, rows: list[Scored], **more: object) -> dict:
-        notes = {"stamp": self._stamp(task, shard), "results": [row.result for row in rows], **more}
-        with whole_file(self._notes(shard)) as draft:
-            draft.write_text(json.dumps(notes))
-        return notes
+    def _all_scored(self, task: Task, processes: PartialState) -> list[Path]:
+        """This process's shards, once the journal has the results of every process's."""
+        own = list(self._scored(task, processes))
+        processes.wait_for_everyone()
+        return own
 
     def _stamp(self, task: Task, shard: Path) -> str:
-        source, stat = self._job.source, shard.stat()
-        parts = (
-            task.fingerprint,
-            source.caption_column,
-            source.encoding,
-            self._job.strict,
-            stat.st_size,
-            stat.st_mtime_ns,
-        )
-        return hashlib.sha256(repr(parts).encode()).hexdigest()
+        """While it holds, the shard is not read again. No copy can have another file's inode and time of change."""
+        stat = shard.stat()
+        file = str(shard.resolve()), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+        return digest(task.fingerprint, repr(self._source.shard_reader), file)
+
+    def _write(self, shards: Iterable[Path], rule: str, writer: Writer) -> str:
+        """`rule` names all that `writer` depends on, besides a shard and its results."""
+        outcomes = []
+        for shard in shards:
+            (results, notes), output = self._entry(shard), self._output(shard)
+            made_from = digest(notes["stamp"], rule, results)
+            if notes.get("made_from") != made_from or not output.exists():
+                self._journal.write(output.name, results, **notes | {"made_from": None})  # in case it is killed here
+                notes |= {"made_from": made_from, "written": writer(shard, results)}
+                self._journal.write(output.name, results, **notes)
+            outcomes.append(_reported(shard, results, notes["written"]))
+        return self._summary(sorted(gather_object(outcomes)))
+
+    def _summary(self, outcomes: list[_Outcome]) -> str:
+        samples, failed = sum(one.samples for one in outcomes), sum(one.failed for one in outcomes)
+        if failed == samples:
+            shard = next((one.shard for one in outcomes if one.failed or one.is_damaged), None)
+            if shard is None:
+                raise InputError(f"{self._source} holds no samples. Check that the shards were written whole.")
+            cause = self._job(shard).usual_cause(self._rows(shard, self._entry(shard).results))
+            raise InputError(f"None of the {samples:,} samples could be scored. {cause}")
+        lines = [f"Wrote {sum(one.written for one in outcomes):,} of {samples:,} samples to {self._folder}"]
+        if failed:
+            lines.append(f"{failed:,} failed.")
+        if damaged := [one.shard.name for one in outcomes if one.is_damaged]:
+            lines.append(f"Damaged shards, whose lost samples are not counted: {_listed(damaged)}.")
+        present = {path for suffix in (".tar", ".parquet") for path in self._folder.glob(f"[!.]*{suffix}")}
+        if others := sorted(path.name for path in present.difference(map(self._output, self._shards))):
+            lines.append(f"The folder also holds files that are not from this run: {_listed(others)}.")
+        return "\n".join(lines)
+
+    def _copy(self, shard: Path, copies: list[Copy]) -> int:
+        self._source.shard_reader.copy(shard, self._output(shard), copies)
+        return sum(copy.is_kept for copy in copies)
+
+    def _rows(self, shard: Path, results: list[Result]) -> Iterator[Scored]:
+        return map(Scored._make, zip(self._job(shard).source, results, strict=True))
+
+    def _job(self, shard: Path) -> Job:
+        return Job(replace(self._source, name=shard), self._journal, self._stop_on_error)
+
+    def _entry(self, shard: Path) -> Entry:
+        return self._journal.read(self._output(shard).name)
 
     def _output(self, shard: Path) -> Path:
         return self._folder / f"{shard.stem}{self._suffix}"
 
-    def _notes(self, shard: Path) -> Path:
-        return self._folder / MARK / f"{self._output(shard).name}.json"
+
+def _reported(shard: Path, results: list[Result], written: int) -> _Outcome:
+    damage = [result.error for result in results if result.is_damage]
+    failed = [(at, one.error) for at, one in enumerate(results, start=1) if one.error and not one.is_damage]
+    for error in damage[:SHOWN_FAILURES]:
+        logger.warning("%s", error)
+    for at, error in failed[:SHOWN_FAILURES]:
+        logger.warning("%s, sample %d: %s", shard, at, error)
+    return _Outcome(shard, len(results) - len(damage), written, len(failed), bool(damage))
+
+
+def _listed(names: list[str]) -> str:
+    more = len(names) - SHOWN_FAILURES
+    return ", ".join(names[:SHOWN_FAILURES]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def _logits(results: list[Result]) -> np.ndarray:
+    return np.array([result.logit for result in results], np.float32)  # None becomes NaN.
+
+
+def _packed(schema: pyarrow.Schema) -> str:
+    return base64.b64encode(schema.serialize()).decode()
+
+
+def _unpacked(text: str) -> pyarrow.Schema:
+    return pyarrow.ipc.read_schema(pyarrow.py_buffer(base64.b64decode(text)))

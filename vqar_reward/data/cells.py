@@ -1,0 +1,89 @@
+"""A row's cells by name, however deep they lie: `answer.choices.0.text`."""
+
+import ast
+import json
+import math
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+from vqar_reward.data.tables import find_column
+
+_SHOWN_PATHS = 20
+_QUOTED = r"""'(?:[^'\\\n]|\\['"\\nrtxuU])*'|"(?:[^"\\\n]|\\['"\\nrtxuU])*\""""
+_PRINTED_LIST = re.compile(rf"\[\s*(?:(?:{_QUOTED})[\s,]*)+\]")
+
+
+def places(value: Any, path: str, into_text: bool = True) -> Iterator[tuple[Any, str | int]]:
+    """Each object or list that `path` leads to, with the key of the cell in it.
+
+    A number picks a list's item, and any other step goes through all of them. A name may hold dots itself. With
+    `into_text`, a path goes on into JSON that is kept as text, as it is in CSV.
+    """
+    if isinstance(value, str) and into_text:
+        with suppress(ValueError):
+            value = json.loads(value)
+    steps = path.split(".")
+    if isinstance(value, list) and not re.fullmatch(r"-?\d+", steps[0]):
+        for item in value:
+            yield from places(item, path, into_text)
+    elif first := _first_step(value, steps):
+        key, rest = first
+        yield from places(value[key], ".".join(rest), into_text) if rest else [(value, key)]
+
+
+def _first_step(value: Any, steps: list[str]) -> tuple[str | int, list[str]] | None:
+    if isinstance(value, list):
+        return (int(steps[0]), steps[1:]) if -len(value) <= int(steps[0]) < len(value) else None
+    for end in range(len(steps), 0, -1) if isinstance(value, dict) else ():
+        name = ".".join(steps[:end])
+        if (key := name if name in value else find_column(value, name)) is not None:
+            return key, steps[end:]
+    return None
+
+
+def has_cell(row: Any, path: str) -> bool:
+    return any(places(row, path))
+
+
+def cell_at(row: dict[str, Any], path: str) -> Any:
+    """None where there is no such cell, and a list where `path` leads to several."""
+    if path in row:
+        return row[path]
+    cells = [holder[key] for holder, key in places(row, path)]
+    return cells[0] if len(cells) == 1 else cells or None
+
+
+def paths_in(value: Any, start: str = "") -> list[str]:
+    """For messages: the first of the names that reach a plain cell."""
+    return [path[:80] for path in islice(_paths(value, start), _SHOWN_PATHS)]
+
+
+def _paths(value: Any, path: str) -> Iterator[str]:
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        value = {"0": value[0]}
+    if not (isinstance(value, dict) and value):
+        yield path
+        return
+    for name, cell in value.items():
+        yield from _paths(cell, f"{path}.{name}" if path else name)
+
+
+def as_text(cell: Any) -> str:
+    """Empty for a missing cell, which pandas writes as NaN."""
+    return "" if cell is None or (isinstance(cell, float) and math.isnan(cell)) else str(cell).strip()
+
+
+def unpacked(cell: Any) -> Any:
+    """A list of texts that was printed into one cell, by JSON, Python or NumPy, is a list again."""
+    if not (isinstance(cell, str) and cell.startswith("[")):
+        return cell
+    with suppress(ValueError):
+        if (items := json.loads(cell)) and all(isinstance(item, str) for item in items):
+            return items
+    with suppress(ValueError, SyntaxError):
+        if _PRINTED_LIST.fullmatch(cell):  # NumPy leaves out the commas, and Python would join its items.
+            return [ast.literal_eval(item) for item in re.findall(_QUOTED, cell)]
+    return cell

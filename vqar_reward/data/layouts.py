@@ -1,0 +1,69 @@
+"""Which of the ways of keeping photos and captions a name stands for, and which flags bear on each."""
+
+from enum import Enum
+from pathlib import Path
+
+from vqar_reward.data.flickr8k import Flickr8k
+from vqar_reward.data.folders import is_photo
+from vqar_reward.data.shards import shards_in
+from vqar_reward.data.tables import is_table
+
+# A folder that holds one of these is read through it. The last two are Kaggle's Flickr8k and Flickr30k.
+_METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
+_KAGGLE = {"captions.txt": "Images", "results.csv": "flickr30k_images"}
+
+_FOR_ROWS = "--images --annotations --image-column --caption-column --where --one-caption-per-line"
+_FOR_SUFFIX = {
+    **dict.fromkeys((".csv", ".tsv", ".txt"), "--encoding --header --no-quoting"),
+    ".xlsx": "--header",
+    ".jsonl": "--encoding",
+    ".json": "--encoding --rows",
+}
+
+
+class Layout(Enum):
+    """Each one's value is the flags that bear on it."""
+
+    SHARDS = "--image-column --caption-column --encoding"
+    DATASET = f"{_FOR_ROWS} --split --dataset-config"  # on the Hub, or a local copy of such a repository
+    FLICKR8K = "--split --where"
+    TABLES = _FOR_ROWS  # a file, or a folder that is read through its own
+    PHOTOS = "--encoding --where --one-caption-per-line"  # with a `.txt` beside each, if it has captions
+
+    @classmethod
+    def of(cls, name: str | Path) -> "Layout":
+        path, shards = Path(name), shards_in(name)
+        if not path.is_dir():
+            is_file = path.is_file() or is_table(path) or path.suffix.lower() == ".json"
+            return cls.SHARDS if shards else cls.TABLES if is_file else cls.DATASET
+        if Flickr8k.is_at(path):
+            return cls.FLICKR8K
+        if tables_in(path):
+            return cls.TABLES
+        if shards and not any(is_photo(file) for file in path.iterdir()):  # Photos may have any other tar beside them.
+            return cls.SHARDS
+        is_img2dataset = any(path.glob("*_stats.json"))  # Its Parquet files only log the download.
+        return cls.DATASET if not is_img2dataset and any(path.rglob("*.parquet")) else cls.PHOTOS
+
+    def flags(self, name: str | Path) -> set[str]:
+        tables = tables_in(Path(name)) if self is Layout.TABLES else []
+        return set(" ".join([self.value, *(_FOR_SUFFIX.get(table.suffix.lower(), "") for table in tables)]).split())
+
+
+def tables_in(path: Path) -> list[Path]:
+    """A file itself, a folder's own table, or else those of its splits' folders."""
+    if not path.is_dir():
+        return [path]
+    kaggle = [name for name, photos in _KAGGLE.items() if (path / photos).is_dir()]
+    if own := [path / name for name in (*_METADATA, *kaggle) if (path / name).is_file()]:
+        return own[:1]
+    return sorted({table.parent: table for name in _METADATA[::-1] for table in path.glob(f"[!.]*/{name}")}.values())
+
+
+def photo_folder(file: Path) -> Path:
+    """A file's own folder, unless it is COCO's `annotations/captions_val2017.json` or one of Kaggle's."""
+    coco = file.absolute().parent.parent / file.stem.rpartition("_")[2]
+    if file.suffix.lower() == ".json" and coco.is_dir():
+        return coco
+    kaggle = file.parent / _KAGGLE.get(file.name, "")
+    return kaggle if kaggle.is_dir() else file.parent

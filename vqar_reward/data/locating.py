@@ -1,0 +1,207 @@
+"""From what an image cell says to the photo that it means, in the same way for every format."""
+
+import base64
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping
+from functools import cached_property
+from itertools import takewhile
+from pathlib import Path, PurePath
+from typing import Any, NamedTuple
+from urllib.parse import unquote, urlsplit
+
+from vqar_reward.data.cells import as_text, unpacked
+from vqar_reward.data.folders import is_photo, photos_in
+from vqar_reward.errors import InputError
+from vqar_reward.text.words import visible
+
+LONGEST_NAME = 1024
+_ID = re.compile(r"(\d{1,30})(?:\.0)?")  # pandas turns ids into floats once one is missing.
+# A file's name gives an id only if it is nothing else, or has COCO's form. Digits at the end of a hash are no id.
+_NUMBERED = re.compile(r"(\d+)|.*_(\d{12})")
+_BASE64 = re.compile(r"(?:data:[^,]*;base64,|(?=/9j/|iVBORw0K|R0lGOD|UklGR|[^.]{1024}))([\w+/=\r\n]{32,})", re.ASCII)
+
+
+class Located(NamedTuple):
+    image: Any
+    fault: str | None = None  # why there is no such photo, where a search has shown it
+
+
+class PhotoFinder:
+    """A path is taken as it is. A search is for what cannot be one here, and it never chooses between two photos.
+
+    Args:
+        root: The folder that relative paths start at.
+        is_named: Whether the user named `root`. Then paths from another machine are looked for there.
+        keeps_urls: Whether URLs stay so, even if a photo in `root` has their name.
+        names: Photos' names by their id.
+    """
+
+    def __init__(
+        self,
+        root: Path,
+        notify: Callable[[str], None],
+        is_named: bool = False,
+        keeps_urls: bool = False,
+        names: Mapping[str, str] | None = None,
+    ) -> None:
+        self.root, self._notify, self._is_named, self._keeps_urls = root, notify, is_named, keeps_urls
+        self._names, self._absolute_root = names, _absolute(root)
+        self._indexes: dict[Hashable, dict[Hashable, list[Path]]] = {}
+        self._called: dict[Path, str] = {}  # the name by which each photo was found
+
+    def locate(self, cell: Any) -> Located:
+        cell = unpacked(cell)
+        cell = cell[0] if isinstance(cell, list) and len(cell) == 1 else cell
+        if isinstance(cell, dict) and isinstance(cell.get("path"), str) and not cell.get("bytes"):
+            found = self.locate(cell["path"])  # `datasets` keeps a path as it was given, so it may start here.
+            return Located(Path(cell["path"])) if _is_file(cell["path"]) and not _is_file(found.image) else found
+        if not isinstance(cell, str | int | float):
+            return Located(cell)
+        text = visible(as_text(cell)).strip()
+        if text.startswith(("http://", "https://")):
+            return Located(self._copy_of(text) or text)
+        if embedded := _BASE64.fullmatch(text):
+            return _decoded(embedded[1])
+        if len(text) > LONGEST_NAME:
+            return Located(None, f"The image cell has {len(text):,} characters, so it is no path. Check the column.")
+        return self._file(text) if text else Located(None)
+
+    def name_of(self, bare_name: str) -> str | None:
+        """The path from `root` of the photo that it means, if there is one."""
+        image, fault = self.locate(bare_name)
+        return self.name_from_root(image) if isinstance(image, Path) and not fault else None
+
+    def name_from_root(self, photo: Path) -> str:
+        return (photo.relative_to(self.root) if photo.is_relative_to(self.root) else photo).as_posix()
+
+    def _file(self, name: str) -> Located:
+        if number := _ID.fullmatch(name):
+            name = number[1]
+        if self._names is not None and not is_photo(name):
+            if name not in self._names:
+                return Located(None, f"No photo has the id {name}. Check --annotations.")
+            name = self._names[name]
+        if "\\" in name and not os.path.lexists(self.root / name):  # written on Windows
+            name = name.replace("\\", "/")
+        path, is_foreign = self.root / name, self._is_foreign(self.root / name)
+        if (is_photo(name) and not is_foreign) or _is_file(path):
+            return Located(path)
+        if found := self._search(name, is_foreign):
+            return Located(found)
+        if name.isdecimal():
+            return Located(
+                path,
+                f"No photo in {self.root} is named by the id {name}. Pass --annotations with the COCO file that "
+                "gives each id's file_name, or --images with the photos' folder.",
+            )
+        return Located(path, f"No photo in {self.root} is named {path.name}. Pass --images with its folder.")
+
+    def _copy_of(self, url: str) -> Path | None:
+        if self._keeps_urls or not self._is_named:
+            return None
+        try:
+            parts = urlsplit(url)
+        except ValueError:
+            return None
+        return self._search(f"{parts.netloc}/{unquote(parts.path)}", is_foreign=True)
+
+    def _is_foreign(self, path: Path) -> bool:
+        """Whether it leads out of the folder that the user named, or into a subfolder that this does not have."""
+        if not self._is_named:
+            return False
+        if not (path := _absolute(path)).is_relative_to(self._absolute_root):
+            return True
+        folders = path.relative_to(self._absolute_root).parts[:-1]
+        return bool(folders) and not os.path.isdir(self.root / folders[0])  # noqa: PTH112
+
+    def _search(self, name: str, is_foreign: bool) -> Path | None:
+        path = PurePath(name)
+        # Where a folder here has the name of the photo's own, a namesake in any other is another photo.
+        knows_folder = path.parent.name and (not is_foreign or path.parent.name in self._folders)
+        found = self._namesakes(path.name, path.parent.name if knows_folder else None)
+        if is_foreign:
+            shared = {photo: _shared_folders(self._absolute_root / photo, path) for photo in found}
+            most = max(shared.values(), default=0)
+            found = [photo for photo in found if shared[photo] == most]
+        elif path.parent.name:
+            found = [
+                photo for photo in found if _absolute(self.root / photo).parent == _absolute(self.root / path).parent
+            ]
+        if len(found) > 1:
+            raise InputError(
+                f"{name!r} matches both {found[0].as_posix()} and {found[1].as_posix()} in {self.root}. "
+                "Pass --images with a folder that holds one."
+            )
+        if not found:
+            return None
+        if (other := self._called.setdefault(found[0], name)) != name:
+            raise InputError(
+                f"Both {other!r} and {name!r} match {self.root / found[0]}, and they may be two photos. "
+                "Write each path as it is from that folder."
+            )
+        if is_foreign:
+            self._notify(f"Photos whose paths lead elsewhere are found by their names in {self.root}.")
+        return self.root / found[0]
+
+    def _namesakes(self, name: str, folder: str | None) -> list[Path]:
+        """The photos that go by `name`: with its extension or without, or as an id."""
+        if is_photo(name):
+            return self._having(_name, name, folder)
+        if not (name.isdecimal() and _ID.fullmatch(name)):
+            return self._having(_stem, name, folder)
+        padded_alike = self._having(_stem, name, folder) if name != str(int(name)) else []
+        return padded_alike or self._having(_id, int(name), folder)
+
+    def _having(self, key_of: Callable[[Path], Hashable], key: Hashable, folder: str | None) -> list[Path]:
+        kind = key_of, folder is None
+        if kind not in self._indexes:
+            self._indexes[kind] = defaultdict(list)
+            for photo in self._photos:
+                self._indexes[kind][key_of(photo), None if folder is None else self._folder_of(photo)].append(photo)
+        return self._indexes[kind].get((key, folder), [])
+
+    def _folder_of(self, photo: Path) -> str:
+        return photo.parent.name or self._absolute_root.name
+
+    @cached_property
+    def _photos(self) -> list[Path]:
+        return photos_in(self.root)
+
+    @cached_property
+    def _folders(self) -> set[str]:
+        return set(map(self._folder_of, self._photos))
+
+
+def _name(photo: Path) -> str:
+    return photo.name
+
+
+def _stem(photo: Path) -> str:
+    return photo.stem
+
+
+def _id(photo: Path) -> int | None:
+    return int(digits[1] or digits[2]) if (digits := _NUMBERED.fullmatch(photo.stem)) else None
+
+
+def _shared_folders(one: PurePath, other: PurePath) -> int:
+    """How many of the folders around them have the same names, from the inside out."""
+    alike = map(str.__eq__, reversed(one.parent.parts), reversed(other.parent.parts))
+    return sum(takewhile(bool, alike))
+
+
+def _absolute(path: Path) -> Path:
+    return Path(os.path.abspath(path))  # noqa: PTH100  It settles `..`, and leaves links alone.
+
+
+def _is_file(path: Any) -> bool:
+    return isinstance(path, str | Path) and os.path.isfile(path)  # noqa: PTH113  A name may be too long for pathlib.
+
+
+def _decoded(text: str) -> Located:
+    try:
+        return Located({"bytes": base64.b64decode(f"{text}=="), "path": None})
+    except ValueError:
+        return Located(None, "The image cell holds base64 that is cut short. Write the table again.")
