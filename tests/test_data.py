@@ -58,7 +58,7 @@ def test_ratings_in_json_lines_and_parquet(tmp_path):
     ("text", "message"),
     [
         ("image,caption,rating\na.jpg,a dog,4\n", "row 2: `rating` is '4'.*from 0 to 1.*--rating-scale 1 5"),
-        ("image,caption,rating\na.jpg,a dog,nan\n", "from 0 to 1"),
+        ("image,caption,rating\na.jpg,a dog,inf\n", "from 0 to 1"),
         ("image,caption,yes,no\na.jpg,a dog,-1,2\n", "whole number"),
         ("image,caption,vote\na.jpg,a dog,maybe\n", "the vote is 'maybe'"),
         ("image,caption\na.jpg,a dog\n", "has no rating"),

@@ -1,5 +1,6 @@
 """No output replaces an input or another's file, appears in part, or takes private files to the Hub."""
 
+import json
 import shutil
 from pathlib import Path
 from unittest import mock
@@ -86,6 +87,27 @@ def test_a_command_replaces_its_own_earlier_output(command, reward, reward_folde
         assert command("score", tmp_path / "rated" / "dev.jsonl", *outputs, "--model", reward_folder).exit_code == 0
     with pytest.raises(InputError, match="did not write it"):
         evaluate(reward, other_ratings, tmp_path / "rated")
+
+
+@pytest.mark.parametrize("is_released", [False, True])
+def test_aggregating_a_table_takes_away_the_votes_of_an_earlier_run(other_ratings, tmp_path, is_released):
+    votes, output = shutil.copy(Path(__file__).with_name("released") / "votes.sqlite", tmp_path), tmp_path / "rated"
+    results = aggregate(votes, output)
+    if is_released:
+        (output / "metrics.json").write_text(json.dumps({"format_version": 2, "alpha": results["alpha"]}))
+    aggregate(other_ratings, output)
+    assert not (output / "votes.csv").exists()
+
+
+def test_aggregating_spares_votes_that_are_its_input_or_not_its_own(other_ratings, tmp_path):
+    votes, output = shutil.copy(Path(__file__).with_name("released") / "votes.sqlite", tmp_path), tmp_path / "rated"
+    aggregate(votes, output)
+    before = (output / "votes.csv").read_bytes()
+    aggregate(output / "votes.csv", output)
+    aggregate(other_ratings, output)
+    with pytest.raises(InputError, match="did not write it"):
+        aggregate(votes, output)
+    assert (output / "votes.csv").read_bytes() == before
 
 
 def test_a_reward_is_not_recalibrated_in_place(command, reward_folder, other_ratings, tmp_path):

@@ -2,19 +2,22 @@
 
 import logging
 import math
+import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pandas as pd
 
 from vqar_reward.data import store
+from vqar_reward.data.cells import as_text, cell_at, has_cell, paths_in
 from vqar_reward.data.flickr8k import Flickr8k
 from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import Example
 from vqar_reward.data.sources import Source, SourceLike
 from vqar_reward.data.splits import split_of
-from vqar_reward.data.tables import Row, find_column, require_column
+from vqar_reward.data.tables import Row, find_column
 from vqar_reward.errors import InputError
 from vqar_reward.text.words import checked, normalise
 
@@ -27,6 +30,10 @@ _VOTES = {
     "skip": (0.0, 0.0, 1),
 }
 _WORDS = {vote for vote in _VOTES if vote.isalpha()}  # In a column of the user's naming, a digit is a grade.
+# How pandas, R, databases and people mark a missing value, and a spreadsheet's errors such as #DIV/0!.
+_MISSING = re.compile(
+    r"-?nan|n[/.]?a\.?|<na>|null|none|\\N|[-\u2013\u2014.?]+|#[a-z][a-z/0]*[!?]|#n/?[av]", re.IGNORECASE
+)
 
 
 class _Tally(NamedTuple):
@@ -52,6 +59,8 @@ def read_tallies(source: SourceLike, images: str | Path | None = None) -> pd.Dat
     """The rows before they are pooled, with the fields of `_Tally`."""
     source, path = Source.of(source, images), Path(source)
     if Flickr8k.is_at(path):
+        if source.where or source.rater_column or source.rating_column or source.rating_scale:
+            raise InputError(f"{path} is Flickr8k, whose votes have no columns to choose. Leave out those flags.")
         tallies = [
             _Tally(str(photo), caption, _count(yes, "yes"), _count(no, "no"))
             for photo, caption, yes, no in Flickr8k(path).crowd_votes()
@@ -118,31 +127,39 @@ def _table(source: Source) -> Iterator[_Tally]:
     path, blank = Path(source), 0
     if not path.is_file():
         raise InputError(f"There is no table at {path}. Check the path.")
+    source = replace(source, one_caption_per_file=True)  # People rated the whole text.
     for record in source.records(path, enumerate(store.Store(path).votes(), 1), path) if is_store(path) else source:
         try:
-            if not (isinstance(record.image, Path) and isinstance(record.caption, str)):
-                raise InputError("`image` must be a path and `caption` text; --caption-column names another column.")
+            if not isinstance(record.image, Path):
+                raise InputError(record.why_no_file)
+            if not isinstance(record.caption, str):
+                raise InputError(
+                    f"it has no text as its caption. Name one of {paths_in(record.cells)} with --caption-column."
+                )
             caption, tally = checked(record.caption), _tally(record.cells, source)
+            rater = _named(record.cells, source.rater_column, "--rater-column") if source.rater_column else "rater"
         except InputError as error:
             raise InputError(f"{record.where}: {error}") from None
-        rater = _text(record.cells.get(find_column(record.cells, "rater") or "rater"))
         if tally:
-            yield _Tally(str(record.image), caption, *tally, rater)
+            yield _Tally(str(record.image), caption, *tally, as_text(cell_at(record.cells, rater)))
         blank += not tally
     if blank:
-        logger.warning("%s: left out %d rows whose rating is blank.", path, blank)
+        logger.warning("%s: left out %d rows whose rating is blank, or a mark such as NaN or n/a.", path, blank)
 
 
 def _tally(row: Row, source: Source) -> tuple[float, float, float, bool] | None:
     vote, yes, no, rating = (find_column(row, name) for name in ("vote", "yes", "no", "rating"))
     if source.rating_column:
-        rating = require_column("it", row, source.rating_column, fix="Check --rating-column.")
-        vote, yes = rating if _text(row[rating]).lower() in _WORDS else None, None
+        rating = _named(row, source.rating_column, "--rating-column")
+        vote, yes = rating if _answer(row, rating).lower() in _WORDS else None, None
     if not (columns := [vote] if vote else [yes, no] if yes and no else [rating] if rating else []):
         raise InputError(
-            "it has no rating. Add a `vote` column, `yes` and `no` counts or a `rating`, or pass --rating-column."
+            "it has no rating. Add a `vote` column, `yes` and `no` counts or a `rating`, or name one of "
+            f"{paths_in(row)} with --rating-column."
         )
-    cells = [_text(row[column]) for column in columns]
+    if source.rating_scale and columns != [rating]:
+        source.notify(f"--rating-scale has no effect on the votes in {columns}. Name the grades with --rating-column.")
+    cells = [_answer(row, column) for column in columns]
     if not any(cells):
         return None
     if vote:
@@ -150,10 +167,22 @@ def _tally(row: Row, source: Source) -> tuple[float, float, float, bool] | None:
             raise InputError(f"the vote is {cells[0]!r}. Use yes/no/skip, 1/0 or true/false.")
         return *_VOTES[cells[0].lower()], False
     if yes and no:
-        skips = _text(row.get(find_column(row, "skip", "skips", "skipped") or "skip")) or "0"
+        skips = _answer(row, find_column(row, "skip", "skips", "skipped") or "skip") or "0"
         return _count(cells[0], "yes"), _count(cells[1], "no"), _count(skips, "skip"), False
     share = _share(cells[0], columns[0], *(source.rating_scale or (0, 1)))
     return share, 1 - share, 0, True
+
+
+def _named(row: Row, column: str, flag: str) -> str:
+    if not has_cell(row, column):
+        raise InputError(f"it has no '{column}' column; its columns are {paths_in(row)}. Check {flag}.")
+    return column
+
+
+def _answer(row: Row, column: str) -> str:
+    """Empty where the cell only says that there is none."""
+    text = as_text(cell_at(row, column))
+    return "" if _MISSING.fullmatch(text) else text
 
 
 def _count(cell: str, column: str) -> float:
@@ -177,7 +206,3 @@ def _number(cell: str) -> float:
         return float(cell)
     except ValueError:
         return math.nan
-
-
-def _text(cell: Any) -> str:
-    return "" if cell is None else str(cell).strip()

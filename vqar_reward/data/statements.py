@@ -1,13 +1,20 @@
 """Sentences about photos that people marked as true or false, such as SNLI's."""
 
+import logging
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from vqar_reward.data.cells import as_text
 from vqar_reward.data.images import Photo
+from vqar_reward.data.locating import PhotoFinder
+from vqar_reward.data.records import Record
 from vqar_reward.data.splits import photo_position
-from vqar_reward.data.tables import find_column, read_rows, require_column
+from vqar_reward.data.tables import Row, find_column, read_rows, require_column
 from vqar_reward.errors import InputError
 from vqar_reward.text.words import normalise
+
+logger = logging.getLogger(__name__)
 
 # A neutral sentence may be either, so it teaches nothing.
 _LABELS = {"entailment": True, "true": True, "contradiction": False, "false": False, "neutral": None}
@@ -27,20 +34,35 @@ def load_statements(path: str | Path, images: str | Path | None = None, split: s
 
     The table has `image`, `sentence` or `caption`, and `label`. If it has a `split` column, only `split` is read.
     """
-    path, found = Path(path), dict[str, Statements]()
+    path, found = Path(path), dict[Path, Statements]()
+    photos = PhotoFinder(Path(images or path.parent), cache(logger.warning), is_named=bool(images))
     for number, row in read_rows(path):
         columns = (require_column(path, row, *names) for names in (["image"], ["sentence", "caption"], ["label"]))
-        image, sentence, label = (str(row[column]).strip() for column in columns)
+        cell, sentence, label = (as_text(row[column]) for column in columns)
+        where = f"{path}, row {number}"
         if label.lower() not in _LABELS:
-            raise InputError(f"{path}, row {number}: the label is {label!r}. Use one of {', '.join(_LABELS)}.")
-        part = normalise(str(row.get(find_column(row, "split") or "", split)))
-        if part not in _SPLITS:
-            raise InputError(f"{path}, row {number}: the split is {part!r}. Use one of {', '.join(_SPLITS)}.")
-        if _LABELS[label.lower()] is not None and part == split:
-            said = found.setdefault(image, Statements(Photo(Path(images or path.parent, image)), [], []))
-            side = said.true if _LABELS[label.lower()] else said.false
-            side += {normalise(sentence)}.difference(side)
-    both = [found[image] for image in sorted(found, key=photo_position) if found[image].true and found[image].false]
+            raise InputError(f"{where}: the label is {label!r}. Use one of {', '.join(_LABELS)}.")
+        if _split_of(row, where) not in (split, None) or _LABELS[label.lower()] is None:
+            continue
+        image, fault = photos.locate(cell)
+        if not isinstance(image, Path):
+            raise InputError(f"{where}: {Record(path, number, row, image, sentence, fault).why_no_file}")
+        said = found.setdefault(image, Statements(Photo(image), [], []))
+        side = said.true if _LABELS[label.lower()] else said.false
+        side += {normalise(sentence)}.difference(side)
+    both = sorted((one for one in found.values() if one.true and one.false), key=lambda s: photo_position(s.photo.name))
     if not both:
         raise InputError(f"No photo in the {split} rows of {path} has both a true and a false sentence. Add some.")
     return both
+
+
+def _split_of(row: Row, where: str) -> str | None:
+    """None in a table without splits. Splits under another name are refused, or test rows would be trained on."""
+    if column := find_column(row, "split"):
+        if (part := as_text(row[column]).lower()) not in _SPLITS:
+            raise InputError(f"{where}: the split is {part!r}. Use one of {', '.join(_SPLITS)}.")
+        return part
+    for name, cell in row.items():
+        if as_text(cell).lower() in (*_SPLITS, "val") and not find_column([name], "image", "sentence", "caption"):
+            raise InputError(f"{where}: the column '{name}' holds {cell!r}. If it gives the splits, name it `split`.")
+    return None

@@ -15,7 +15,7 @@ from vqar_reward.data.splits import SPLITS
 from vqar_reward.data.store import Store, rater_name
 from vqar_reward.data.writing import write_rows
 from vqar_reward.errors import InputError
-from vqar_reward.files import claim_results, whole_folder
+from vqar_reward.files import claim, claim_results, holds, read_json, whole_folder
 from vqar_reward.rating import reliability
 from vqar_reward.report import plots
 from vqar_reward.report.document import Chart, Report, counted
@@ -23,7 +23,8 @@ from vqar_reward.report.results import to_json
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 2  # It added `dropped_raters`.
+FORMAT_VERSION = 3  # The second added `dropped_raters`, and the third `files`.
+_VOTES = "votes.csv"
 _CHANCE_ALPHA = 0.2
 
 
@@ -42,13 +43,13 @@ def aggregate(
         drop_raters: Raters whose votes are left out.
     """
     source, output = Source.of(ratings, images), Path(output)
-    tables = [f"{name}.jsonl" for name in ("all", *SPLITS)] + ["votes.csv"] * is_store(Path(source))
+    tables = [f"{name}.jsonl" for name in ("all", *SPLITS)] + [_VOTES] * is_store(Path(source))
     claim_results(output, [*tables, "report.html"], [source, retest], "metrics.json", "alpha")
+    has_old_votes = _wrote_votes(output)
+    if _VOTES in tables:
+        claim([output / _VOTES], [], lambda _: has_old_votes)
     tallies = read_tallies(source)
-    asked = {rater_name(name): name for name in drop_raters}
-    dropped = sorted({name for name in tallies.rater.unique() if name and rater_name(name) in asked})
-    if unknown := asked.keys() - set(map(rater_name, dropped)):
-        raise InputError(f"{source} has no rater named '{asked[min(unknown)]}'. The report lists the names.")
+    dropped = _named_raters(tallies, drop_raters, source)
     tallies = tallies[~tallies.rater.isin(dropped)]
     pairs = pool(tallies, source)
     has_counts = not tallies.is_share.any()
@@ -56,6 +57,7 @@ def aggregate(
     eighths = np.bincount((pairs.rating * 8).round().astype(int), minlength=9)
     results = {
         "format_version": FORMAT_VERSION,
+        "files": tables,
         "pairs": len(pairs),
         "dropped_pairs": len(tallies.drop_duplicates(["image", "caption"])) - len(pairs),
         "dropped_raters": dropped,
@@ -79,12 +81,32 @@ def aggregate(
         write_rows(draft / "all.jsonl", table.to_dict("records").copy, {})
         for name in SPLITS:
             write_rows(draft / f"{name}.jsonl", table[pairs.split == name].to_dict("records").copy, {})
-        if "votes.csv" in tables:
+        if _VOTES in tables:
             votes = [row for row in Store(Path(source)).votes() if row["rater"] not in dropped]
-            write_rows(draft / "votes.csv", lambda: votes, {})
+            write_rows(draft / _VOTES, lambda: votes, {})
         (draft / "metrics.json").write_text(to_json(results, indent=2))
         _report(results).write(draft / "report.html")
+        is_input = (output / _VOTES).resolve() in {Path(name).resolve() for name in (source, retest) if name}
+        if has_old_votes and not is_input:
+            (output / _VOTES).unlink()
     return results
+
+
+def _wrote_votes(output: Path) -> bool:
+    """Whether an earlier run left its votes there. Before its files were listed, only their header tells."""
+    earlier, votes = read_json(output / "metrics.json"), output / _VOTES
+    is_listed = "alpha" in earlier and _VOTES in earlier.get("files", [_VOTES])
+    return is_listed and votes.is_file() and ("files" in earlier or holds(votes, "image,caption,source,rater,vote"))
+
+
+def _named_raters(tallies: pd.DataFrame, asked: Collection[str], source: Source) -> list[str]:
+    """As the ratings spell them."""
+    raters = sorted(filter(None, tallies.rater.unique()))
+    if asked and not raters:
+        raise InputError(f"{source} does not say who rated. Name that column with --rater-column.")
+    if unknown := [name for name in asked if rater_name(name) not in map(rater_name, raters)]:
+        raise InputError(f"{source} has no rater named '{unknown[0]}'. Its raters include {raters[:20]}.")
+    return [name for name in raters if rater_name(name) in map(rater_name, asked)]
 
 
 def _retest(first: pd.DataFrame, second: pd.DataFrame | None) -> dict[str, float]:
@@ -160,7 +182,7 @@ def _report(results: dict[str, Any]) -> Report:
     report.heading("Raters")
     raters = results["raters"]
     if not raters:
-        report.paragraph("Not available: the ratings have no rater column.")
+        report.paragraph("Not available: the ratings have no `rater` column. --rater-column names another.")
         return report
     report.paragraph(
         "Agreement is the mean of two shares: yes where most others said yes, and no where most said no. Guessing "
