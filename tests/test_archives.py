@@ -3,8 +3,12 @@
 import io
 import tarfile
 
+import numpy as np
 import pytest
+from PIL import Image
 
+from vqar_reward import InputError
+from vqar_reward.data.images import Member, Photo
 from vqar_reward.data.samples import Damage, samples_in
 from vqar_reward.data.shards import Copy, ShardReader
 
@@ -59,6 +63,19 @@ def test_joined_archives_are_read_whole_and_padding_is_no_damage(read, record):
     assert read(first) == (["a", "b"], [])
     keys, (seam,) = read(first + second)
     assert keys == list("abcd") and "two tar files joined" in str(seam)
+
+
+def test_a_lost_block_inside_a_jpeg_is_told_from_a_plain_background(tmp_path):
+    picture = Image.new("L", (2000, 2000), 255)
+    picture.paste(Image.fromarray(np.random.default_rng(0).integers(0, 256, (100, 2000), np.uint8)))
+    picture.save(path := tmp_path / "in.tar", "JPEG", optimize=True)
+    whole = path.read_bytes()
+    photo = Photo(Member(path, "a.jpg", 0, len(whole)))
+    photo.check()
+    assert bytes(4096) in whole
+    path.write_bytes(whole[:5000] + bytes(4096) + whole[9096:])
+    with pytest.raises(InputError, match="its shard is damaged"):
+        photo.check()
 
 
 def test_neighbours_with_one_key_are_apart_unless_their_members_are_mixed(read):

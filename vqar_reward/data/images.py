@@ -3,6 +3,7 @@
 import hashlib
 import io
 import os
+import re
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
@@ -14,6 +15,7 @@ from typing import IO, Any, TypeAlias, Union
 import numpy as np
 import torch
 from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL.JpegImagePlugin import JpegImageFile
 
 from vqar_reward.errors import InputError, import_extra
 
@@ -23,6 +25,7 @@ PHOTO_SUFFIXES = frozenset(
     ".avif .bmp .gif .heic .heif .jfif .jp2 .jpe .jpeg .jpg .pgm .png .ppm .tif .tiff .webp".split()
 )
 
+_DISK_BLOCK = 4096
 _OVERSHOOT = 0.25  # Resizing takes values a little past 0 and 1. Normalising takes them much further.
 # By EXIF orientation. Pillow's `exif_transpose` also rewrites the other tags, and fails on an odd one.
 _TURNS = "FLIP_LEFT_RIGHT ROTATE_180 FLIP_TOP_BOTTOM TRANSPOSE ROTATE_270 TRANSVERSE ROTATE_90".split()
@@ -91,9 +94,10 @@ class Photo:
             return source if isinstance(source, bytes) else source.read_bytes()
 
     def check(self) -> None:
-        """Raise if the file is missing, too large or not an image. Reads the header only."""
-        with self._header():
-            pass
+        """Raise if the file is missing, too large or not an image. No pixel is decoded."""
+        with self._header() as image:
+            if isinstance(self._source, Member) and isinstance(image, JpegImageFile) and _has_lost_blocks(image):
+                raise InputError("a block of it is zeros, so its shard is damaged; copy or download that again")
 
     def open(self) -> Image.Image:
         """Decode to upright RGB, with transparency flattened on white."""
@@ -134,6 +138,14 @@ def _opened(file: IO[bytes]) -> Image.Image:
     is_heic = file.read(12)[4:11] in (b"ftyphei", b"ftyphev")
     file.seek(0)
     return import_extra("pillow_heif", "heic", "HEIC").HeifImageFile(file) if is_heic else Image.open(file)
+
+
+def _has_lost_blocks(image: JpegImageFile) -> bool:
+    """Tar has no checksums, and JPEG decodes zeros. A plain background gives runs of them too, but of any length."""
+    assert image.fp is not None
+    pixels = image.fp.read().partition(b"\xff\xd9")[0]  # from the end of the header to the end mark
+    runs = re.findall(rb"\0+", pixels) if bytes(_DISK_BLOCK) in pixels else []
+    return any(len(run) >= _DISK_BLOCK and len(run) % _DISK_BLOCK < 4 for run in runs)
 
 
 def _reduction(image: Image.Image) -> int:

@@ -142,7 +142,7 @@ class PhotoFinder:
                 "Write each path as it is from that folder."
             )
         if is_foreign:
-            self._notify(f"Photos whose paths lead elsewhere are found by their names in {self.root}.")
+            self._notify("Photos whose paths lead elsewhere are found by their names, in the folder of --images.")
         return self.root / found[0]
 
     def _namesakes(self, name: str, folder: str | None) -> list[Path]:
