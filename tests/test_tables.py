@@ -193,6 +193,12 @@ def test_a_condition_that_is_misspelt_is_refused(where, message):
         captions(save([{"image": "a.jpg", "state": state} for state in ("good", "bad")]), where=[where])
 
 
+@pytest.mark.parametrize(("wanted", "typed"), [("good", " Good."), ("good", "\uff47ood"), ("1", 1.0), ("true", True)])
+def test_a_condition_is_met_however_the_value_was_typed(wanted, typed):
+    rows = [{"image": "a.jpg", "caption": text, "state": cell} for text, cell in [("a dog", typed), ("a cat", 10)]]
+    assert captions(save(rows), where=[f"state={wanted}"]) == ["a dog"]
+
+
 def test_a_crowd_platforms_export_names_its_raters_and_leaves_out_rows():
     votes = [("W1", "Approved", "Yes"), ("W2", "Submitted", "Yes"), ("W3", "Rejected", "No"), ("W4", "Approved", "No")]
     rows = [{"Worker": w, "Status": s, "In.url": "a.jpg", "In.caption": "a dog", "Out.ok": v} for w, s, v in votes]

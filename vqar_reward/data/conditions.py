@@ -1,6 +1,7 @@
 """Choosing rows by what a column holds."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -33,14 +34,14 @@ class Condition(NamedTuple):
         self, name: str | Path, rows: Iterable[tuple[int, Row]], notify: Callable[[str], None]
     ) -> Iterator[tuple[int, Row]]:
         """Those that meet it. A misspelt column or value shows once all have been read."""
-        wanted, seen = {value.casefold() for value in self.values}, set[str]()
+        wanted, seen = set(map(_plain, self.values)), set[str]()
         kept, total, has_column = 0, 0, False
         for number, row in rows:
             value = as_text(cell_at(row, self.column))
             total, has_column = total + 1, has_column or has_cell(row, self.column)
             if len(seen) < _SHOWN_VALUES:
                 seen.add(value[:40])
-            if (value.casefold() in wanted) == self.holds:
+            if (_plain(value) in wanted) == self.holds:
                 kept += 1
                 yield number, row
         if total and not has_column:
@@ -51,3 +52,8 @@ class Condition(NamedTuple):
             notify(f"Read the {kept:,} of {total:,} rows of {name} whose {self}.")
         elif not self.holds:
             notify(f"No row of {name} is left out: in all of them {self}. The column holds {sorted(seen)}.")
+
+
+def _plain(value: str) -> str:
+    """Without what typing adds: case, wide letters, a full stop, or the `.0` of a whole number."""
+    return re.sub(r"(?<=\d)\.0$|\.$", "", unicodedata.normalize("NFKC", value).casefold())

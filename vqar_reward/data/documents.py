@@ -55,7 +55,8 @@ def read_document(
 def names_by_id(path: Path, encoding: str | None) -> dict[str, str]:
     """From the `images` of a COCO file."""
     try:
-        return {str(image["id"]): str(image["file_name"]) for image in _load(path, encoding)["images"]}
+        images = _load(path, encoding)["images"]
+        return {str(image["id"]).removesuffix(".0"): str(image["file_name"]) for image in images}
     except (KeyError, TypeError):
         raise InputError(f"{path} lacks `images` with an `id` and a `file_name` each. Check --annotations.") from None
 

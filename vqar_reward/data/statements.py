@@ -42,7 +42,7 @@ def load_statements(path: str | Path, images: str | Path | None = None, split: s
         where = f"{path}, row {number}"
         if label.lower() not in _LABELS:
             raise InputError(f"{where}: the label is {label!r}. Use one of {', '.join(_LABELS)}.")
-        if _split_of(row, where) not in (split, None) or _LABELS[label.lower()] is None:
+        if _split_of(row, where) not in (split, None) or _LABELS[label.lower()] is None or not sentence:
             continue
         image, fault = photos.locate(cell)
         if not isinstance(image, Path):
@@ -59,7 +59,7 @@ def load_statements(path: str | Path, images: str | Path | None = None, split: s
 def _split_of(row: Row, where: str) -> str | None:
     """None in a table without splits. Splits under another name are refused, or test rows would be trained on."""
     if column := find_column(row, "split"):
-        if (part := as_text(row[column]).lower()) not in _SPLITS:
+        if (part := normalise(as_text(row[column]))) not in _SPLITS:
             raise InputError(f"{where}: the split is {part!r}. Use one of {', '.join(_SPLITS)}.")
         return part
     for name, cell in row.items():
