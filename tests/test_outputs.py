@@ -130,6 +130,46 @@ def test_a_save_that_fails_leaves_the_earlier_reward_whole(reward, tmp_path):
     assert contents(tmp_path) == before
 
 
+@pytest.fixture
+def offline(reward, tmp_path):
+    """A folder with a reward whose backbone is nowhere else."""
+    reward.preload().config.backbone = str(tmp_path / "gone")
+    reward.save_pretrained(tmp_path / "offline", include_backbone=True)
+    return tmp_path / "offline"
+
+
+def logit_of(folder):
+    return VQARReward.from_pretrained(folder, dtype="float32").logits(tiny.picture(0), "a dog")[0]
+
+
+def test_a_reward_that_is_saved_over_itself_still_loads_offline(offline):
+    before, files = logit_of(offline), contents(offline).keys()
+    VQARReward.from_pretrained(offline).save_pretrained(offline)
+    assert logit_of(offline) == before and contents(offline).keys() == files
+
+
+def test_a_save_that_is_killed_at_any_rename_leaves_the_old_reward_or_the_new(offline, tmp_path, monkeypatch):
+    old, changed, moments = logit_of(offline), VQARReward.from_pretrained(offline, dtype="float32"), []
+    changed.config.logit_bias += 1
+    for weight in changed.parameters():
+        weight.data *= 1.1
+
+    def after_a_copy(rename):
+        return lambda *paths: moments.append(shutil.copytree(offline, tmp_path / str(len(moments)))) or rename(*paths)
+
+    with monkeypatch.context() as watched:
+        for name in ("rename", "replace"):
+            watched.setattr(Path, name, after_a_copy(getattr(Path, name)))
+        changed.save_pretrained(offline)
+    new = logit_of(offline)
+    assert old != new and [logit_of(moment) for moment in moments] == [old] + [new] * 5
+
+    recovered = VQARReward.from_pretrained(moments[3], dtype="float32")
+    for _ in range(2):
+        recovered.save_pretrained(moments[3])
+    assert logit_of(moments[3]) == new and not (moments[3] / ".incoming").exists()
+
+
 def test_a_report_that_fails_leaves_the_earlier_one_whole(tmp_path):
     def half(path, text, **_):
         path.write_bytes(text[:10].encode())

@@ -12,6 +12,7 @@ from pathlib import Path
 from vqar_reward.errors import InputError
 
 Inputs = Iterable[str | os.PathLike | None]
+_INCOMING = ".incoming"
 
 
 @contextmanager
@@ -33,6 +34,37 @@ def whole_folder(folder: Path, last: str) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(".writing", ".", folder) as draft:
         yield Path(draft)
         move_in(Path(draft), folder, last)
+
+
+@contextmanager
+def whole_model(folder: Path, last: str) -> Iterator[Path]:
+    """As `whole_folder`, and however the process dies, `newest_whole(folder)` holds the old model or the new one.
+
+    No system replaces several files in one step. So one rename puts a whole copy of the new ones in a subfolder, which
+    readers prefer until all are in place.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(".writing", ".", folder) as holder:
+        (draft := Path(holder, "draft")).mkdir()
+        yield draft
+        _settle(folder, last)  # what a killed process left
+        if (folder / last).exists():
+            draft.rename(folder / _INCOMING)
+        else:
+            move_in(draft, folder, last)
+    _settle(folder, last)
+
+
+def newest_whole(folder: Path) -> Path:
+    """Where to read what `whole_model` wrote."""
+    return folder / _INCOMING if (folder / _INCOMING).is_dir() else folder
+
+
+def _settle(folder: Path, last: str) -> None:
+    if (incoming := newest_whole(folder)) != folder:
+        with tempfile.TemporaryDirectory(".writing", ".", folder) as holder:
+            move_in(shutil.copytree(incoming, Path(holder, "copy")), folder, last)
+            incoming.rename(Path(holder, "done"))
 
 
 @contextmanager

@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from vqar_reward.errors import InputError, loading
-from vqar_reward.files import whole_folder
+from vqar_reward.files import newest_whole, read_json, whole_model
 from vqar_reward.hub import local_folder, upload
 from vqar_reward.internals import OwnWeights
 from vqar_reward.runtime import PLAIN_KERNELS, choose_device, encoder_dtype
@@ -63,6 +63,9 @@ class Stored(OwnWeights):
         name = name if Path(name).is_dir() else str({"fast": PACKAGED, "strict": PACKAGED_STRICT}.get(name, name))
         hub: dict[str, Any] = {key: kwargs[key] for key in ("cache_dir", "local_files_only", "token") if key in kwargs}
         options = {"dtype": encoder_dtype(dtype), "feature_cache": feature_cache, **hub}
+        folder = Path(name, kwargs.get("subfolder") or "")
+        if (newest := newest_whole(folder)) != folder:  # A save was cut short.
+            kwargs["subfolder"] = newest.relative_to(name).as_posix()
         with loading("reward", name), torch.random.fork_rng(devices=[]):
             found, _ = VQARConfig.get_config_dict(name, **kwargs)
             if found.get("model_type") != VQARConfig.model_type:
@@ -84,22 +87,32 @@ class Stored(OwnWeights):
                 reward._copies[role] = local_folder(name, inside, revision=kwargs.get("revision"), **hub)
         return reward if "device_map" in kwargs else reward.to(choose_device(device))
 
-    def save_pretrained(self, save_directory: str | os.PathLike, include_backbone: bool = False, **kwargs: Any) -> None:
+    def save_pretrained(
+        self, save_directory: str | os.PathLike, include_backbone: bool | None = None, **kwargs: Any
+    ) -> None:
         """Write `config.json`, `model.safetensors` and a model card.
 
-        With `include_backbone`, which takes in a strict reward's verifier too, the folder loads offline.
+        With `include_backbone`, which takes in a strict reward's verifier too, the folder loads offline. By default it
+        does so if the reward that it held did.
         """
         if kwargs.pop("push_to_hub", False):  # transformers would upload the folder without its card.
             self.push_to_hub(kwargs.pop("repo_id", Path(save_directory).name), **kwargs)
             kwargs = {}
         if Path(save_directory).is_file():  # transformers would only log this.
             raise InputError(f"{save_directory} is a file. Name a folder.")
-        with whole_folder(Path(save_directory), "config.json") as draft:
+        folder = Path(save_directory).absolute()
+        held = newest_whole(folder)
+        if include_backbone is None:
+            include_backbone = bool(read_json(held / "config.json").get("includes_backbone"))
+        with whole_model(folder, "config.json") as draft:
             for model in self.frozen_models if include_backbone else ():
                 model.copy_to(draft / model.role)
             self.config.includes_backbone = include_backbone
             super().save_pretrained(draft, **kwargs)
             (draft / "README.md").write_text(model_card(self.config), encoding="utf-8")
+        for role in [role for role, copy in self._copies.items() if copy.parent == held != folder]:
+            self._copies[role] = folder / role  # They have moved.
+            self._frozen.pop(role, None)
 
     def push_to_hub(
         self,
