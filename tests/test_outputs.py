@@ -48,6 +48,36 @@ def test_a_run_never_replaces_what_it_starts_from(run, reward_folder, tmp_path, 
     assert contents(tmp_path) == before
 
 
+@pytest.mark.parametrize("is_recorded", [True, False])
+def test_overwriting_a_run_deletes_its_own_files_and_refuses_their_lookalikes(run, capsys, is_recorded):
+    folder = run(max_steps=2, save_steps=1)
+    if not is_recorded:
+        (folder / ".vqar-run.json").unlink()
+    names = ["model.safetensors.bak", "model-keep.safetensors", "checkpoint-notes.txt", "checkpoint-2/notes.txt"]
+    for name in names + ["adapter_model.safetensors", "completions.jsonl"] * is_recorded:
+        (folder / name).write_text("mine")
+        before = contents(folder)
+        with pytest.raises(SystemExit):
+            run(overwrite_output_dir=True)
+        assert f"{name} exists, and this command did not write it" in capsys.readouterr().err
+        assert contents(folder) == before
+        (folder / name).unlink()
+
+    (folder / names[0]).write_text("mine")
+    run(max_steps=3, save_steps=1, resume_from_checkpoint="latest")
+    (folder / names[0]).rename(folder / "notes.txt")
+    run(max_steps=1, use_peft=True, overwrite_output_dir=True)
+    left = {path.name for pattern in ("checkpoint-*", "*.safetensors", "*.txt") for path in folder.glob(pattern)}
+    assert left == {"checkpoint-1", "adapter_model.safetensors", "notes.txt"}
+
+
+def test_a_run_that_died_within_a_checkpoint_can_be_overwritten(run, tmp_path):
+    with mock.patch("torch.save", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
+        run(max_steps=2)
+    assert (tmp_path / "run" / "checkpoint-2" / "model.safetensors").exists()
+    assert not (run(max_steps=1, overwrite_output_dir=True) / "checkpoint-2").exists()
+
+
 @pytest.mark.parametrize("name", ["README.md", "config.json", "tokenizer.json"])
 def test_a_run_leaves_a_projects_own_files_alone(run, tmp_path, capsys, name):
     (tmp_path / name).write_text("{}")

@@ -12,6 +12,7 @@ from vqar_reward import internals
 from vqar_reward.files import move_in
 from vqar_reward.hub import upload
 from vqar_trainers.core.card import model_card
+from vqar_trainers.core.record import RunRecord, files_in
 
 _DRAFT = ".model.writing"
 
@@ -20,6 +21,7 @@ def save_model(trainer: Trainer, folder: Path, texts: Mapping[str, str]) -> None
     """Save the model with `texts`, by file name. Every process must call this, since weights may be sharded."""
     draft = _write_draft(trainer, texts)
     if trainer.args.should_save:
+        RunRecord(trainer.args.output_dir).add(folder / path.relative_to(draft) for path in files_in([draft]))
         folder.mkdir(exist_ok=True)
         move_in(draft, folder, "adapter_config.json" if (draft / "adapter_config.json").exists() else "config.json")
         draft.rmdir()

@@ -1,7 +1,8 @@
 """A run's output folder: never overwritten unasked, and resumed only from a whole checkpoint."""
 
 import json
-import shutil
+import re
+from contextlib import suppress
 from pathlib import Path
 
 from accelerate import PartialState
@@ -9,25 +10,46 @@ from transformers import TrainerState, TrainingArguments
 
 from vqar_reward.errors import InputError
 from vqar_reward.files import Inputs, claim, holds
+from vqar_trainers.core.record import RunRecord, files_in
 
-_RUN_FILES = """
-    checkpoint-* best best.partial README.md report.html metrics.jsonl samples.jsonl completions.jsonl training_args.bin
-    config.json generation_config.json model*.safetensors* adapter_config.json adapter_model.safetensors
+# What a run writes as it goes. TRL's trainers write a card with each checkpoint.
+_LOGS = "metrics.jsonl samples.jsonl completions.jsonl report.html README.md".split()
+_MODEL_FILES = """
+    config.json generation_config.json model.safetensors model.safetensors.index.json training_args.bin
+    adapter_config.json adapter_model.safetensors
     processor_config.json preprocessor_config.json tokenizer.json tokenizer_config.json chat_template.jinja
 """.split()
+# A run may replace these, or they may be taken for its own. They are never deleted for their names.
+_LOOKALIKES = [*_LOGS, *_MODEL_FILES, "checkpoint-*", "best", "best.partial", "model*.safetensors*"]
+# Runs kept no record at first. These are the paths that one could write.
+_MODEL = "|".join([*map(re.escape, _MODEL_FILES), r"model-\d{5}-of-\d{5}\.safetensors|README\.md"])
+_BESIDE_A_MODEL = r"""
+    (trainer_state|figures|entropy_ctrl_state|vocab|special_tokens_map|added_tokens|video_preprocessor_config)\.json
+    |(optimizer|scheduler|scaler)\.(pt|bin) |rng_state(_\d+)?\.pth |rollout-.+\.safetensors |(vocab|merges)\.txt
+    |(tokenizer|spiece)\.model |latest |zero_to_fp32\.py |pytorch_model_fsdp.* |(ref|global_step\d+|optimizer_\d+)/.+
+"""
+_UNRECORDED = re.compile(
+    rf"{'|'.join(map(re.escape, _LOGS))}|{_MODEL}|(checkpoint-\d+|best|best\.partial)/({_MODEL}|{_BESIDE_A_MODEL})",
+    re.VERBOSE,
+)
 
 
 def claim_output_dir(output_dir: str, resume: str | None, overwrite: bool, inputs: Inputs) -> str | None:
     """Refuse a folder where the run would replace an input or another's file, and find the checkpoint to resume from.
 
-    Nothing is deleted here: `Run.train` does that once the inputs have proved good.
+    Nothing is deleted here: `start_output_dir` does that once the inputs have proved good.
     """
     folder, inputs = Path(output_dir), [name for name in inputs if name]
     if folder.is_file():
         raise InputError(f"--output_dir {folder} is a file. Name a folder.")
     configs = [Path(name, config) for name in inputs for config in ("config.json", "adapter_config.json")]
-    is_run = _holds_a_run(folder)
-    claim([*_run_files(folder), folder / "config.json"], inputs + configs, lambda path: is_run and _fits_a_run(path))
+    own, lookalikes = _own_files(folder), _lookalikes(folder)
+    claim([*lookalikes, *own, folder / "config.json"], inputs + configs, lambda _: True)
+    # A run that goes on here deletes nothing, so only the names that it writes are at risk.
+    goes_on = resume == "latest" or (resume is not None and Path(resume).resolve().parent == folder.resolve())
+    at_risk = [folder / name for name in (*_LOGS, *_MODEL_FILES)] if goes_on else lookalikes
+    if others := files_in(at_risk) - own:
+        raise InputError(f"{min(others)} exists, and this command did not write it. Choose another output, or move it.")
     if resume and overwrite:
         raise InputError("--resume_from_checkpoint and --overwrite_output_dir contradict each other. Pass one.")
     newest = _newest_checkpoint(folder)
@@ -37,10 +59,9 @@ def claim_output_dir(output_dir: str, resume: str | None, overwrite: bool, input
         return str(newest)
     if resume and _saved_step(Path(resume)) is None:
         raise InputError(f"{resume} is not a whole checkpoint. `--resume_from_checkpoint latest` finds the newest one.")
-    continues_here = resume is not None and Path(resume).resolve().parent == folder.resolve()
-    if resume and continues_here and newest and not newest.samefile(resume):
+    if resume and goes_on and newest and not newest.samefile(resume):
         raise InputError(f"{newest} is later than {resume}. Resume from `latest`, or into another --output_dir.")
-    if _run_files(folder) and not overwrite and not continues_here:
+    if own and not overwrite and not goes_on:
         raise InputError(
             f"{folder} already holds a run. Choose another --output_dir, continue it with "
             "`--resume_from_checkpoint latest`, or replace it with --overwrite_output_dir."
@@ -55,18 +76,40 @@ def finished_state(checkpoint: str, args: TrainingArguments) -> TrainerState | N
     return state if finished else None
 
 
-def clear_output_dir(output_dir: str) -> None:
-    """Delete an earlier run's files, and nothing else in the folder."""
-    state = PartialState()
+def start_output_dir(output_dir: str, overwrite: bool) -> None:
+    """Begin the run's record. With `overwrite`, first delete an earlier run's files, and nothing else."""
+    state, folder = PartialState(), Path(output_dir)
     state.wait_for_everyone()
     if state.is_main_process:
-        # A model's config goes first, so that a killed run cannot leave one that loads with weights missing.
-        for path in sorted(_run_files(Path(output_dir)), key=lambda path: "config" not in path.name):
-            if path.is_dir():
-                shutil.rmtree(path)
-            else:
-                path.unlink()
+        own, record = _own_files(folder), RunRecord(folder)
+        record.start(own)  # A run from before there were records could not be told by what is left of it.
+        if overwrite:
+            _delete(own, folder)
+        record.start([*(() if overwrite else own), *(folder / name for name in _LOGS)])
     state.wait_for_everyone()
+
+
+def _delete(files: set[Path], folder: Path) -> None:
+    # What marks a model or a checkpoint as whole goes first, so that a killed run cannot leave one with parts missing.
+    for path in sorted(files, key=lambda path: not path.name.endswith(("config.json", "trainer_state.json"))):
+        path.unlink()
+    for inner in sorted({parent for path in files for parent in path.relative_to(folder).parents[:-1]}, reverse=True):
+        with suppress(OSError):  # It holds something else.
+            (folder / inner).rmdir()
+
+
+def _own_files(folder: Path) -> set[Path]:
+    if (record := RunRecord(folder)).exists():
+        files = record.files()
+    else:
+        found = files_in(_lookalikes(folder)) if _holds_a_run(folder) else set()
+        files = {path for path in found if _UNRECORDED.fullmatch(path.relative_to(folder).as_posix())}
+    # People keep their own notes under this name. Model cards, ours and the libraries', name a library.
+    return {path for path in files if path != folder / "README.md" or holds(path, "\nlibrary_name: ")}
+
+
+def _lookalikes(folder: Path) -> list[Path]:
+    return [path for pattern in _LOOKALIKES for path in folder.glob(pattern)]
 
 
 def _holds_a_run(folder: Path) -> bool:
@@ -74,15 +117,6 @@ def _holds_a_run(folder: Path) -> bool:
     arguments = [folder / "training_args.bin", *folder.glob("checkpoint-*/training_args.bin")]
     monitored = all((folder / name).exists() for name in ("metrics.jsonl", "samples.jsonl"))
     return monitored or any(holds(path, "vqar_trainers") for path in arguments)
-
-
-def _fits_a_run(path: Path) -> bool:
-    """People keep their own notes under this name. Model cards, ours and the libraries', name a library."""
-    return path.name != "README.md" or holds(path, "\nlibrary_name: ")
-
-
-def _run_files(folder: Path) -> list[Path]:
-    return [path for pattern in _RUN_FILES for path in folder.glob(pattern)]
 
 
 def _newest_checkpoint(folder: Path) -> Path | None:

@@ -15,11 +15,12 @@ from vqar_reward.scorers.loading import load_reward
 from vqar_trainers.core.card import model_card
 from vqar_trainers.core.launch import use_all_cores
 from vqar_trainers.core.publishing import push_model_only, save_model
+from vqar_trainers.core.record import RecordCheckpoints, RunRecord
 from vqar_trainers.core.trainer import CaptionerTrainer
 from vqar_trainers.monitor.callback import RewardMonitor
 from vqar_trainers.rewards import detail_reward, repetition_reward
 from vqar_trainers.runs.arguments import DataArguments, RewardArguments
-from vqar_trainers.runs.checkpoints import claim_output_dir, clear_output_dir, finished_state
+from vqar_trainers.runs.checkpoints import claim_output_dir, finished_state, start_output_dir
 from vqar_trainers.runs.dry_run import dry_run
 
 logger = logging.getLogger(__name__)
@@ -82,8 +83,8 @@ class Run:
             return
         if checkpoint and Path(checkpoint, "adapter_config.json").exists() != isinstance(trainer.model, PeftModel):
             raise InputError(f"{checkpoint} was saved with another --use_peft. Resume with the run's own flags.")
-        if self._data.overwrite_output_dir:
-            clear_output_dir(args.output_dir)
+        start_output_dir(args.output_dir, self._data.overwrite_output_dir)
+        trainer.add_callback(RecordCheckpoints())
         if checkpoint and (state := finished_state(checkpoint, args)):
             logger.info("%s is the end of the run, so no step is left.", checkpoint)
             trainer.is_deepspeed_enabled = False  # Its engine starts with the first step, and the weights need none.
@@ -96,6 +97,7 @@ class Run:
         about = self._reward, self._data.dataset_name or "the demo's photos"
         save_model(trainer, Path(args.output_dir), {"README.md": model_card(trainer, *about)})
         if trainer.is_world_process_zero():
+            RunRecord(args.output_dir).finish()
             logger.info("Saved the captioner to %s", args.output_dir)
         if args.push_to_hub:
             push_model_only(trainer, *about)
