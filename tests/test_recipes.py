@@ -129,7 +129,9 @@ def test_peft_loads_a_lora_run(run, blip_folder, capsys):
 @pytest.mark.parametrize("changes", [{"target_kl": 0.01}, {"use_peft": True, "gradient_accumulation_steps": 2}])
 @pytest.mark.parametrize("stop", [2, 3])
 def test_a_resumed_run_equals_an_uninterrupted_one(run, tmp_path, changes, stop):
-    changes = changes | {"max_steps": 8, "save_steps": 1, "save_total_limit": 9}
+    # A frozen encoder's last bit depends on its batch, which is whatever is not cached yet, and Adam makes a whole step
+    # of any difference in a gradient that should be zero. With one cache, both runs get the same rewards to the bit.
+    changes = changes | {"max_steps": 8, "save_steps": 1, "save_total_limit": 9, "feature_cache": tmp_path / "features"}
     whole = run(**changes)
     killed = Path(shutil.copytree(whole, tmp_path / "killed"))
     for step in range(stop + 1, 9):
@@ -138,8 +140,7 @@ def test_a_resumed_run_equals_an_uninterrupted_one(run, tmp_path, changes, stop)
     run(**changes, output_dir=killed, config=tmp_path / "resume.yaml")
 
     weights = [load_file(next(folder.glob("*.safetensors"))) for folder in (whole, killed)]
-    # With empty caches the encoders meet other batches, which can change the last bit. A step moves weights by 1e-3.
-    torch.testing.assert_close(*weights, atol=2e-6, rtol=0)
+    torch.testing.assert_close(*weights, atol=0, rtol=0)
     first, second = (
         [r.get(k, 0) for r in lines(f / "metrics.jsonl") for k in ("step", "reward")] for f in (whole, killed)
     )
