@@ -15,6 +15,7 @@ from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import load_photo_set
 from vqar_reward.data.sources import Source
 from vqar_reward.data.statements import load_statements
+from vqar_trainers.runs.arguments import DataArguments
 
 
 @pytest.fixture(autouse=True)
@@ -153,6 +154,13 @@ def test_the_only_list_of_rows_is_found_and_one_of_several_is_named():
     for place in (None, "data"):
         with pytest.raises(InputError, match=r"\['licences', 'result.data'\].*--rows"):
             captions(both, rows=place)
+
+
+def test_the_recipes_read_with_the_same_flags():
+    path = save({"licences": [{"id": 1}], "data": [{"image_id": 7, "caption": "a dog\na pet"}]}, "json")
+    names = save({"images": [{"id": 7, "file_name": "a.jpg"}]}, "json", "names")
+    (example,) = load_photo_set(DataArguments(annotations=names, rows="data", one_caption_per_line=True).source(path))
+    assert (example.photo.name, example.captions) == ("a.jpg", ["a dog", "a pet"])
 
 
 def test_a_cell_of_several_lines_gets_a_notice_and_a_flag(caplog):

@@ -29,13 +29,17 @@ class DataArguments:
     dry_run: bool = option(False, "Check the inputs, take two steps, and report the batch, memory and hours.")
     image_column: str | None = option(None, "By default image, file_name or the like.")
     caption_column: str | None = option(None, "By default caption, text or the like.")
+    annotations: str | None = option(None, "A COCO file that gives the photo for each id.")
+    rows: str | None = option(None, "Where a JSON file has its list of rows, such as result.items.")
     header: str | None = option(None, "For a table with none: its columns, such as caption,image.")
     encoding: str | None = option(None, "Of text that is not UTF-8, such as cp1252 or utf-16.")
     quoting: bool = option(True, "Without it, a table's double quotes are plain text.")
     one_caption_per_file: bool = option(False, "A .txt beside a photo is one caption, and not one on each line.")
+    one_caption_per_line: bool = option(False, "Each line of a table's cell is a caption of its own.")
 
     def source(self, name: str) -> Source:
-        shared = "image_column caption_column header encoding quoting one_caption_per_file".split()
+        shared = "image_column caption_column annotations rows header encoding quoting".split()
+        shared += ["one_caption_per_file", "one_caption_per_line"]
         options = {flag: getattr(self, flag) for flag in shared}
         return Source(name, self.images, self.dataset_train_split, self.dataset_config, **options)
 
