@@ -216,8 +216,8 @@ def test_the_tables_of_uneven_shards_load_as_one_and_keep_every_field(job, tmp_p
     def having(seed, **fields):
         return sample(seed) | {"json": json.dumps(fields).encode()}
 
-    pack(tmp_path / "in" / "0.tar", [having(0, exif={}, size=1, key="mine", caption="alt", score=3, aesthetic=None)])
-    pack(tmp_path / "in" / "1.tar", [])
+    pack(tmp_path / "in" / "1.tar", [having(0, exif={}, size=1, key="mine", caption="alt", score=3, aesthetic=None)])
+    pack(tmp_path / "in" / "0.tar", [])
     pack(tmp_path / "in" / "2.tar", [having(1, size="big", aesthetic=float("nan")), having(2, image=7) | {"png": b"?"}])
     job("score", tmp_path / "in")
     table = pd.read_parquet(tmp_path / "out")
@@ -272,11 +272,13 @@ def test_a_folder_of_photos_is_filtered_into_another(job, photo_folder, reward, 
 def test_side_files_go_with_their_photo_and_every_photo_goes_somewhere(job, tmp_path):
     (folder := tmp_path / "set").mkdir()
     kept = {"a.png", "a.txt", "a-masklabel.png", "a.mask.npy", "a.png.json", "a_0512x0512.npz"}
-    rejected = {"a_2.png", "a_2.npz", "a_2_depth.png", "b.png", "b.txt"}  # One has no caption, and one is no photo.
+    rejected = {"a_2.png", "a_2.npz", "a_2_depth.png", "b.png", "b.txt"}  # One has no caption, and one is gone.
     for name in kept | rejected | {"dataset.toml"}:
         (folder / name).write_text("a dog")
     for name in ("a.png", "a_2.png"):
         tiny.picture(0).save(folder / name)
+    (folder / "b.png").unlink()
+    (folder / "b.png").symlink_to("gone.png")
     result = job("filter", folder, "--threshold", 0, "--rejected", f"{tmp_path}/rest/")
     assert [{path.name for path in (tmp_path / name).iterdir()} for name in ("out", "rest")] == [kept, rejected]
     assert "Wrote 1 of 3" in result.output and "dataset.toml belong to no photo" in result.output

@@ -87,7 +87,7 @@ def write_folder(source: Source, copies: Iterable[tuple[Scored, Copy]], folder: 
                 continue
             (draft / photo).parent.mkdir(parents=True, exist_ok=True)
             for path in map(photo.with_name, (photo.name, *families[photo])):
-                shutil.copy2(root / path, draft / path)
+                shutil.copy2(root / path, draft / path, follow_symlinks=(root / path).exists())  # or a dead link
             if kept != [row.record.cells["caption"] for row, _ in rows] and (text := text_file(draft / photo)):
                 text.unlink()  # The copy of a read-only file is read-only too.
                 text.write_text("".join(f"{line}\n" for line in kept), encoding=source.encoding or "utf-8")
