@@ -5,7 +5,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import takewhile
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
@@ -48,6 +48,7 @@ class PhotoFinder:
     ) -> None:
         self.root, self._notify, self._is_named, self._keeps_urls = root, notify, is_named, keeps_urls
         self._names, self._absolute_root = names, _absolute(root)
+        self._is_foreign = lru_cache(4096)(self._leads_elsewhere)  # Many rows share a folder.
         self._indexes: dict[Hashable, dict[Hashable, list[Path]]] = {}
         self._called: dict[Path, str] = {}  # the name by which each photo was found
 
@@ -85,7 +86,8 @@ class PhotoFinder:
             name = self._names[name]
         if "\\" in name and not os.path.lexists(self.root / name):  # written on Windows
             name = name.replace("\\", "/")
-        path, is_foreign = self.root / name, self._is_foreign(self.root / name)
+        path, folder = self.root / name, name[: name.rfind("/") + 1]
+        is_foreign = self._is_named and self._is_foreign(folder)
         if (is_photo(name) and not is_foreign) or _is_file(path):
             return Located(path)
         if found := self._search(name, is_foreign):
@@ -107,14 +109,12 @@ class PhotoFinder:
             return None
         return self._search(f"{parts.netloc}/{unquote(parts.path)}", is_foreign=True)
 
-    def _is_foreign(self, path: Path) -> bool:
-        """Whether it leads out of the folder that the user named, or into a subfolder that this does not have."""
-        if not self._is_named:
-            return False
-        if not (path := _absolute(path)).is_relative_to(self._absolute_root):
+    def _leads_elsewhere(self, folder: str) -> bool:
+        """Whether it lies outside `root`, or in a subfolder that `root` does not have."""
+        if not (path := _absolute(self.root / folder)).is_relative_to(self._absolute_root):
             return True
-        folders = path.relative_to(self._absolute_root).parts[:-1]
-        return bool(folders) and not os.path.isdir(self.root / folders[0])  # noqa: PTH112
+        outermost = path.relative_to(self._absolute_root).parts[:1]
+        return bool(outermost) and not os.path.isdir(self.root.joinpath(*outermost))  # noqa: PTH112
 
     def _search(self, name: str, is_foreign: bool) -> Path | None:
         path = PurePath(name)

@@ -95,7 +95,7 @@ class RowReader:
         image, fault = self.photos.locate(cell_at(row, image_column) if image_column else None)
         if isinstance(image, dict) and not {"bytes", "path"} & image.keys():
             fault = _nested("image", image_column, image)
-        if find_column([image_column or ""], "image_id") and isinstance(image, Path) and "image" not in row:
+        if str(image_column).strip().lower() == "image_id" and isinstance(image, Path) and "image" not in row:
             image = _as_coco_names_it(image) if fault else image
             row = {"image": self.photos.name_from_root(image), **row}
         cell: Any = cell_at(row, column) if column else None
