@@ -4,9 +4,10 @@ import pytest
 import tiny
 import torch
 from peft import LoraConfig, get_peft_model
+from tokenizers.processors import TemplateProcessing
 
 from vqar_reward import InputError
-from vqar_reward.captioning.prompts import CHAT_PROMPT
+from vqar_reward.captioning.prompts import CHAT_PROMPT, captioner_inputs
 from vqar_reward.data.images import Photo
 from vqar_trainers.captioners import adapt, family_of
 from vqar_trainers.core.trainer import remove_dropout
@@ -133,3 +134,28 @@ def test_ended_captions_leave_the_batch(family):
     head.register_forward_hook(lambda *call: rows.append(len(call[2])))
     running = draw(adapt(model, processor)).mask.view(3, 8, -1).sum(1)
     assert rows[1:] == (running.amax(0) * (running > 0).sum(0))[1:].tolist() and rows[-1] < 24
+
+
+def test_a_template_that_writes_the_start_token_gets_no_second():
+    model, processor = tiny.make(tiny.llava)
+    words = processor.tokenizer
+    words.add_special_tokens({"bos_token": "<bos>"})
+    words.backend_tokenizer.post_processor = TemplateProcessing("<bos> $A", None, [("<bos>", words.bos_token_id)])
+    for template in (tiny.CHAT_TEMPLATE, f"<bos>{tiny.CHAT_TEMPLATE}"):
+        processor.chat_template = template
+        assert (
+            captioner_inputs(model, processor, [tiny.picture(0)], None).input_ids[0].tolist().count(words.bos_token_id)
+            == 1
+        )
+
+
+def test_a_large_photo_is_reduced_for_qwen_unless_all_of_it_is_asked_for(monkeypatch):
+    monkeypatch.setattr("vqar_reward.captioning.prompts.MAX_PIXELS", 32**2)
+    model, processor = tiny.make(tiny.qwen2_5_vl)
+    large = [tiny.picture(0).resize((64, 64))]
+    assert [len(captioner_inputs(model, processor, large, None, whole).pixel_values) for whole in (False, True)] == [
+        16,
+        64,
+    ]
+    adapt(model, processor)  # TRL calls the processor by itself.
+    assert len(processor.image_processor(large, return_tensors="pt").pixel_values) == 16

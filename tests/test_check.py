@@ -1,16 +1,21 @@
-"""`check`, and the figures in it that no reward takes part in."""
+"""`check`: its counts of claims, and the figures that no reward takes part in."""
 
 import json
 
+import numpy as np
 import pandas as pd
 import pytest
 import tiny
 from pycocoevalcap.cider.cider import Cider
+from test_credit import Oracle
 from test_pages import answer_in, text_of
 from typer.testing import CliRunner
 
+from vqar_reward import load_claims
 from vqar_reward.cli import app
 from vqar_reward.data.images import Photo
+from vqar_reward.stats import intervals
+from vqar_reward.stats.corrected import corrected_count
 from vqar_reward.text.chair import chair, mentions
 from vqar_reward.text.coco_words import SYNONYMS
 from vqar_trainers.captioners import adapt
@@ -62,7 +67,9 @@ def captions_file(path, captions):
 
 
 def check(*words):
-    return CliRunner().invoke(app, ["check", *map(str, words)], catch_exceptions=False)
+    return CliRunner().invoke(
+        app, ["check", *map(str, words), *["--no-claims"] * ("--model" not in words)], catch_exceptions=False
+    )
 
 
 def test_the_figures_are_those_counted_by_hand(coco, photo_folder, tmp_path):
@@ -121,3 +128,65 @@ def test_compare_gives_the_same_figures_with_recall_and_length(command, coco, re
     page = tmp_path / "out" / "report.html"
     assert "less often" in answer_in(page) and "33% of the objects against 67%, in 2.0 words" in answer_in(page)
     assert "Object recall" in text_of(page)
+
+
+@pytest.fixture
+def oracle(monkeypatch):
+    """A claim about a cat is false."""
+    monkeypatch.setattr("vqar_reward.load_reward", lambda *_, **__: Oracle())
+    return "--model", "oracle"
+
+
+def test_claims_are_counted_marked_and_written_with_cuts_and_loops_apart(oracle, photo_folder, tmp_path):
+    captions = ["A dog runs. A big cat sits."] * 6 + ["A dog runs. A cat is on the"] * 3 + ["A cat sits. " * 4] * 3
+    check(captions_file(photo_folder / "in.csv", captions), "--output", tmp_path / "out", *oracle)
+    found = json.loads((tmp_path / "out" / "metrics.json").read_text())
+    expected = {"true_claims": 9 / 12, "false_claims": 9 / 12, "cut_off": 3 / 12, "loops": 3 / 12}
+    assert {name: found[name] for name in expected} == pytest.approx(expected, abs=1e-3)
+    page = tmp_path / "out" / "report.html"
+    assert answer_in(page).startswith("A caption makes 0.75 [") and "A big <mark>cat</mark> sits." in page.read_text()
+    first = load_claims(tmp_path / "out" / "claims.jsonl")[0]
+    assert [(one.label, one.phrase) for one in first.claims] == [("true", None), ("false", (18, 21))]
+
+
+def test_labels_of_some_claims_correct_the_count(oracle, photo_folder, tmp_path):
+    pairs = captions_file(photo_folder / "in.csv", [f"A dog runs. A bird has {n} legs." for n in range(24)])
+    check(pairs, "--output", tmp_path / "first", *oracle)
+    rows = list(map(json.loads, (tmp_path / "first" / "claims.jsonl").read_text().splitlines()))[::2]
+    for row in rows:
+        row["claims"][1]["label"], row["labeller"] = "false", "people"
+    (tmp_path / "labels.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    check(pairs, "--output", tmp_path / "out", "--labels", tmp_path / "labels.jsonl", *oracle)
+    found = json.loads((tmp_path / "out" / "metrics.json").read_text())
+    assert [found["false_claims"], found["uncorrected_false_claims"]] == pytest.approx([1, 0], abs=1e-3)
+    assert "corrected by 24 claims labelled by people" in answer_in(tmp_path / "out" / "report.html")
+
+
+def test_the_corrected_interval_covers_the_truth_though_the_verifier_is_biased(monkeypatch):
+    monkeypatch.setattr(intervals, "RESAMPLES", 150)
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(150):
+        false = rng.random((50, 4)) < rng.beta(2, 3, (50, 1))
+        labels = np.where(rng.random(false.shape) < 0.3, false, np.nan)
+        found = corrected_count(list(0.3 * false + rng.uniform(0, 0.2, false.shape)), list(labels), range(50))
+        covered.append(found.low < 4 * 0.4 < found.high)
+    assert 0.9 <= np.mean(covered) < 0.995
+
+
+def test_a_pruned_caption_does_not_simply_win(command, oracle, photo_folder, tmp_path):
+    whole = captions_file(photo_folder / "whole.csv", ["A dog runs. A man sits. A cat sits."] * 12)
+    pruned = captions_file(photo_folder / "pruned.csv", ["A dog runs."] * 12)
+    command("compare", whole, pruned, "--output", tmp_path / "out", *oracle)
+    said = answer_in(tmp_path / "out" / "report.html")
+    assert said.startswith("pruned.csv makes fewer true claims than whole.csv: 1.00 a caption against 2.00.")
+    assert "fewer false claims" in said
+
+
+def test_commands_take_the_tally(command, oracle, photo_folder, tmp_path):
+    pairs = captions_file(photo_folder / "in.csv", ["A dog runs."] * 12 + ["A dog runs. A man sits."] * 12)
+    command("rerank", pairs, "--by-claims", "--output", tmp_path / "best.csv", *oracle)
+    assert set(pd.read_csv(tmp_path / "best.csv").caption) == {"A dog runs. A man sits."}
+    assert (
+        "Pass --threshold or --top-share"
+        in command("filter", pairs, "--by-claims", "--output", tmp_path / "k.csv").output
+    )

@@ -4,6 +4,7 @@ import base64
 import json
 import re
 import runpy
+import shutil
 import signal
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from urllib.request import ProxyHandler, build_opener
 import numpy as np
 import pytest
 import tiny
+from test_credit import Oracle
 
 from vqar_reward import InputError, Scorer, load_reward
 from vqar_reward.data.images import Photo
@@ -60,8 +62,8 @@ def until(condition):
 
 @pytest.fixture
 def serve(monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(remote, "PAUSES", (0, 0))
+    monkeypatch.setattr(remote, "RETRY", remote.RETRY.new(total=2, backoff_factor=0))
+    monkeypatch.setattr(server, "_CONNECTIONS", 32)
     started = []
 
     def start(reward, token=None):
@@ -185,3 +187,120 @@ def test_the_command_serves_until_it_is_told_to_stop(reward_folder):
             assert process.wait(30) == 0
         finally:
             process.kill()
+
+
+@pytest.mark.parametrize(
+    "tokens",
+    [
+        "<fake_token_around_image><row_1_col_1><image><image>\n<fake_token_around_image><global-img><image>",
+        "<image> <image> <image>",
+        "\n\n<start_of_image><image_soft_token><image_soft_token><end_of_image>\n\n",
+    ],
+)
+def test_a_querys_expanded_photo_tokens_are_no_part_of_its_caption(tokens):
+    (held := Held()).go.set()
+    prompt, response = "<bos>User:<image>Describe it.<end_of_utterance>\nAssistant:", "- a dog\n- a cat"
+    body = {"query": [f"{prompt.replace('<image>', tokens)} {response}<end_of_utterance>"], "prompts": [prompt]}
+    assert server.make_app(held).test_client().post("/get_reward", json=body | {"labels": [ENCODED]}).json[
+        "rewards"
+    ] == [len(response)]
+
+
+def test_a_whole_rollout_of_single_requests_is_answered():
+    (held := Held()).go.set()
+    running = server.Server(held, "127.0.0.1", 0, None)
+    threading.Thread(target=running.run, daemon=True).start()
+    with ThreadPoolExecutor(256) as pool:
+        bodies = [{"images": [ENCODED], "captions": ["a" * length]} for length in range(1, 1025)]
+        answers = list(pool.map(lambda body: post(f"{running.address}/score", body), bodies))
+    running.stopping.set()
+    assert [body and body["logits"][0] for _, body in answers] == list(range(1, 1025))
+
+
+def test_a_strict_server_gives_claims_and_the_tally(serve, strict):
+    client, captions = (
+        load_reward(serve(strict).address),
+        ["- A red dog runs.\n- The cat sits on the snow", "", "a bird"],
+    )
+    for found, expected in zip(client.claims(PHOTO, captions), strict.claims(PHOTO, captions), strict=True):
+        assert found == [
+            claim | {key: pytest.approx(claim[key], abs=1e-5) for key in ("score", "vague")} for claim in expected
+        ]
+    for tally in (client.by_claims(), load_reward(serve(strict.by_claims()).address)):
+        np.testing.assert_allclose(tally.logits(PHOTO, captions), strict.by_claims().logits(PHOTO, captions), atol=1e-4)
+
+
+def test_a_fast_server_says_that_it_has_no_tally(reward):
+    body = {"images": [ENCODED], "captions": ["a dog"], "by_claims": True}
+    assert "--model strict" in server.make_app(reward).test_client().post("/score", json=body).json["error"]
+
+
+def test_the_token_goes_to_no_proxy_and_into_no_message(serve, reward, monkeypatch):
+    proxy = serve(reward).address  # It would answer 404 to what is meant for another server.
+    monkeypatch.setenv("http_proxy", proxy), monkeypatch.setenv("no_proxy", ""), monkeypatch.setenv("NO_PROXY", "")
+    monkeypatch.setenv("VQAR_REWARD_TOKEN", f"{TOKEN}\n")
+    (held := Held()).go.set()
+    url = serve(held, TOKEN).address
+    assert load_reward(url).logits(PHOTO, "abc").tolist() == [3]
+    monkeypatch.setenv("VQAR_REWARD_TOKEN", f"{TOKEN}\nx")
+    with pytest.raises(InputError) as error:
+        load_reward(url)
+    assert TOKEN not in str(error.value)
+
+
+def test_an_oversize_request_is_named(serve, reward, monkeypatch):
+    monkeypatch.setattr(server, "MAX_BYTES", 1000)
+    with pytest.raises(LoadError, match=r"413.*resize its photos"):
+        load_reward(serve(reward).address).logits(PHOTO, "a dog " * 400)
+
+
+def test_the_clients_pauses_outlast_a_restart_of_a_minute():
+    retry, pauses = remote.RETRY, []
+    for _ in range(remote.RETRY.total):
+        retry = retry.increment("POST", error=ConnectionError())
+        pauses.append(retry.get_backoff_time())
+    assert sum(pauses) > 90
+
+
+def test_a_run_that_loses_its_server_saves_and_resumes_as_if_it_had_not(serve, run, tmp_path, capsys):
+    class Dying(Held):
+        calls = 99
+
+        def raw_logits(self, *given):
+            self.go.set()
+            if len(self.batches) >= self.calls:
+                raise RuntimeError("out of memory")
+            return super().raw_logits(*given)
+
+    settings = {"reward_name_or_path": serve(dying := Dying()).address, "eval_steps": 9, "bf16": False}
+    whole = run(**settings, output_dir=tmp_path / "whole")
+    dying.batches, dying.calls = [], 2  # the monitor's first look, and one rollout
+    with pytest.raises(SystemExit):
+        run(**settings)
+    assert "The run saved checkpoint-2" in capsys.readouterr().err
+    dying.calls = 99
+    resumed = run(**settings, resume_from_checkpoint="latest")
+    assert (resumed / "model.safetensors").read_bytes() == (whole / "model.safetensors").read_bytes()
+
+
+HOOK_CALLS = {
+    "verl": "[compute_score('d', t, '', {'image': {'path': 'a.png', 'bytes': None}}, model=URL) for t in TEXTS]",
+    "swift": "orms['vqar']()(TEXTS, images=[[{'path': 'a.png'}]] * len(TEXTS), solution=None)",
+    "easyr1": "[r['overall'] for r in compute_score([{'response': t, 'ground_truth': 'a.png'} for t in TEXTS], URL)]",
+}
+
+
+@pytest.mark.parametrize("name", HOOK_CALLS)
+def test_a_hook_works_with_the_standard_library_alone(serve, name, tmp_path, monkeypatch):
+    monkeypatch.setenv("VQAR_REWARD_TOKEN", TOKEN)
+    monkeypatch.setenv("VQAR_REWARD_URL", url := serve(tally := Oracle().by_claims(), TOKEN).address)
+    shutil.copy(Path(__file__).parents[1] / "recipes" / f"{name}_reward.py", tmp_path / "hook.py")
+    (tmp_path / "a.png").write_bytes(PHOTO)
+    (tmp_path / "swift").mkdir()
+    (tmp_path / "swift" / "rewards.py").write_text("ORM, orms = object, {}")
+    texts = ["<think>A cat?</think>A dog runs.<|im_end|>", "A cat sits."] * 5
+    script = f"from hook import *; URL, TEXTS = {url!r}, {texts!r}; print({HOOK_CALLS[name]})"
+    done = subprocess.run([sys.executable, "-S", "-E", "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert json.loads(done.stdout or done.stderr) == pytest.approx(
+        tally.logits(PHOTO, ["A dog runs.", "A cat sits."] * 5)
+    )

@@ -238,3 +238,14 @@ def test_statements_find_their_photos_and_refuse_splits_under_another_name():
     ]
     with pytest.raises(InputError, match=r"'spilt' holds 'test'.*name it `split`"):
         load_statements(save([row | {"spilt": "test"} for row in rows]))
+
+
+def test_img2datasets_parquet_with_the_photos_inside(command, reward, reward_folder, tmp_path):
+    (folder := tmp_path / "download").mkdir()
+    photo = Photo(tiny.picture(0)).content()
+    rows = {"caption": ["a cat", "a dog"], "status": ["failed", "success"], "jpg": [None, photo]}
+    pd.DataFrame(rows).to_parquet(folder / "00000.parquet")
+    (folder / "00000_stats.json").write_text('{"count": 2}')
+    command("score", folder, "--model", reward_folder, "--output", tmp_path / "out.parquet")
+    failed, scored = pd.read_parquet(tmp_path / "out.parquet").itertuples()
+    assert "empty" in failed.error and scored.score == pytest.approx(reward.score(photo, "a dog")[0], abs=1e-5)

@@ -11,7 +11,7 @@ from vqar_reward.scorers.base import Scorer
 from vqar_reward.scorers.claims import Tally
 from vqar_reward.stats import metrics, reweighting
 from vqar_reward.text import health
-from vqar_reward.text.verdicts import expected_counts
+from vqar_reward.text.verdicts import shares
 from vqar_reward.text.words import words
 
 MIN_EFFECTIVE_PAIRS = 50
@@ -34,7 +34,8 @@ def assess(reward: Scorer, photos: Sequence[ImageLike], captions: Sequence[str])
 
 def count_claims(tally: Tally, pairs: Sequence[tuple[ImageLike, str]]) -> list[dict[str, float]]:
     photos, captions = [photo for photo, _ in pairs], [caption for _, caption in pairs]
-    counts, totals = map(expected_counts, tally.verdicts(photos, captions)), tally.logits(photos, captions).tolist()
+    counts = [shares(verdicts).sum(0).tolist() for verdicts in tally.verdicts(photos, captions)]
+    totals = tally.logits(photos, captions).tolist()
     return [
         {"true_claims": true, "false_claims": false, "tally": total}
         for (true, false), total in zip(counts, totals, strict=True)

@@ -9,6 +9,7 @@ import torch
 from transformers import Trainer, TrainerCallback
 from transformers.integrations import get_reporting_integration_callbacks
 
+from vqar_trainers.core.config import CaptionerConfig
 from vqar_trainers.core.trainer import CaptionerTrainer
 from vqar_trainers.monitor.callback import RewardMonitor
 
@@ -32,6 +33,19 @@ class _TwoSteps(TrainerCallback):
 
     def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         control.should_save = False
+
+
+class AnnounceRequests(TrainerCallback):
+    """For a reward that asks a server about each claim."""
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        rows = args.train_batch_size * args.gradient_accumulation_steps * args.world_size
+        in_rollout = rows * _copies(args) if isinstance(args, CaptionerConfig) else rows
+        captions = in_rollout * -(-(state.max_steps - state.global_step) // args.num_iterations)
+        if state.is_world_process_zero:
+            logger.warning(
+                "This run will write %s captions, and make a request for each new claim in them.", f"{captions:,}"
+            )
 
 
 def dry_run(trainer: Trainer) -> None:

@@ -25,7 +25,7 @@ from vqar_trainers.runs.arguments import DataArguments, ModelArguments
 logger = logging.getLogger(__name__)
 
 # A whole model's checkpoint does not name its start, so these are told by their type and their vision encoder's width.
-_EARLIER_DEFAULTS = {
+_EARLIER_DEFAULTS: dict[tuple, str] = {
     ("blip", 768): "Salesforce/blip-image-captioning-base",
     ("idefics3", 768): "HuggingFaceTB/SmolVLM-256M-Instruct",
 }

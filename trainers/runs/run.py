@@ -10,7 +10,9 @@ from transformers import Trainer, set_seed
 
 from vqar_reward import internals
 from vqar_reward.data.photo_sets import Example
-from vqar_reward.errors import InputError
+from vqar_reward.errors import InputError, RewardError
+from vqar_reward.scorers.base import Scorer
+from vqar_reward.scorers.endpoint import Endpoint
 from vqar_reward.scorers.loading import load_reward
 from vqar_trainers.core.card import model_card
 from vqar_trainers.core.launch import use_all_cores
@@ -21,7 +23,7 @@ from vqar_trainers.monitor.callback import RewardMonitor
 from vqar_trainers.rewards import detail_reward, repetition_reward
 from vqar_trainers.runs.arguments import DataArguments, RewardArguments
 from vqar_trainers.runs.checkpoints import claim_output_dir, finished_state, start_output_dir
-from vqar_trainers.runs.dry_run import dry_run
+from vqar_trainers.runs.dry_run import AnnounceRequests, dry_run
 
 logger = logging.getLogger(__name__)
 
@@ -37,6 +39,7 @@ class Run:
         self.checkpoint = claim_output_dir(args.output_dir, resume, data.overwrite_output_dir, inputs)
         args.push_to_hub &= not data.dry_run
         self._monitor: RewardMonitor | None = None
+        self._scorer: Scorer | None = None
         self._reward: str | None = None  # as the model card describes it
         set_seed(args.seed)
 
@@ -56,6 +59,7 @@ class Run:
             self._reward, function = tally.description, tally.as_trl_reward(given.pessimism, args.max_completion_length)
         else:
             self._reward, function = reward.description, reward.as_trl_reward(given.pessimism)
+        self._scorer = reward
         self._monitor = RewardMonitor(
             reward,
             given.heldout_ratings,
@@ -85,6 +89,8 @@ class Run:
             raise InputError(f"{checkpoint} was saved with another --use_peft. Resume with the run's own flags.")
         start_output_dir(args.output_dir, self._data.overwrite_output_dir)
         trainer.add_callback(RecordCheckpoints())
+        if isinstance(self._scorer, Endpoint):
+            trainer.add_callback(AnnounceRequests())
         if checkpoint and (state := finished_state(checkpoint, args)):
             logger.info("%s is the end of the run, so no step is left.", checkpoint)
             trainer.is_deepspeed_enabled = False  # Its engine starts with the first step, and the weights need none.
@@ -93,7 +99,7 @@ class Run:
                 CaptionerTrainer.restore(trainer, Path(checkpoint))  # The prompt alone: no rollout is needed again.
             trainer.state = state
         else:
-            trainer.train(checkpoint)
+            _train_or_save(trainer, checkpoint)
         about = self._reward, self._data.dataset_name or "the demo's photos"
         save_model(trainer, Path(args.output_dir), {"README.md": model_card(trainer, *about)})
         if trainer.is_world_process_zero():
@@ -102,3 +108,21 @@ class Run:
         if args.push_to_hub:
             push_model_only(trainer, *about)
             trainer.push_to_hub()
+
+
+def _train_or_save(trainer: Trainer, checkpoint: str | None) -> None:
+    try:
+        trainer.train(checkpoint)
+    except RewardError as error:
+        # In TRL's trainers, another process may be waiting elsewhere, and would never join in the saving.
+        can_save = isinstance(trainer, CaptionerTrainer) or trainer.args.world_size == 1
+        if not (can_save and trainer.state.global_step):
+            raise
+        name, record = f"checkpoint-{trainer.state.global_step}", RecordCheckpoints()
+        trainer.control.should_save = True
+        record.on_step_end(trainer.args, trainer.state, trainer.control)
+        internals.save_checkpoint(trainer)
+        record.on_save(trainer.args, trainer.state, trainer.control)
+        raise RewardError(
+            f"{error} The run saved {name}, and `--resume_from_checkpoint latest` continues it."
+        ) from None

@@ -12,58 +12,71 @@ from vqar_reward.files import claim_results
 
 if TYPE_CHECKING:
     from vqar_reward.data.images import Photo
-
-_WRITTEN = "captions.jsonl"
+    from vqar_reward.data.photo_sets import Example
 
 
 @rows.with_source
 def check(
     pairs: Annotated[str, Argument(help=f"{rows.SOURCES} With --captioner, the photos need no captions.")],
     *,
-    output: Annotated[Path, Option(help="The folder for metrics.json and report.html.")],
+    output: Annotated[Path, Option(help="The folder for report.html, metrics.json and claims.jsonl.")],
+    claims: Annotated[bool, Option(help="Count true and false claims. Without it, no reward takes part.")] = True,
+    model: Annotated[
+        str | None, Option(help="The verifier: a strict reward, or a chat model's URL. Default: strict.")
+    ] = None,
+    labels: Annotated[
+        Path | None, Option(help="Labels of a random part of these claims, which correct the verifier's count.")
+    ] = None,
     instances: options.Instances = None,
     references: options.References = None,
-    captioner: Annotated[str | None, Option(help=f"First caption the photos with this model, into {_WRITTEN}.")] = None,
+    captioner: Annotated[str | None, Option(help="First caption the photos with this model.")] = None,
     prompt: Annotated[
         str | None, Option(help="A prefix for BLIP, or a chat model's message. Default: the one it was trained with.")
     ] = None,
     max_new_tokens: Annotated[int | None, Option(min=1, help="The most tokens in a caption. Default: 96.")] = None,
     device: options.Device = None,
-    dtype: Annotated[str | None, Option(help="The captioner's, such as float32. Default: the fastest.")] = None,
+    dtype: Annotated[str | None, Option(help="The models', such as float32. Default: the fastest.")] = None,
+    feature_cache: Annotated[Path | None, Option(help="A folder that keeps the verifier's outputs.")] = None,
     layout: rows.Layout,
 ) -> None:
-    """Measure how much captions make up, against people's object labels and captions."""
+    """Measure how much captions make up, by a verifier and by people's object labels and captions."""
     if captioner is None and (prompt is not None or max_new_tokens):
         raise InputError("--prompt and --max-new-tokens are for a captioner. Name one with --captioner.")
+    if not claims and (model or labels):
+        raise InputError("--model and --labels are for counting claims. Leave out --no-claims.")
 
+    from vqar_reward import load_claims, load_reward
     from vqar_reward.data.photo_sets import load_photo_set
-    from vqar_reward.data.writing import write_rows
     from vqar_reward.evaluation.witnesses import Witnesses
-    from vqar_reward.jobs.check import answer, check
+    from vqar_reward.jobs.check import CAPTIONS, CLAIMS, Check, answer
     from vqar_reward.report.document import show
 
-    names = ["report.html", *[_WRITTEN] * bool(captioner)]
-    claim_results(output, names, [pairs, instances, references], "metrics.json", "intervals")
+    names = ["report.html", *[CLAIMS] * claims, *[CAPTIONS] * bool(captioner)]
+    claim_results(output, names, [pairs, instances, references, labels], "metrics.json", "intervals")
     examples, witnesses = list(load_photo_set(layout.source(pairs))), Witnesses.load(instances, references)
     witnesses.check([example.photo.name for example in examples])
-    if captioner:
-        photos = [example.photo for example in examples]
-        captions = _greedy_captions(photos, captioner, prompt, max_new_tokens or 96, device, dtype)
-    else:
-        if not any(example.captions for example in examples):
-            raise InputError(f"{pairs} has no captions. Name their column with --caption-column, or a --captioner.")
-        if blank := sum(not example.captions for example in examples):
-            print(f"Photos with no caption, which count as an empty one: {blank:,}.", file=sys.stderr)
-        written = [(example.photo, caption) for example in examples for caption in example.captions or [""]]
-        photos, captions = map(list, zip(*written, strict=True))
+    labelled = load_claims(labels, need_photos=False) if labels else []
+    photos, captions = ([example.photo for example in examples], []) if captioner else _written(examples, pairs)
 
-    results = check(photos, captions, witnesses, output)
+    verifier = None
+    if claims:
+        verifier = load_reward(model or "strict", device=device, dtype=dtype, feature_cache=feature_cache)
+        verifier.ability("by_claims")()  # It refuses a reward that cannot check claims, before any work.
     if captioner:
-        table = [{"image": str(Path(p.name).absolute()), "caption": c} for p, c in zip(photos, captions, strict=True)]
-        write_rows(output / _WRITTEN, lambda: table, {})
+        captions = _greedy_captions(photos, captioner, prompt, max_new_tokens or 96, device, dtype)
+    results = Check(photos, captions, witnesses, verifier, labelled).write(output, with_captions=bool(captioner))
     print(*answer(results), *witnesses.notices, "Brackets hold 95% intervals.", sep="\n")
     options.print_table({name: {"": show(interval)} for name, interval in results["intervals"].items()})
     print(f"The report is {output / 'report.html'}")
+
+
+def _written(examples: list["Example"], source: str) -> tuple[list["Photo"], list[str]]:
+    if not any(example.captions for example in examples):
+        raise InputError(f"{source} has no captions. Name their column with --caption-column, or a --captioner.")
+    if blank := sum(not example.captions for example in examples):
+        print(f"Photos with no caption, which count as an empty one: {blank:,}.", file=sys.stderr)
+    pairs = [(example.photo, caption) for example in examples for caption in example.captions or [""]]
+    return [photo for photo, _ in pairs], [caption for _, caption in pairs]
 
 
 def _greedy_captions(

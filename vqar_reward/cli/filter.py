@@ -47,6 +47,8 @@ def filter(
 
 
 def _stored_threshold(reward: "Scorer", point: str) -> float:
+    if point not in reward.calibration.thresholds:
+        raise InputError(f"No threshold is stored for {reward.name}. Pass --threshold or --top-share.")
     cut = reward.calibration.thresholds[point]
     print(
         f"The {point} threshold of {reward.name} is {cut:.3f}. It suits the raters and captions that it was "

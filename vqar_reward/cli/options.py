@@ -27,7 +27,10 @@ OptionalRatings = Annotated[Path | None, Option(help=_RATINGS)]
 Claims = Annotated[list[Path] | None, Option(help="A .jsonl file of captions with labelled claims. Repeatable.")]
 ClaimImages = Annotated[Path | None, Option(help="The folder of the photos that --claims names. Default: --images.")]
 Images = Annotated[Path | None, Option(help="The folder that a table's photo names are relative to. Default: its own.")]
-Model = Annotated[str | None, Option(help="fast, strict, cosine, or a reward's folder, Hub id or URL. Default: fast.")]
+Model = Annotated[
+    str | None,
+    Option(help="fast, strict, cosine, a folder, a Hub id or a URL. Default: fast, or strict where claims are needed."),
+]
 Form = Annotated[bool, Option(help="With --no-form, content alone is scored: for tags and other languages.")]
 ByClaims = Annotated[
     bool, Option("--by-claims", help="Use the tally of true and false claims. The default model is then strict.")

@@ -31,3 +31,4 @@ def preferences(
     with rows.scored({pairs: rows.journal_of(output)}, reading) as ((job,), _):
         written, photos = write_preferences(job, prompt or CHAT_PROMPT, margin, output)
     print(f"Wrote a pair for {written:,} of {photos:,} photos to {output}", file=sys.stderr)
+    print("Train with DPOConfig(max_length=None): its default cuts into the tokens of a tiled photo.", file=sys.stderr)

@@ -63,6 +63,7 @@ class Reading(Layout):
     strict: Annotated[bool, Option("--strict", hidden=True)] = False
     fetch_urls: Annotated[bool, Option("--fetch-urls", help="Download photos that are given as URLs.")] = False
     model: options.Model = None
+    by_claims: options.ByClaims = False
     form: options.Form = True
     device: options.Device = None
     dtype: options.Dtype = None
@@ -80,7 +81,8 @@ class Reading(Layout):
         from vqar_reward import load_reward
 
         settings = {"device": self.device or device, "dtype": self.dtype, "feature_cache": self.feature_cache}
-        reward = load_reward(self.model, **settings)
+        reward = load_reward(self.model or ("strict" if self.by_claims else None), **settings)
+        reward = reward.ability("by_claims")() if self.by_claims else reward
         return reward if self.form else reward.without_form()
 
 

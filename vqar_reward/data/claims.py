@@ -1,16 +1,21 @@
 """Captions whose claims are labelled, by people or by a large model. There is one format, whoever labelled them."""
 
-from collections.abc import Collection
+import logging
+from collections.abc import Collection, Iterable
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from vqar_reward.data.images import Photo
+from vqar_reward.data.locating import PhotoFinder
 from vqar_reward.data.splits import SPLITS, split_of
 from vqar_reward.data.tables import Row, read_rows
 from vqar_reward.errors import InputError
 from vqar_reward.text.claims import Claim
 from vqar_reward.text.sentences import Span
 from vqar_reward.text.words import checked
+
+logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1  # A row without one has this version.
 LABELS = ("true", "false", "vague", "repeat", "unsure")
@@ -32,32 +37,44 @@ class LabelledCaption(NamedTuple):
 
 
 def load_claims(
-    path: str | Path, images: str | Path | None = None, splits: Collection[str] = SPLITS
+    path: str | Path, images: str | Path | None = None, splits: Collection[str] = SPLITS, need_photos: bool = True
 ) -> list[LabelledCaption]:
     """Photos are named relative to `images`, or to the file. A row with no `split` gets that of its photo's name."""
     path, captions = Path(path), []
+    finder = PhotoFinder(Path(images or path.parent), cache(logger.warning), is_named=bool(images))
     if path.suffix.lower() != ".jsonl":
         raise InputError(f"Labelled claims are JSON Lines, with a caption on each line. {path} must end in .jsonl.")
     for number, row in read_rows(path):
         try:
-            captions.append(_caption(row, Path(images or path.parent)))
+            captions.append(_caption(row, finder))
         except InputError as error:
             raise InputError(f"{path}, row {number}: {error}") from None
     if not (chosen := [caption for caption in captions if caption.split in splits and caption.claims]):
         raise InputError(f"{path} has no labelled claim in the split {' or '.join(splits)}. Label more photos.")
     for photo in {caption.photo.name: caption.photo for caption in chosen}.values():
-        if not Path(photo.name).exists():
+        if need_photos and not Path(photo.name).exists():
             raise InputError(f"{path} names {photo.name}, which does not exist. Pass its folder as --claim-images.")
     return chosen
 
 
-def _caption(row: Row, root: Path) -> LabelledCaption:
+def claims_row(image: str, caption: str, claims: Iterable[Labelled], labeller: str) -> Row:
+    cells = [
+        {"start": claim.start, "end": claim.end, "label": label} | ({"phrase": list(phrase)} if phrase else {})
+        for claim, label, phrase in claims
+    ]
+    return {"format_version": FORMAT_VERSION, "image": image, "caption": caption, "claims": cells, "labeller": labeller}
+
+
+def _caption(row: Row, finder: PhotoFinder) -> LabelledCaption:
     for key, kind in {"image": str, "caption": str, "claims": list}.items():
         if not isinstance(row.get(key), kind):
             raise InputError(f"it needs `{key}`, as a {'list' if kind is list else 'string'}.")
     if row.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
         raise InputError(f"it has format version {row['format_version']}. Upgrade vqar-reward to read it.")
-    split, labeller = row.get("split") or split_of(row["image"]), row.get("labeller") or "model"
+    image, _ = finder.locate(row["image"])
+    if not isinstance(image, Path):
+        raise InputError("`image` must name a photo's file.")
+    split, labeller = row.get("split") or split_of(image.name), row.get("labeller") or "model"
     if split not in SPLITS:
         raise InputError(f"the split is {split!r}. Use one of {', '.join(SPLITS)}.")
     if labeller not in ("people", "model"):
@@ -66,7 +83,7 @@ def _caption(row: Row, root: Path) -> LabelledCaption:
         (_claim(claim, checked(row["caption"])) for claim in row["claims"]), key=lambda one: one.claim.start
     )
     source = str(row.get("source") or "")
-    return LabelledCaption(Photo(root / row["image"]), row["caption"], claims, source, split, labeller)
+    return LabelledCaption(Photo(image), row["caption"], claims, source, split, labeller)
 
 
 def _claim(claim: Any, caption: str) -> Labelled:

@@ -3,10 +3,12 @@
 from enum import Enum
 from pathlib import Path
 
+from pyarrow.parquet import read_schema
+
 from vqar_reward.data.flickr8k import Flickr8k
 from vqar_reward.data.folders import is_photo
 from vqar_reward.data.shards import shards_in
-from vqar_reward.data.tables import is_table
+from vqar_reward.data.tables import PHOTO_BYTES, is_table
 
 # A folder that holds one of these is read through it. The last two are Kaggle's Flickr8k and Flickr30k.
 _METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
@@ -42,8 +44,10 @@ class Layout(Enum):
             return cls.TABLES
         if shards and not any(is_photo(file) for file in path.iterdir()):  # Photos may have any other tar beside them.
             return cls.SHARDS
-        is_img2dataset = any(path.glob("*_stats.json"))  # Its Parquet files only log the download.
-        return cls.DATASET if not is_img2dataset and any(path.rglob("*.parquet")) else cls.PHOTOS
+        first = min(path.rglob("*.parquet"), default=None)
+        # img2dataset's Parquet files only log the download, unless it was told to put the photos in them.
+        is_log = first and any(path.glob("*_stats.json")) and set(read_schema(first).names).isdisjoint(PHOTO_BYTES)
+        return cls.DATASET if first and not is_log else cls.PHOTOS
 
     def flags(self, name: str | Path) -> set[str]:
         tables = tables_in(Path(name)) if self is Layout.TABLES else []

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from vqar_reward.data.cells import as_text, cell_at, has_cell, paths_in, unpacked
 from vqar_reward.data.locating import PhotoFinder
-from vqar_reward.data.tables import CAPTION_COLUMNS, IMAGE_COLUMNS, Row, find_column
+from vqar_reward.data.tables import CAPTION_COLUMNS, IMAGE_COLUMNS, PHOTO_BYTES, Row, find_column
 from vqar_reward.errors import InputError
 from vqar_reward.text.chat import answer, is_conversation, replies
 
@@ -79,7 +79,7 @@ class Columns(NamedTuple):
         if self.image:
             return _column(row, self.image)
         embedded = [column for column, cell in row.items() if isinstance(cell, dict) and set(cell) == {"bytes", "path"}]
-        return find_column(row, *IMAGE_COLUMNS[:2], *embedded, *IMAGE_COLUMNS)
+        return find_column(row, *IMAGE_COLUMNS[:2], *embedded, *IMAGE_COLUMNS, *PHOTO_BYTES)
 
 
 @dataclass(frozen=True)

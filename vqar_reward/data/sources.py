@@ -135,8 +135,9 @@ class Source:
         """Memory-mapped, with its photos undecoded."""
         import datasets
 
+        files = {"data_files": "*.parquet"} if any(Path(self.name).glob("*_stats.json")) else {}  # img2dataset's
         with loading("dataset", self.name):
-            rows = datasets.load_dataset(str(self.name), self.config, split=self.split or "train")
+            rows = datasets.load_dataset(str(self.name), self.config, split=self.split or "train", **files)
         for column in [name for name, kind in rows.features.items() if isinstance(kind, datasets.Image)]:
             rows = rows.cast_column(column, datasets.Image(decode=False))
         return rows

@@ -19,6 +19,7 @@ from vqar_reward.text.words import visible
 
 Row = dict[str, Any]
 IMAGE_COLUMNS = ("image", "file_name", "images", "image_name", "filename", "image_path", "image_file", "image_id")
+PHOTO_BYTES = ("jpg", "png", "webp")  # img2dataset's columns for the photo itself
 CAPTION_COLUMNS = ("caption", "captions", "text", "comment", "conversations", "messages", "description")
 # What a spreadsheet would run. The writer puts an apostrophe before it, and the reader takes one off.
 FORMULA = re.compile(r"'*(?![-+]?\d+([.,]\d+)?([eE][-+]?\d+)?\Z)(\s*[-+=@]|[\t\r])")

@@ -12,6 +12,7 @@ from scipy.special import expit
 
 from vqar_reward.data.ratings import pair_keys
 from vqar_reward.errors import InputError
+from vqar_reward.evaluation import counting
 from vqar_reward.evaluation.witnesses import TERMS, Witnesses
 from vqar_reward.files import whole_folder
 from vqar_reward.jobs.scoring import Job
@@ -24,7 +25,7 @@ from vqar_reward.text.words import normalise
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 2  # It added the figures that no reward takes part in.
+FORMAT_VERSION = 2  # It added the counts of claims, objects and words.
 _COLUMNS = {
     "score": Term("Mean score", "The reward's probability that a person accepts a caption."),
     "difference": Term("Lead over the first", "In mean score, photo by photo."),
@@ -64,7 +65,7 @@ def compare(
         if known is not None:
             figures[name] |= _by_people(tables[name], tables[first], known)
     by_reward, witnesses = list(figures[others[0]]), witnesses or Witnesses()
-    for name, witnessed in _by_witnesses(tables, shared.index, witnesses).items():
+    for name, witnessed in _by_counts(tables, shared.index, witnesses, reward).items():
         figures[name] |= witnessed
     about = {"format_version": FORMAT_VERSION, "model": reward.description, "versions": versions()}
     results = about | {"photos": len(shared), "left_out_photos": left_out, "captioners": figures}
@@ -80,12 +81,17 @@ def compare(
     rows = [[_COLUMNS[key], *(row.get(key, "") for row in figures.values())] for key in by_reward]
     report.table(["", *_short_names(jobs).values()], rows, "no photo has a rated caption from both.")
     report.paragraph(f"{BRACKETS} A captioner that was tuned or reranked with this reward is flattered by it.")
-    report.heading("Figures that the reward has no part in")
+    report.heading("What they say, and how much of it is false")
+    report.paragraph(
+        "Claims are counted by the reward. It has no part in the other figures."
+        if reward.checks_truth
+        else "The reward has no part in these figures. With --model strict, it would also count true and false claims."
+    )
     for notice in witnesses.notices:
         report.notice(notice)
     rows = [
         [label, *(row.get(f"{key}{suffix}", "") for row in figures.values())]
-        for key, term in TERMS.items()
+        for key, term in (counting.TERMS | TERMS).items()
         if key in figures[first]
         for label, suffix in ((term, ""), ("Change from the first", "_difference"))
     ]
@@ -119,7 +125,9 @@ def answer(results: dict[str, Any]) -> Iterator[str]:
             f"neither {short} nor {first[1]} clearly wins",
         )
         lead = figures[name]["difference"]
-        yield f"By the reward, {lead.verdict(*outcomes)} on {size}: the lead of {short} is {show(lead)}."
+        if "true_claims" in figures[name]:
+            yield from _claims_compared(figures[first[0]], figures[name], first[1], short)
+        yield f"By the reward's score, {lead.verdict(*outcomes)} on {size}: the lead of {short} is {show(lead)}."
         if figures[name].get("rated_photos"):
             won = figures[name]["human_win_rate"]
             verdict = Interval(*(bound - 0.5 for bound in won)).verdict(*outcomes)
@@ -128,6 +136,15 @@ def answer(results: dict[str, Any]) -> Iterator[str]:
             yield from _objects_compared(figures[first[0]], figures[name], short)
     if left_out:
         yield f"This leaves out {counted(left_out, 'photo')} for which some captioner has no scored caption."
+
+
+def _claims_compared(first: dict[str, Interval], own: dict[str, Interval], rival: str, name: str) -> Iterator[str]:
+    """Before the score, which a caption can raise by saying less."""
+    for kind in ("true", "false"):
+        key = f"{kind}_claims"
+        how = own[f"{key}_difference"].verdict("more", "fewer", "not clearly more or fewer")
+        counts = f"{own[key].value:.2f} a caption against {first[key].value:.2f}"
+        yield f"{name} makes {how} {kind} claims than {rival}: {counts}."
 
 
 def _objects_compared(first: dict[str, Interval], own: dict[str, Interval], name: str) -> Iterator[str]:
@@ -141,14 +158,17 @@ def _objects_compared(first: dict[str, Interval], own: dict[str, Interval], name
     )
 
 
-def _by_witnesses(
-    tables: Mapping[str, pd.DataFrame], photos: pd.Index, witnesses: Witnesses
+def _by_counts(
+    tables: Mapping[str, pd.DataFrame], photos: pd.Index, witnesses: Witnesses, reward: Scorer
 ) -> dict[str, dict[str, Interval]]:
     """Each captioner's figures on `photos`, with each one's paired difference from the first captioner's."""
     totals = {}
     for name, table in tables.items():
         own = table[table.photo.isin(photos)]
-        counts = witnesses.measure(own.file.to_list(), [record.caption for record in own.record])
+        captions = [record.caption for record in own.record]
+        counts = witnesses.measure([photo.name for photo in own.file], captions)
+        if reward.checks_truth:
+            counts = counting.claim_counts(counting.check_claims(reward, own.file.to_list(), captions)) | counts
         totals[name] = {key: totals_by_photo(rows, own.photo) for key, rows in counts.items()}
     first, *_ = tables
     figures: dict[str, dict[str, Interval]] = {name: {} for name in tables}
@@ -187,5 +207,5 @@ def _scores(job: Job) -> pd.DataFrame:
     """Photos are matched by content, so each captioner may have its own copy of them."""
     job.logits()
     scored = ((job.photo(row.record), row) for row in job if not row.error)
-    rows = [(photo.key, photo.name, float(expit(row.logit)), row.record) for photo, row in scored]
+    rows = [(photo.key, photo, float(expit(row.logit)), row.record) for photo, row in scored]
     return pd.DataFrame(rows, columns=["photo", "file", "score", "record"])

@@ -107,6 +107,9 @@ class Job:
         if failures:
             logger.warning("%d of %d rows failed. They have an empty result and an `error`.", failures, rows)
 
+    def captions(self) -> Iterator[str]:
+        return (record.caption for record in self.source if isinstance(record.caption, str))
+
     def usual_cause(self, rows: Iterable[Scored]) -> str:
         """The first of the commonest errors among the first rows. Those of one kind end in the same fix."""
         fixes = [(row.error.rpartition(". ")[2], row) for row in islice(rows, CHUNK_ROWS) if row.error]
@@ -167,6 +170,8 @@ class Job:
 @contextmanager
 def finished(jobs: Sequence[Job], task: Task, processes: PartialState) -> Iterator[None]:
     """Every process works on the jobs, and only the main one enters the block. The journals last until it ends well."""
+    if processes.is_main_process:
+        task.reward.announce(caption for job in jobs for caption in job.captions())
     for job in jobs:
         job.run(task, processes)
     if not processes.is_main_process:

@@ -96,6 +96,8 @@ class ShardJob:
     def _scored(self, task: Task, processes: PartialState) -> Iterator[Path]:
         """This process's shards, each as soon as the journal has its results."""
         processes.wait_for_everyone()  # Every process has claimed the folder before any writes to it.
+        if processes.is_main_process:
+            task.reward.announce(caption for shard in self._shards for caption in self._job(shard).captions())
         own = self._shards[processes.process_index :: processes.num_processes]
         for shard in tqdm(own, "Scoring", unit=" shards", disable=not processes.is_main_process, delay=1):
             (earlier, notes), stamp = self._entry(shard), self._stamp(task, shard)

@@ -1,7 +1,7 @@
 """The scorer interface, and all that a scorer inherits from it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, ClassVar, Literal, NamedTuple, TypedDict
 
@@ -21,7 +21,6 @@ Images = ImageLike | Sequence[ImageLike]
 Captions = str | Sequence[str]
 # Methods that only some scorers have. `VQARReward` documents each.
 Ability = Literal[
-    "announce",
     "baseline",
     "by_claims",
     "caption_places",
@@ -96,6 +95,9 @@ class Scorer(ABC):
     def checks_truth(self) -> bool:
         """Whether its `verdicts` tell true claims from false ones."""
         return False
+
+    def announce(self, captions: Iterable[str]) -> None:  # noqa: B027
+        """A job is about to score these. A scorer that is paid for by the request says how many it will make."""
 
     def without_form(self) -> "Scorer":
         """This scorer, judging content alone and not whether the text is well-formed English."""

@@ -1,7 +1,7 @@
 """The interface of whatever checks claims against a photo, and all that follows from its verdicts."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypedDict
 
 import numpy as np
@@ -15,7 +15,7 @@ from vqar_reward.text.claims import Claim, split_claims
 from vqar_reward.text.pruning import keep_claims
 from vqar_reward.text.verdicts import SUPPORTED, Credit, Prices, Verdict, credits
 
-_PASSED_ON: tuple[Ability, ...] = "announce", "baseline", "verify"  # from a verifier to its tally
+_PASSED_ON: tuple[Ability, ...] = "baseline", "verify"  # from a verifier to its tally
 
 
 class ClaimScore(TypedDict):
@@ -105,6 +105,9 @@ class Tally(Scorer):
 
     def raw_logits(self, photos: list[Photo], captions: list[str], progress: bool) -> np.ndarray:
         return np.array([account.total for account in self.accounts(photos, captions, progress=progress)], np.float32)
+
+    def announce(self, captions: Iterable[str]) -> None:
+        self.verifier.announce(captions)
 
     def by_claims(self) -> "Tally":
         return self

@@ -5,7 +5,7 @@ import io
 import logging
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
@@ -24,10 +24,11 @@ from vqar_reward.errors import InputError, RewardError, import_extra
 from vqar_reward.runtime import ahead
 from vqar_reward.scorers.claims import ClaimVerifier
 from vqar_reward.text.chat import answer
-from vqar_reward.text.claims import Claim
+from vqar_reward.text.claims import Claim, split_claims
 from vqar_reward.text.pruning import refers_back
 from vqar_reward.text.sentences import is_heading
 from vqar_reward.text.verdicts import Verdict, weakest
+from vqar_reward.text.words import MAX_CHARACTERS
 
 logger = logging.getLogger(__name__)
 
@@ -85,7 +86,7 @@ class Endpoint(ClaimVerifier):
             for text in own
             if text
         }
-        self.announce(sum(name not in self._answers for name in asks))
+        self._say_requests(sum(name not in self._answers for name in asks))
         answers = ahead(self._logit, asks.values(), 4 * self._workers, self._workers)
         shown = tqdm(answers, "Asking", len(asks), unit=" claims", disable=not progress, delay=2)
         logits = dict(zip(asks, shown, strict=True))
@@ -97,8 +98,10 @@ class Endpoint(ClaimVerifier):
             for photo, own, texts in zip(photos, claims, questions, strict=True)
         ]
 
-    def announce(self, claims: int) -> None:
-        """Say once what a large job will cost."""
+    def announce(self, captions: Iterable[str]) -> None:
+        self._say_requests(sum(len(split_claims(caption[:MAX_CHARACTERS])) for caption in captions))
+
+    def _say_requests(self, claims: int) -> None:
         if claims >= LARGE_JOB and not self._has_announced:
             self._has_announced = True
             logger.warning("This will make up to %s requests to %s, one for each claim.", f"{claims:,}", self._url)

@@ -99,9 +99,7 @@ class Remote(ClaimVerifier):
             cells = {name: column[done : done + len(images)] for name, column in columns.items()}
             answer = self._call(route, {"images": images, "form": self._form} | cells | options, RETRY)
             if answer["fingerprint"] != self._about["fingerprint"]:
-                raise RewardError(
-                    f"The server at {self._url} now holds another reward. Restart it as it was."
-                )
+                raise RewardError(f"The server at {self._url} now holds another reward. Restart it as it was.")
             for at, error in ((at, error) for at, error in enumerate(answer["errors"]) if error):
                 raise InputError(f"The server refused {photos[done + at].name}: {error}")
             found += answer[key]
@@ -118,9 +116,9 @@ class Remote(ClaimVerifier):
                 if response.status_code == HTTPStatus.OK:
                     return response.json()
             except requests.RequestException as error:
-                cause = getattr(error.args[0], "reason", error)
+                cause, tries = getattr(error.args[0], "reason", error), (retry.total or 0) + 1
                 raise RewardError(
-                    f"The server at {self._url} failed {(retry.total or 0) + 1} times ({cause}). Check that it is running."
+                    f"The server at {self._url} failed {tries} times ({cause}). Check that it is running."
                 ) from None
         hint = " A chat model's URL ends in /v1." * (response.status_code == HTTPStatus.NOT_FOUND)
         cause = f"{response.status_code} {response.text[:300].strip()}"

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 
-from vqar_reward.text.sentences import all_sentences, ends_with_a_stop, is_heading
+from vqar_reward.text.sentences import all_sentences, ends_with_a_stop, is_heading, whole_sentences
 from vqar_reward.text.words import FUNCTION_WORDS, words
 
 _NEVER_LAST = frozenset("a an the and or".split())
@@ -49,6 +49,17 @@ def is_cut_off(caption: str) -> bool:
     if not text or text[-1] in _NEVER_LAST:
         return not (caption.rstrip(".").endswith(" A") and not caption.isupper())  # "the letter A"
     return text[-1] in _LAST_ONLY_WITH_A_STOP and not (ends_with_a_stop(caption) or _WORN.search(" ".join(text[-6:])))
+
+
+def without_cut_ending(caption: str) -> str:
+    """Without a last sentence that stops in mid-phrase, or that lacks the stop which the one before it has."""
+    spans = all_sentences(caption)
+    if not spans:
+        return caption
+    last, before = caption[slice(*spans[-1])], caption[: spans[-1][0]].rstrip(" \r\n")
+    if is_cut_off(last) or (ends_with_a_stop(before) and not before[-2:-1].isdigit() and not ends_with_a_stop(last)):
+        return whole_sentences(caption[: spans[-1][0]])
+    return caption
 
 
 def diversity(captions: Sequence[str]) -> float:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
 from scipy.special import expit, logsumexp
 
 from vqar_reward.text.claims import Claim
@@ -51,7 +52,7 @@ class Prices(NamedTuple):
     false_claim: float = 1.0
     any_claim: float = 0.05  # so that a claim which earns nothing is better left out
     word: float = 0.1  # for each new word of a true claim. A one-line caption is a single claim, however much it says.
-    most_words: int = 12  # that one claim is paid for
+    most_words: float = 12  # that one claim is paid for
 
 
 class Credit(NamedTuple):
@@ -85,7 +86,7 @@ def credits(verdicts: Sequence[Verdict], prices: Prices) -> list[Credit]:
             # It is never paid. A falsehood that looks like a repeat must not go free, though.
             pay, charge = 0.0, 0.0 if verdict.vague >= 0.5 else max(0.0, charge - pay)
         words = verdict.words or [(verdict.claim.start, verdict.claim.end)]
-        earned, blamed = _shares(new, len(words)), _shares(verdict.doubts, len(words))
+        earned, blamed = _portions(new, len(words)), _portions(verdict.doubts, len(words))
         found += [
             Credit(*span, pay * share - charge * blame - prices.any_claim / len(words))
             for span, share, blame in zip(words, earned, blamed, strict=True)
@@ -93,10 +94,30 @@ def credits(verdicts: Sequence[Verdict], prices: Prices) -> list[Credit]:
     return found
 
 
-def expected_counts(verdicts: Sequence[Verdict]) -> tuple[float, float]:
-    """A caption's true claims and its false ones. A vague claim is neither, and a true one counts only once."""
-    true = sum(verdict.score for verdict in counted(verdicts))
-    return true, sum(1 - verdict.score for verdict in verdicts if verdict.vague < 0.5)
+def shares(verdicts: Sequence[Verdict]) -> np.ndarray:
+    """How much each of a caption's claims counts as a true one and as a false one, (claims, 2).
+
+    A vague claim is neither. A true one counts if it adds something, and a false one unless it is a copy.
+    """
+    texts = [normalise(verdict.claim.text) for verdict in verdicts]
+    rows = [
+        (one.score * adds_something(one, new), (1 - one.score) * (one.vague < 0.5 and texts[at] not in texts[:at]))
+        for at, (one, new) in enumerate(zip(verdicts, new_words(verdicts), strict=True))
+    ]
+    return np.array(rows, dtype=float).reshape(-1, 2)
+
+
+def labels_of(verdicts: Sequence[Verdict]) -> list[str]:
+    """The likeliest label of each of a caption's claims."""
+
+    def label(verdict: Verdict, new: list[bool]) -> str:
+        if verdict.vague >= 0.5:
+            return "vague"
+        if verdict.score < SUPPORTED:
+            return "false"
+        return "true" if adds_something(verdict, new) else "repeat"
+
+    return list(map(label, verdicts, new_words(verdicts)))
 
 
 def counted(verdicts: Sequence[Verdict]) -> list[Verdict]:
@@ -123,6 +144,6 @@ def first_uses(claims: Sequence[str]) -> Iterator[list[bool]]:
         yield flags
 
 
-def _shares(weights: Sequence[float], count: int) -> list[float]:
+def _portions(weights: Sequence[float], count: int) -> list[float]:
     total = sum(weights)
     return [weight / total for weight in weights] if total else [1 / count] * count

@@ -72,7 +72,7 @@ def train_verifier(claims: Sequence[LabelledCaption], base: VQARReward | None = 
     base = VQARReward.from_pretrained("strict") if base is None else base
     reward = with_taught_probes(base, claims)
     reward.name_or_path = reward.config.name_or_path = ""
-    about = _about_claims(reward, claims) | {"started_from": base.name}
+    about: dict[str, Any] = _about_claims(reward, claims) | {"started_from": base.name}
     if "test" in about:
         before = evaluate_claims(base, _unseen_test_claims(reward, claims))["by_source"][ALL]
         about["test"] = {"starting": before} | about["test"]

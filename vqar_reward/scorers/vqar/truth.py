@@ -54,7 +54,10 @@ class Truth(nn.Module):
         repeats = _read(self.repeat, self.echo_terms(claims, states)).sigmoid()
         columns = scale * logits + bias, _read(self.vague, whole).sigmoid(), torch.cat([torch.zeros(1), repeats])
         rows = zip(claims, torch.stack(columns, 1).tolist(), doubts, strict=True)
-        return [Verdict(claim, *row, _for_words_of(claim, own.sigmoid().tolist())) for claim, row, own in rows]
+        return [
+            Verdict(claim, logit, vague, repeat, _for_words_of(claim, own.sigmoid().tolist()))
+            for claim, (logit, vague, repeat), own in rows
+        ]
 
     def echo_terms(self, claims: Sequence[Claim], states: Sequence[States]) -> Tensor:
         """For each claim but the first: how much of it the earlier ones said, in the same words or in alike states."""
