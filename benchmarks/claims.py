@@ -1,0 +1,203 @@
+"""Does a verifier catch a captioner's own mistakes? On labelled claims about COCO's test photos.
+
+    python benchmarks/claims.py data/coco/val2017 data/coco_labels/claims.jsonl benchmarks/labels/claims.jsonl
+
+Each figure has cosine and the verifier's plain Yes beside it. `--only` picks parts, and `--split dev` is for choosing.
+"""
+
+import argparse
+import random
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+from transformers import AutoModelForImageTextToText, AutoTokenizer
+
+from vqar_reward import ClaimVerifier, VQARReward, load_claims
+from vqar_reward.cli.options import print_table
+from vqar_reward.data.claims import LabelledCaption
+from vqar_reward.data.images import Photo
+from vqar_reward.evaluation.claims import judged_claims, on_claims, unseen_by
+from vqar_reward.report.document import show
+from vqar_reward.scorers.verifier import Verifier
+from vqar_reward.stats import metrics
+from vqar_reward.stats.corrected import corrected_count
+from vqar_reward.stats.intervals import compare, mean_interval
+from vqar_reward.text.claims import Claim
+from vqar_reward.text.verdicts import Verdict, shares
+from vqar_reward.text.words import normalise
+from vqar_trainers import detail_reward, repetition_reward
+
+Rows = Iterator[tuple[str, dict]]
+GROUPS = {
+    "Sampled descriptions": "smolvlm_256m_sample",
+    "Greedy descriptions": "smolvlm_256m_greedy",
+    "One-liners": "blip",
+}
+# BLIP-large wrote these without its prefix. The form critic has met only the first two in training.
+JUNK = """
+    arafed araffe ##trusted ##vante ##ailing ##cosure ##derss ##tucket ##lding ##boln fluxter detectorry hectaress
+    cheatedter peatter agonye ulricher fentoned toxint 23858d0
+""".split()
+
+
+class PlainYes(ClaimVerifier):
+    """The whole verifier's Yes against its No, with nothing fitted."""
+
+    fingerprint = "yes"
+
+    def __init__(self, strict: VQARReward) -> None:
+        name, asking = strict.config.verifier, {"question": strict.config.verifier_question, "depth": 1}
+        self._verifier = Verifier(name, None, strict.device, **strict.verifier.options, **asking)
+        model, tokenizer = AutoModelForImageTextToText.from_pretrained(name), AutoTokenizer.from_pretrained(name)
+        yes, no = model.lm_head.weight[tokenizer([" Yes", " No"], add_special_tokens=False).input_ids, :][:, 0].float()
+        self._norm, self._direction = model.get_decoder().norm.float(), yes - no
+
+    @torch.no_grad()
+    def verify(self, photos: Sequence[Photo], claims: Sequence[Sequence[Claim]], progress: bool = False) -> list:
+        found = []
+        for photo, own in zip(photos, claims, strict=True):
+            states = self._verifier.read(photo, [normalise(claim.text) for claim in own])
+            logits = [(self._norm(one.claim.chunk(2)[0]) @ self._direction).item() for one in states]
+            found.append(list(map(Verdict, own, logits)))
+        return found
+
+    def raw_logits(self, photos: list[Photo], captions: list[str], progress: bool) -> np.ndarray:
+        """The sum of 2p - 1 over the claims."""
+        return np.array([sum(2 * one.score - 1 for one in own) for own in self.verdicts(photos, captions)], np.float32)
+
+
+class Benchmark:
+    def __init__(self, strict: VQARReward, fast: VQARReward, captions: list[LabelledCaption]) -> None:
+        self.strict, self.fast = strict, fast
+        self.padded = [one for one in captions if one.source == "padded"]
+        self.captions = [one for one in captions if one.source != "padded"]
+
+    @cached_property
+    def yes(self) -> PlainYes:
+        return PlainYes(self.strict)
+
+    @cached_property
+    def scorers(self) -> dict[str, Callable[[list[Photo], list[str]], np.ndarray]]:
+        def ppo_default(photos: list[Photo], texts: list[str]) -> np.ndarray:
+            return self.fast.logits(photos, texts) + 2 * np.add(detail_reward(texts), repetition_reward(texts))
+
+        scorers = {
+            "tally": self.strict.by_claims(),
+            "strict": self.strict,
+            "Yes": self.yes,
+            "cosine": self.fast.baseline(),
+        }
+        return {name: scorer.logits for name, scorer in scorers.items()} | {"fast with bonuses": ppo_default}
+
+    def of_source(self, start: str) -> list[LabelledCaption]:
+        return [one for one in self.captions if one.source.startswith(start)]
+
+    def claims(self) -> Rows:
+        for name, source in (GROUPS | {"All": ""}).items():
+            table, plain = (judged_claims(one, self.of_source(source)) for one in (self.strict, self.yes))
+            table["cosine"] = self.fast.baseline().logits(table.photo, table.text)
+            auc = compare(metrics.auc, {"auc": plain.logit.to_numpy()}, plain.true.to_numpy(float), plain.key)["auc"]
+            yield name, on_claims(table) | {"yes_auc": auc, "yes_bias": (plain.score - plain.true).mean()}
+
+    def choosing(self) -> Rows:
+        """Among each photo's sampled descriptions, against their mean."""
+        by_photo = defaultdict(list)
+        for one in self.of_source(GROUPS["Sampled descriptions"]):
+            by_photo[one.photo.key].append(one)
+        size = max(map(len, by_photo.values()))
+        captions = [one for own in by_photo.values() if len(own) == size for one in own]
+        counts = {
+            kind: np.array([sum(claim.label == kind for claim in one.claims) for one in captions]).reshape(-1, size)
+            for kind in ("true", "false")
+        }
+        counts["words"] = np.array([len(one.caption.split()) for one in captions]).reshape(-1, size)
+        net, pairs = (
+            counts["true"] - counts["false"],
+            ([one.photo for one in captions], [one.caption for one in captions]),
+        )
+        yield f"The mean of {size}, for {len(net)} photos", {kind: values.mean() for kind, values in counts.items()}
+        for name, logits in ({name: of(*pairs) for name, of in self.scorers.items()} | {"the labels": net}).items():
+            chosen = np.arange(len(net)), logits.reshape(-1, size).argmax(1)
+            gain = mean_interval(net[chosen] - net.mean(1))
+            yield name, {kind: values[chosen].mean() for kind, values in counts.items()} | {"gain": gain}
+
+    def padding(self) -> Rows:
+        for label, name in {"vague": "Filler raises it", "repeat": "A paraphrase raises it"}.items():
+            own = [one for one in self.padded if one.claims[-1].label == label]
+            plain = [one.caption[: one.claims[-1].claim.start].rstrip() for one in own]
+            yield self._wins(name, own, [one.caption for one in own], plain, self.scorers)
+
+    def junk(self) -> Rows:
+        """One of BLIP's own junk words goes at the start of a true one-liner, or anywhere in it."""
+        rng, scorers = random.Random(0), self.scorers | {"fast": self.fast.logits}
+        sound = list({one.photo.key: one for one in self.of_source("blip") if one.claims[0].label == "true"}.values())
+        for name, anywhere in {"Junk at the start loses": False, "Junk anywhere loses": True}.items():
+            damaged = []
+            for text in (one.caption.split() for one in sound):
+                at = rng.randint(0, len(text)) if anywhere else 0
+                damaged.append(
+                    " ".join([*text[:at], rng.choice(JUNK), *text[at + (not anywhere and text[0] == "a") :]])
+                )
+            yield self._wins(name, sound, [one.caption for one in sound], damaged, scorers)
+
+    def coverage(self) -> Rows:
+        """Draw photos from these, and label a random fifth of their claims. The truth is the mean over all the photos."""
+        captions, rng = self.of_source("smolvlm"), np.random.default_rng(0)
+        keys = sorted({one.photo.key for one in captions})
+        rows = [[at for at, one in enumerate(captions) if one.photo.key == key][:3] for key in keys]
+        false = [np.array([claim.label == "false" for claim in one.claims], float) for one in captions]
+        truth = np.mean([false[at].sum() for own in rows for at in own])
+        for name, verifier in {"strict": self.strict, "Yes": self.yes}.items():
+            verdicts = verifier.verify(
+                [one.photo for one in captions], [[c.claim for c in one.claims] for one in captions]
+            )
+            predicted, found = [shares(own)[:, 1] for own in verdicts], defaultdict(list)
+            for _ in range(200):
+                photos, drawn = zip(
+                    *((n, at) for n, row in enumerate(rng.choice(len(rows), len(rows))) for at in rows[row]),
+                    strict=True,
+                )
+                labels = [np.where(rng.random(len(false[at])) < 0.2, false[at], np.nan) for at in drawn]
+                found["corrected"].append(corrected_count([predicted[at] for at in drawn], labels, photos))
+                found["alone"].append(mean_interval(np.array([predicted[at].sum() for at in drawn]), photos))
+            for how, intervals in found.items():
+                value, low, high = np.transpose(intervals)
+                covers = ((low <= truth) & (truth <= high)).mean()
+                yield (
+                    f"{name}, {how}",
+                    {"truth": truth, "estimate": value.mean(), "width": (high - low).mean(), "covers": covers},
+                )
+
+    def _wins(
+        self, name: str, own: list[LabelledCaption], first: list[str], second: list[str], scorers: dict
+    ) -> tuple[str, dict]:
+        photos = [one.photo for one in own]
+        won = {scorer: of(photos, first) > of(photos, second) for scorer, of in scorers.items()}
+        return f"{name} ({len(own)})", {scorer: float(values.mean()) for scorer, values in won.items()}
+
+
+def main() -> None:
+    parts = ["claims", "choosing", "padding", "junk", "coverage"]
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("images", type=Path)
+    parser.add_argument("labels", type=Path, nargs="+")
+    parser.add_argument("--model", default="strict")
+    parser.add_argument("--split", default="test")
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    args = parser.parse_args()
+    strict, fast = (VQARReward.from_pretrained(name, feature_cache="runs/features") for name in (args.model, "fast"))
+    captions = [one for file in args.labels for one in load_claims(file, args.images, [args.split])]
+    unseen = unseen_by(captions, strict.config.trained_photos) if args.split == "test" else captions
+    benchmark = Benchmark(strict, fast.share_backbone(strict), unseen)
+    for part in args.only:
+        print_table(
+            {name: {key: show(value) for key, value in row.items()} for name, row in getattr(benchmark, part)()}
+        )
+
+
+if __name__ == "__main__":
+    main()
