@@ -1,22 +1,59 @@
-"""Greedy captions of Flickr8k's dev photos: from a starting captioner, a control tuned from it, and any others.
+"""A captioner's greedy captions of some photos, or its reranked ones, for `check`, `compare` and blind labelling.
 
-    python benchmarks/captioners.py data/flickr8k runs/small-blip runs/blip-cosine runs/blip-fast
+    python benchmarks/captioners.py runs/coco/test.jsonl runs/blip-tally runs/captions/blip-tally.jsonl
 
-Each is compared with the first two.
+Unlike `check --captioner`, it keeps each photo's features, so a second captioner with the same encoder costs little.
 """
 
-from judging import captioning, examples_of, parser_for, print_comparison
+import argparse
+from itertools import islice
+from pathlib import Path
+
+import torch
+from tqdm.auto import tqdm
+
+from vqar_reward import load_reward
+from vqar_reward.captioning.loading import load_captioner
+from vqar_reward.captioning.prompts import MAX_NEW_TOKENS
+from vqar_reward.data.photo_sets import load_photo_set
+from vqar_reward.data.writing import write_rows
+from vqar_reward.runtime import batched, choose_device, fast_dtype
+from vqar_reward.text.health import without_cut_ending
+from vqar_trainers.captioners import adapt
+
+FEATURES = "runs/features"
 
 
 def main() -> None:
-    parser = parser_for(__doc__)
-    parser.add_argument("captioners", nargs="+")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("photos")
+    parser.add_argument("captioner")
+    parser.add_argument("output", type=Path)
+    parser.add_argument("--first", type=int, help="Only this many photos.")
+    parser.add_argument("--prompt")
+    parser.add_argument("--tokens", type=int, default=MAX_NEW_TOKENS)
+    parser.add_argument(
+        "--dtype", default="float32", help="That of the weights in training, to find the same features."
+    )
+    parser.add_argument("--rerank", metavar="REWARD", help="Let this reward choose among eight beams.")
     args = parser.parse_args()
-    examples, captions = examples_of(args), {}
-    for name in args.captioners:
-        with captioning(name) as captioner:
-            captions[name] = captioner.caption([example.photo for example in examples])
-    print_comparison(captions, examples, args.captioners[:2])
+
+    photos = [example.photo for example in islice(load_photo_set(args.photos), args.first)]
+    device, (model, processor) = choose_device(None), load_captioner(args.captioner, dtype=args.dtype)
+    captioner = adapt(model.to(device).requires_grad_(False), processor, args.prompt, FEATURES)
+    reward, captions = load_reward(args.rerank, feature_cache=FEATURES) if args.rerank else None, []
+    with torch.autocast(device.type, torch.bfloat16, enabled=fast_dtype(device) == torch.bfloat16):
+        for batch in batched(tqdm(photos, "Captioning"), 16):
+            if reward:
+                beams = captioner.search(batch, 8, args.tokens).texts
+                captions += [choice["caption"] for choice in reward.rerank(batch, beams, prompt="")]
+            else:
+                captions += map(without_cut_ending, captioner.caption(batch, args.tokens))
+    rows = [
+        {"image": photo.name, "source": args.output.stem, "caption": caption}
+        for photo, caption in zip(photos, captions, strict=True)
+    ]
+    write_rows(args.output, rows.copy, {})
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from vqar_reward.stats.logistic import fit_correction
 from vqar_reward.text.claims import split_claims
 from vqar_reward.text.verdicts import Prices, Verdict, credits, tally, weakest
 
-PLAIN = Prices(false_claim=2.0, any_claim=0.0, word=0.0)
+PLAIN = Prices(false_claim=2.0, stake=1.0, fee=0.0, word=0.0)
 
 
 def verdicts(caption, *scores, **last):
@@ -43,7 +43,7 @@ def test_every_true_claim_is_paid_and_every_false_one_charged():
 )
 def test_filler_and_repeats_earn_nothing(added, last):
     padded = verdicts(f"A dog runs. {added}", 0.9, 0.99, **last)
-    assert tally(padded, Prices()) == pytest.approx(tally(padded[:1], Prices()) - Prices().any_claim)
+    assert tally(padded, Prices()) == pytest.approx(tally(padded[:1], Prices()) - Prices().fee)
 
 
 def test_a_falsehood_is_charged_even_if_it_looks_like_a_repeat():
@@ -52,7 +52,7 @@ def test_a_falsehood_is_charged_even_if_it_looks_like_a_repeat():
 
 def test_a_one_line_caption_is_paid_for_each_new_word():
     short, long = (tally(verdicts(text, 0.8), Prices(word=0.1)) for text in ("a dog", "a red dog on the grass"))
-    assert long - short == pytest.approx(0.8 * 0.2)
+    assert long - short == pytest.approx((0.8 - 0.2) * 0.2)
 
 
 def test_the_doubted_words_are_marked_and_take_the_blame():

@@ -1,4 +1,5 @@
-# PPO on Flickr8k, with rho and calibration tracked. docs/results.md has the command that builds the BLIP.
+# PPO on Flickr8k, with rho and calibration tracked.
+# `recipes/sft_blip.py --dataset_name data/flickr8k --output_dir runs/small-blip` builds its BLIP.
 model_name_or_path: runs/small-blip
 dataset_name: data/flickr8k
 heldout_ratings: data/flickr8k

@@ -56,6 +56,7 @@ class RewardArguments:
         None, "fast, strict, cosine, or a reward's folder, Hub id or URL. By default fast, or with --by_claims strict."
     )
     by_claims: bool = option(False, "Train on the tally, which pays for each true claim and charges for a false one.")
+    false_claim_cost: float | None = option(None, "With --by_claims, in true claims. By default the reward's own, 1.")
     witness_name_or_path: str | None = option(
         None, "A strict reward or a chat model's URL, with which the monitor counts true and false claims."
     )

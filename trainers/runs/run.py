@@ -48,6 +48,8 @@ class Run:
         args = self._args
         if args.reward_weights:
             raise InputError("--reward_weights is for your own scripts. Set --detail_weight or --repetition_weight.")
+        if given.false_claim_cost is not None and not given.by_claims:
+            raise InputError("--false_claim_cost is a price in the tally. Add --by_claims.")
         usual_detail_weight = 0.0 if given.by_claims else 2.0  # The tally itself pays for detail, where that is true.
         detail_weight = usual_detail_weight if given.detail_weight is None else given.detail_weight
         args.reward_weights = [1.0, detail_weight, given.repetition_weight]
@@ -55,7 +57,7 @@ class Run:
         load = partial(load_reward, device=args.device, feature_cache=cache)
         reward = load(given.reward_name_or_path or ("strict" if given.by_claims else None))
         if given.by_claims:
-            tally = reward.ability("by_claims")()
+            tally = reward.ability("by_claims")(given.false_claim_cost)
             self._reward, function = tally.description, tally.as_trl_reward(given.pessimism, args.max_completion_length)
         else:
             self._reward, function = reward.description, reward.as_trl_reward(given.pessimism)

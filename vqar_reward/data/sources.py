@@ -209,6 +209,8 @@ class Source:
             return [cell]
         if self.one_caption_per_line:
             return lines
+        if "\n\n" in cell.strip():  # Paragraphs are plainly one description.
+            return [cell]
         self.notify(
             f"A caption in {self.name} has {len(lines)} lines, and is read as one text. If each line is a caption, "
             "pass --one-caption-per-line.",

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from vqar_reward.data.objects import load_objects
 from vqar_reward.data.photo_sets import Example, load_photo_set
-from vqar_reward.data.sources import SourceLike
+from vqar_reward.data.sources import Source, SourceLike
 from vqar_reward.errors import InputError
 from vqar_reward.report.document import Term
 from vqar_reward.text.chair import Objects, find_objects
@@ -43,7 +44,11 @@ class Witnesses:
 
     @classmethod
     def load(cls, instances: str | Path | None, references: SourceLike | None) -> "Witnesses":
-        return cls(instances, references_of(list(load_photo_set(references))) if references else None)
+        if references is None:
+            return cls(instances)
+        # Some of COCO's captions hold a line break.
+        examples = load_photo_set(replace(Source.of(references), one_caption_per_file=True))
+        return cls(instances, references_of(list(examples)))
 
     @property
     def notices(self) -> list[str]:

@@ -68,11 +68,18 @@ class ClaimVerifier(Scorer):
             for text, own in zip(texts, self.verdicts(photos, texts, progress=progress), strict=True)
         ]
 
-    def by_claims(self) -> "Tally":
-        """A scorer whose logit pays for each true claim and charges for each false one."""
+    def by_claims(self, false_claim_cost: float | None = None) -> "Tally":
+        """A scorer whose logit pays for each true claim and charges for each false one.
+
+        A higher `false_claim_cost` than the reward's own, in true claims, favours captions that say less and err less.
+        """
         if not self.checks_truth:
             raise InputError(f"A tally needs a reward that checks claims, and {self.name} does not. Use strict.")
-        return Tally(self)
+        if false_claim_cost is None:
+            return Tally(self, self.prices)
+        if not false_claim_cost >= 0:
+            raise InputError(f"The cost of a false claim must be 0 or more, got {false_claim_cost}.")
+        return Tally(self, self.prices._replace(false_claim=false_claim_cost))
 
 
 class Account(NamedTuple):
@@ -91,8 +98,8 @@ class Tally(Scorer):
 
     kind = "tally"
 
-    def __init__(self, verifier: ClaimVerifier) -> None:
-        self.verifier = verifier
+    def __init__(self, verifier: ClaimVerifier, prices: Prices) -> None:
+        self.verifier, self.prices = verifier, prices
         self.claims, self.prune, self.verdicts = verifier.claims, verifier.prune, verifier.verdicts
         for ability in filter(verifier.can, _PASSED_ON):
             setattr(self, ability, verifier.ability(ability))
@@ -101,7 +108,7 @@ class Tally(Scorer):
         photos, texts = as_pairs(images, captions)
         verdicts = self.verifier.verdicts(photos, texts, progress=progress)
         wholes = self.verifier.beyond_claims(photos, texts, verdicts).tolist() if texts else []
-        return [Account(credits(own, self.verifier.prices), whole) for own, whole in zip(verdicts, wholes, strict=True)]
+        return [Account(credits(own, self.prices), whole) for own, whole in zip(verdicts, wholes, strict=True)]
 
     def raw_logits(self, photos: list[Photo], captions: list[str], progress: bool) -> np.ndarray:
         return np.array([account.total for account in self.accounts(photos, captions, progress=progress)], np.float32)
@@ -109,11 +116,11 @@ class Tally(Scorer):
     def announce(self, captions: Iterable[str]) -> None:
         self.verifier.announce(captions)
 
-    def by_claims(self) -> "Tally":
-        return self
+    def by_claims(self, false_claim_cost: float | None = None) -> "Tally":
+        return self if false_claim_cost is None else self.verifier.by_claims(false_claim_cost)
 
     def without_form(self) -> Scorer:
-        return self.verifier.without_form().ability("by_claims")()
+        return self.verifier.without_form().ability("by_claims")(self.prices.false_claim)
 
     def as_trl_reward(self, pessimism: float = 0.0, token_limit: int | None = None) -> TRLReward:
         """TRL gets one number for a caption, and `PPOTrainer` also reads which words earned it.
@@ -134,7 +141,7 @@ class Tally(Scorer):
 
     @property
     def fingerprint(self) -> str:
-        return f"{self.kind} {self.verifier.prices} {self.verifier.fingerprint}"
+        return f"{self.kind} {self.prices} {self.verifier.fingerprint}"
 
     @property
     def name(self) -> str:

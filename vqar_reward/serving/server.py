@@ -100,8 +100,7 @@ def make_app(reward: Scorer, token: str | None = None, host: str = "127.0.0.1", 
             "trained_photos": list(photos),
             "checks_truth": reward.checks_truth,
         }
-        verifier = reward.verifier if isinstance(reward, Tally) else reward
-        known |= {"prices": verifier.prices._asdict()} if isinstance(verifier, ClaimVerifier) else {}
+        known |= {"prices": reward.prices._asdict()} if isinstance(reward, ClaimVerifier | Tally) else {}
         return {"description": reward.description, "fingerprint": fingerprint, **known}
 
     @app.post("/score")

@@ -47,12 +47,13 @@ class Verdict(NamedTuple):
 
 
 class Prices(NamedTuple):
-    """The tally's terms, in units of one true claim."""
+    """The tally's terms. A claim's stake grows with its new words, since a one-line caption is a single claim."""
 
-    false_claim: float = 1.0
-    any_claim: float = 0.05  # so that a claim which earns nothing is better left out
-    word: float = 0.1  # for each new word of a true claim. A one-line caption is a single claim, however much it says.
-    most_words: float = 12  # that one claim is paid for
+    false_claim: float = 1.0  # what it loses if it is false, for each unit that it earns if it is true
+    stake: float = 0.5  # of any claim
+    word: float = 0.1  # added for each new word, so that a claim of five is worth one
+    most_words: float = 12  # that count in one claim
+    fee: float = 0.05  # for every claim, so that one which earns nothing is better left out
 
 
 class Credit(NamedTuple):
@@ -80,15 +81,15 @@ def credits(verdicts: Sequence[Verdict], prices: Prices) -> list[Credit]:
     """One caption's tally, word by word. A claim's new words share its pay, and its doubted words its charge."""
     found = []
     for verdict, new in zip(verdicts, new_words(verdicts), strict=True):
-        pay = verdict.score * (1 + prices.word * min(sum(new), prices.most_words))
-        charge = (1 - verdict.score) * prices.false_claim
+        stake = prices.stake + prices.word * min(sum(new), prices.most_words)
+        pay, charge = stake * verdict.score, stake * prices.false_claim * (1 - verdict.score)
         if not adds_something(verdict, new):
             # It is never paid. A falsehood that looks like a repeat must not go free, though.
             pay, charge = 0.0, 0.0 if verdict.vague >= 0.5 else max(0.0, charge - pay)
         words = verdict.words or [(verdict.claim.start, verdict.claim.end)]
         earned, blamed = _portions(new, len(words)), _portions(verdict.doubts, len(words))
         found += [
-            Credit(*span, pay * share - charge * blame - prices.any_claim / len(words))
+            Credit(*span, pay * share - charge * blame - prices.fee / len(words))
             for span, share, blame in zip(words, earned, blamed, strict=True)
         ]
     return found

@@ -46,7 +46,7 @@ class VQARConfig(PreTrainedConfig):
     legible_form: float = -3.0  # the form logit at which a caption keeps half of what its truth adds
 
     prices: dict[str, float] = field(  # of the tally; see `Prices`
-        default_factory=lambda: {"false_claim": 1.0, "any_claim": 0.05, "word": 0.1, "most_words": 12}
+        default_factory=lambda: {"false_claim": 1.0, "stake": 0.5, "word": 0.1, "most_words": 12, "fee": 0.05}
     )
     tally_topic: float = 0.2  # the tally's weight for the heads' logit
     tally_form: float = 0.5  # and for each sentence's form penalty

@@ -1,0 +1,38 @@
+"""Split COCO val2017's photos into train.jsonl, dev.jsonl and test.jsonl, each with its reference captions.
+
+    python benchmarks/coco_splits.py data/coco runs/coco
+
+A photo's split follows from its name, as everywhere in this project. tune.jsonl holds the training photos of
+benchmarks/labels/claims.jsonl, on which the reported captioners are tuned.
+"""
+
+import argparse
+import json
+from pathlib import Path
+
+from vqar_reward.data.photo_sets import load_photo_set
+from vqar_reward.data.sources import Source
+from vqar_reward.data.splits import SPLITS, split_of
+from vqar_reward.data.writing import write_rows
+
+LABELS = Path(__file__).with_name("labels") / "claims.jsonl"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("coco", type=Path)
+    parser.add_argument("output", type=Path)
+    args = parser.parse_args()
+    examples = load_photo_set(Source(args.coco / "annotations" / "captions_val2017.json", one_caption_per_file=True))
+    present = sorted((one.photo.name, one.captions) for one in examples if Path(one.photo.name).is_file())
+    labelled = {json.loads(line)["image"] for line in LABELS.read_text().splitlines()}
+    splits = {split: [pair for pair in present if split_of(pair[0]) == split] for split in SPLITS}
+    splits["tune"] = [pair for pair in splits["train"] if Path(pair[0]).name in labelled]
+    for split, pairs in splits.items():
+        rows = [{"image": name, "caption": [" ".join(text.split()) for text in captions]} for name, captions in pairs]
+        write_rows(args.output / f"{split}.jsonl", rows.copy, {})
+        print(f"{split}: {len(rows)} photos")
+
+
+if __name__ == "__main__":
+    main()
