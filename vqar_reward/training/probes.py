@@ -22,7 +22,7 @@ from vqar_reward.training.lessons import SYNTHETIC, Lesson
 MOST_CLAIMS = 50_000  # Their words' states are held in memory, at about 70 kB a claim.
 _FOLDS = 4
 # On each probe's standardised weights. Those on whole states are for each of a state's numbers.
-_CLAIM_PENALTY, _WORD_PENALTY, _VAGUE_PENALTY, _TERM_PENALTY = 0.5, 2.0, 0.1, 2.0
+_CLAIM_PENALTY, _WORD_PENALTY, _VAGUE_PENALTY, _TERM_PENALTY = 1.0, 1.0, 0.1, 2.0
 _IS_TRUE = {"true": 1.0, "repeat": 1.0, "false": 0.0}
 
 
