@@ -69,18 +69,18 @@ def _items_apart(text: str) -> str:
 
 
 def plain_style(caption: str) -> str:
-    """For raters: the same signs and meaning, without the case and spacing that would betray the captioner."""
-    text = " ".join(caption.lower().split())
-    text = re.sub(r" ?' ?(s|t|re)\b", r"'\1", text)
-    text = re.sub(r"(?<=[a-z]) - (?=[a-z])", "-", text)
-    text = re.sub(r" ([.,;:!?])(?= |$)", r"\1", text)
-    return re.sub(r"(?<!\.)\.$", "", text)
+    """For raters: what was written, without the case and the final stop that would betray the captioner.
+
+    The stop of an ellipsis, or of an abbreviation such as "U.S.", stays.
+    """
+    return re.sub(r"(?<!\.)(?<!\.[a-z])[.\u3002]$", "", caption.strip().lower()).rstrip()
 
 
 def is_right_to_left(text: str) -> bool:
-    """By most of its letters. A browser would go by the first, which may belong to a Latin name."""
-    kinds = list(map(unicodedata.bidirectional, text))
-    return kinds.count("R") + kinds.count("AL") > kinds.count("L")
+    """By its first letter, unless that only begins a Latin name: most words run the other way, and none is English."""
+    found = [word for word in words(text) if word[0].isalpha()]
+    backwards = [unicodedata.bidirectional(word[0]) in ("R", "AL") for word in found]
+    return any(backwards[:1]) or (2 * sum(backwards) > len(found) and FUNCTION_WORDS.isdisjoint(found))
 
 
 def words(caption: str) -> list[str]:
