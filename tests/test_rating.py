@@ -2,15 +2,18 @@
 
 import re
 import shutil
+import socket
 import sqlite3
 import subprocess
 import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from itertools import groupby
+from pathlib import Path
+from types import SimpleNamespace
 from urllib.parse import urlencode, urljoin
-from urllib.request import ProxyHandler, build_opener
+from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 
 import numpy as np
 import pytest
@@ -21,8 +24,9 @@ from vqar_reward import InputError, aggregate, load_ratings, web
 from vqar_reward.cli import app
 from vqar_reward.data.sources import Source
 from vqar_reward.data.splits import split_of
-from vqar_reward.data.store import Pair, Store
+from vqar_reward.data.store import Pair, Store, Study
 from vqar_reward.rating import queue, server
+from vqar_reward.text.words import is_right_to_left, plain_style
 
 MARKUP = "<img src=x onerror=\"document.title='run'\"> & co"
 TOKEN = "a-token-for-the-tests"
@@ -43,6 +47,17 @@ def cast(store):
 
 def ticket_in(page):
     return re.search(r'name="ticket" value="([^"]+)"', page)[1]
+
+
+@pytest.fixture
+def start(monkeypatch, tmp_path):
+    """Run `rate` up to the moment at which it would serve."""
+    monkeypatch.setattr(server, "make_server", lambda *_: SimpleNamespace(run=lambda: None))
+    return lambda *words: rate(tmp_path, *words)
+
+
+def rate(folder, *words):
+    return CliRunner().invoke(app, list(map(str, ["rate", "--output", folder / "votes.sqlite", *words])))
 
 
 def test_ten_raters_at_once_give_each_pair_its_votes_and_none_twice(store, tmp_path):
@@ -87,7 +102,7 @@ def test_votes_outlast_a_second_import_and_a_move(store, tmp_path, tmp_path_fact
     assert rated[["image", "caption", "rating"]].values.tolist() == [[str(moved / "secret-name.png"), MARKUP, 1]]
 
 
-@pytest.mark.parametrize(("version", "message"), [(0, "not written by"), (3, "Upgrade")])
+@pytest.mark.parametrize(("version", "message"), [(0, "not written by"), (4, "Upgrade")])
 def test_another_format_is_refused(store, tmp_path, version, message):
     with closing(sqlite3.connect(tmp_path / "votes.sqlite")) as db:
         db.execute(f"PRAGMA user_version = {version}")
@@ -105,7 +120,7 @@ def test_a_file_that_is_not_sqlite_is_refused_and_kept(tmp_path):
 def test_pairs_are_distinct_and_keep_their_sources(photo_folder):
     table = photo_folder / "pairs.csv"
     table.write_text("image,caption,source\n200.png,A dog.,first\n200.png,a dog,second\n200.png,,third\n")
-    assert [(pair.caption, pair.source) for pair in queue.read_pairs([Source(table)])] == [("a dog", "first; second")]
+    assert [(pair.caption, pair.source) for pair in queue.read_pairs([Source(table)])] == [("A dog.", "first; second")]
 
 
 def test_the_queue_goes_photo_by_photo(other_ratings):
@@ -157,29 +172,120 @@ def test_a_missing_extra_gives_the_command_that_installs_it(monkeypatch):
     assert result.exit_code == 1 and 'pip install ".[rate]"' in result.output
 
 
-def test_an_acknowledged_answer_survives_a_killed_server(photo_folder, tmp_path):
-    words = ["-m", "vqar_reward", "rate", photo_folder, "--output", tmp_path / "votes.sqlite", "--port", "0"]
-    fetch = build_opener(ProxyHandler({})).open
-    with subprocess.Popen([sys.executable, *words], stdout=subprocess.PIPE, text=True) as process:
+@contextmanager
+def killed_server(*words):
+    """Gives the link that it printed."""
+    program = [sys.executable, "-m", "vqar_reward", "rate", *words]
+    with subprocess.Popen(program, stdout=subprocess.PIPE, text=True) as process:
         try:
-            link = re.search(r"http://127\.0\.0\.1:\d+/", process.stdout.readline())[0]
-            form = {"rater": "script", "ticket": ticket_in(fetch(f"{link}?rater=script").read().decode()), "vote": "no"}
-            fetch(f"{link}vote", urlencode(form).encode())
+            yield process.stdout.readline().split()[-1]
         finally:
             process.kill()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Elsewhere, loopback has one address.")
+def test_a_killed_server_comes_back_at_its_address_with_its_answers(photo_folder, tmp_path):
+    words = "--output", tmp_path / "votes.sqlite", "--token", TOKEN
+    fetch = build_opener(ProxyHandler({}), HTTPCookieProcessor()).open
+    with killed_server(photo_folder, *words, "--host", "127.0.0.2", "--port", "0") as link:
+        fetch(link)
+        page = fetch(urljoin(link, "?rater=script")).read().decode()
+        fetch(urljoin(link, "vote"), urlencode({"rater": "script", "ticket": ticket_in(page), "vote": "no"}).encode())
+    with killed_server(*words) as again:
+        assert again == link and link.startswith("http://127.0.0.2:")
+        assert "</bdi>: 1." in fetch(urljoin(link, "?rater=script")).read().decode()
     assert load_ratings(tmp_path / "votes.sqlite").rating.to_list() == [0]
 
 
-def test_a_file_keeps_its_target_and_its_need_of_a_token(store, tmp_path):
-    assert [store.open_study(None, False), store.open_study(7, True), store.open_study(None, True)] == [3, 7, 7]
-    result = CliRunner().invoke(app, ["rate", "--output", str(tmp_path / "votes.sqlite")])
-    assert result.exit_code == 1 and "was served with a token" in result.output
+def test_a_file_keeps_its_settings_and_a_hash_of_its_token(store, start):
+    start("--votes-per-pair", 7, "--port", 8731, "--token", TOKEN)
+    assert "was served with a token" in start().output
+    assert "with another token" in start("--token", TOKEN[::-1]).output
+    assert f":8731/?token={TOKEN}\nEach pair gets 7 votes" in start("--token", TOKEN).output
+    assert TOKEN.encode() not in store.path.read_bytes()
+    assert start("--token", TOKEN[::-1], "--new-token").exit_code == 0
+    assert "with another token" in start("--token", TOKEN).output
+    assert "holds the task `votes`" in start("--task", "claims").output
 
 
-def test_raters_see_the_signs_that_were_written(photo_folder):
-    (photo_folder / "200.txt").write_text("A 1½ m dog 's T - shirt , 10² spots at -5 .")
-    shown = {pair.image.name: pair.caption for pair in queue.read_pairs([Source(photo_folder)])}
-    assert shown["200.png"] == "a 1½ m dog's t-shirt, 10² spots at -5"
+@pytest.mark.parametrize("exists", [False, True])
+def test_a_start_on_a_busy_port_changes_nothing(photo_folder, tmp_path, exists):
+    votes = tmp_path / "votes.sqlite"
+    if exists:
+        Store(votes, create=True).add([Pair(photo_folder / "200.png", "a dog", "", 0)])
+    before = exists and votes.read_bytes()
+    with socket.create_server(("127.0.0.1", 0)) as busy:
+        result = rate(tmp_path, photo_folder, "--port", busy.getsockname()[1], "--token", TOKEN, "--votes-per-pair", 9)
+    assert "Cannot listen" in result.output and (votes.exists() and votes.read_bytes()) == before
+
+
+def test_a_restart_checks_the_photos(start, photo_folder):
+    start(photo_folder)
+    (photo_folder / "200.png").write_text("damaged")
+    result = start()
+    assert result.exit_code == 0 and "1 of the study's 12 photos" in result.output and "200.png" in result.output
+    shutil.rmtree(photo_folder)
+    assert "None of the study's photos" in start().output
+
+
+def test_a_copy_that_comes_later_takes_the_first_ones_name(store, start, tmp_path):
+    shutil.copy(tmp_path / "secret-name.png", tmp_path / "copy.png")
+    (tmp_path / "more.csv").write_text("image,caption\ncopy.png,a new caption")
+    start(tmp_path / "more.csv")
+    assert store.photos() == [tmp_path / "secret-name.png"] and store.turn("script", 1).wanted_votes == 4
+
+
+@pytest.mark.parametrize("reloads", [False, True])
+def test_a_rater_who_returns_adds_nothing_to_a_full_pair(store, monkeypatch, reloads):
+    client, left_open = server.make_app(store, 1).test_client(), store.turn("away", 1).ticket
+    monkeypatch.setattr("vqar_reward.data.store.HOLD_SECONDS", -1)
+    store.vote(store.turn("other", 1).ticket, "yes")
+    if reloads:
+        assert store.turn("away", 1).caption == "a dog"
+    answered = client.post("/vote", data={"rater": "away", "ticket": left_open, "vote": "no"})
+    assert "out of date" in client.get(urljoin("/vote", answered.location)).text and cast(store) == [(MARKUP, "yes")]
+
+
+@pytest.mark.parametrize(("name", "study"), [("votes", Study()), ("votes-2", Study(4, needs_token=True))])
+def test_a_released_file_is_read_unchanged_and_goes_on_with_all_its_votes(start, tmp_path, name, study):
+    votes = Path(shutil.copy(Path(__file__).with_name("released") / f"{name}.sqlite", tmp_path / "votes.sqlite"))
+    stored, store = votes.read_bytes(), Store(votes)
+    before = store.votes()
+    assert (len(before), store.study(), votes.read_bytes()) == (4, study, stored)
+    tiny.picture(0).save(tmp_path / "0.png")
+    (tmp_path / "more.csv").write_text("image,caption\n0.png,A dog.\n0.png,A bird.")
+    assert start(tmp_path / "more.csv", "--token", TOKEN).exit_code == 0
+    while ticket := store.turn("third", study.votes_per_pair).ticket:
+        store.vote(ticket, "no")
+    assert store.votes()[:4] == before and {text for text, _ in cast(store)[4:]} == {"a dog", "a cat", "A bird."}
+
+
+@pytest.mark.parametrize(
+    ("written", "shown"),
+    [
+        ("The boys' T-shirts.", "the boys' t-shirts"),
+        ("A 1½ m dog - wet , with 10² spots at -5 .", "a 1½ m dog - wet , with 10² spots at -5"),
+        ("Two dogs:\n- One runs.\n- One sits.\n", "two dogs:\n- one runs.\n- one sits"),
+        ("A flag of the U.S.", "a flag of the u.s."),
+        ("It waits...", "it waits..."),
+    ],
+)
+def test_raters_see_what_was_written_but_for_case_and_the_final_stop(written, shown):
+    assert plain_style(written) == shown
+
+
+@pytest.mark.parametrize(
+    ("caption", "expected"),
+    [
+        ("رجل يحمل هاتف Samsung Galaxy", True),
+        ("2 هاتف Samsung Galaxy Note Ultra", True),
+        ("iphone מונח על השולחן", True),
+        ("A sign says مرحبا بكم في مدينة دبي", False),
+        ("123", False),
+    ],
+)
+def test_direction_follows_the_first_letter_unless_a_name_leads(caption, expected):
+    assert is_right_to_left(caption) == expected
 
 
 def test_copies_are_queued_once_and_a_link_keeps_its_name(tmp_path):
@@ -202,7 +308,7 @@ def test_a_stale_page_changes_nothing_and_says_so(store):
     for route in ("/vote", "/undo"):
         answered = client.post(route, data={"rater": "script", "ticket": tickets[0], "vote": "no"})
         page = client.get(urljoin(route, answered.location))
-        assert "out of date" in page.text and re.search(r'"u" disabled', page.text)
+        assert "out of date" in page.text and not re.search(r'"u" disabled', page.text)
     assert cast(store) == [(MARKUP, "yes"), ("a dog", "yes")]
 
 

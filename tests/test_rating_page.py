@@ -6,15 +6,16 @@ import pytest
 import tiny
 from selenium import webdriver
 from selenium.webdriver.common.by import By
+from selenium.webdriver.common.keys import Keys
 from selenium.webdriver.support.wait import WebDriverWait
 from werkzeug.exceptions import NotFound
 from werkzeug.middleware.dispatcher import DispatcherMiddleware
 
-from vqar_reward.data.store import Pair, Store
+from vqar_reward.data.store import Pair, Store, Study
 from vqar_reward.rating import server
 
 MARKUP = "<img src=x onerror=\"document.title='run'\"> & co"
-CAPTIONS = [MARKUP, "iphone מונח על השולחן במטבח", "a long caption " * 200]
+CAPTIONS = [MARKUP, "iphone מונח על השולחן במטבח", "a long caption " * 30]
 
 
 @pytest.fixture
@@ -40,6 +41,74 @@ def votes(store):
     return [row["vote"] for row in store.votes()]
 
 
+def press(browser, *keys):
+    webdriver.ActionChains(browser).send_keys(*keys).perform()
+
+
+def open_task(browser, folder, task, *captions):
+    """A study of one pair."""
+    tiny.picture(0).save(folder / "0.png")
+    store = Store(folder / f"{task}.sqlite", create=True)
+    store.add([Pair(folder / "0.png", captions[0], "", 0, *captions[1:])], Study(task=task))
+    browser.get(f"{serve(server.make_app(store, 1, task=task))}/?rater=script")
+    wait_for(browser, 0)
+    assert browser.execute_script("return document.documentElement.scrollWidth") == 390
+    return store
+
+
+def test_a_key_cannot_answer_for_text_that_was_never_on_the_screen(browser, tmp_path):
+    store = open_task(browser, tmp_path, "votes", "a long caption " * 24 + "and a false end")
+    assert browser.find_element(By.ID, "more").is_displayed()
+    press(browser, "y")
+    WebDriverWait(browser, 30, 0.05).until(lambda _: not browser.find_element(By.ID, "more").is_displayed())
+    edges = "return ['img', '[value=yes]'].map(name => document.querySelector(name).getBoundingClientRect())"
+    assert all(0 <= box["top"] < box["bottom"] <= 700 for box in browser.execute_script(edges)) and not votes(store)
+    press(browser, "y")
+    wait_for(browser, 1)
+
+
+def test_keys_work_in_another_alphabet_and_back_shows_the_current_pair(store, browser):
+    browser.get(f"{serve(server.make_app(store, 1))}/?rater=script&notice=stale")
+    wait_for(browser, 0)
+    browser.execute_cdp_cmd("Input.dispatchKeyEvent", {"type": "keyDown", "key": "н", "code": "KeyY"})
+    wait_for(browser, 1)
+    browser.back()
+    wait_for(browser, 1)
+    assert browser.find_element(By.ID, "caption").text == CAPTIONS[1] and "out of date" not in browser.page_source
+    press(browser, "n")
+    wait_for(browser, 2)
+    assert votes(store) == ["yes", "no"]
+
+
+def test_marking_false_words_by_tap_and_key_with_undo(browser, tmp_path):
+    caption = "The boys' T-shirts are <b>red</b>. A cat sits."
+    store = open_task(browser, tmp_path, "claims", caption)
+    assert browser.find_element(By.ID, "caption").get_attribute("textContent") == caption
+    browser.find_element(By.XPATH, "//label[.='cat']").click()
+    press(browser, "tf")  # With a word marked, all is not true.
+    wait_for(browser, 1)
+    assert votes(store) == ["[[37, 40]]"]
+    for keys, vote in (([Keys.RIGHT] * 3 + [" ", "f"], "[[10, 18]]"), ("ft", "[]")):
+        press(browser, "u")
+        wait_for(browser, 0)
+        press(browser, *keys)
+        wait_for(browser, 1)
+        assert votes(store) == [vote]
+
+
+def test_choosing_between_two_with_undo(browser, tmp_path):
+    store = open_task(browser, tmp_path, "pairs", "A dog.", "A cat.")
+    sides = [side.text for side in browser.find_elements(By.CSS_SELECTOR, ".sides p")]
+    for key, vote in zip(
+        "abt", [*({"a dog": "caption", "a cat": "rival"}[text] for text in sides), "tie"], strict=True
+    ):
+        press(browser, key)
+        wait_for(browser, 1)
+        assert votes(store) == [vote]
+        press(browser, "u")
+        wait_for(browser, 0)
+
+
 def test_rating_by_key_and_button(store, browser):
     browser.get(serve(server.make_app(store, 1)))
     browser.find_element(By.ID, "rater").send_keys("Script\n")
@@ -53,8 +122,8 @@ def test_rating_by_key_and_button(store, browser):
         wait_for(browser, answers)
         directions.append(browser.find_element(By.ID, "caption").get_attribute("dir"))
     assert directions[:2] == ["rtl", "ltr"]
-    edges = "return ['img', '[value=skip]'].map(name => document.querySelector(name).getBoundingClientRect())"
-    assert all(0 <= box["top"] < box["bottom"] <= 700 for box in browser.execute_script(edges))
+    browser.find_element(By.ID, "more").click()
+    WebDriverWait(browser, 30, 0.05).until(lambda _: not browser.find_element(By.ID, "more").is_displayed())
     browser.find_element(By.CSS_SELECTOR, "[value=skip]").click()
     wait_for(browser, 3)
     assert "Nothing is left" in browser.find_element(By.TAG_NAME, "h1").text and votes(store) == ["yes", "no", "skip"]

@@ -41,9 +41,9 @@ def save(name, columns, rows):
     return name
 
 
-@given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 5)), max_size=20))
-def test_alpha_equals_the_krippendorff_packages(counts):
-    counts = np.array([(2, 1), *counts])
+@given(st.integers(2, 3), st.lists(st.tuples(*[st.integers(0, 5)] * 3), max_size=20))
+def test_alpha_equals_the_krippendorff_packages(answers, counts):
+    counts = np.array([(2, 1, 0), *counts])[:, :answers]
     expected = krippendorff.alpha(value_counts=counts, level_of_measurement="nominal")
     assert krippendorff_alpha(*counts.T) == pytest.approx(expected, abs=1e-9)
 

@@ -17,11 +17,13 @@ def aggregate(
     drop_rater: Annotated[list[str] | None, Option(help="Leave out this rater's votes. Repeatable.")] = None,
     grades: options.Grades,
 ) -> None:
-    """Pool votes, split them by photo, and report how far the raters agree."""
+    """Pool votes, marks or choices, split them by photo, and report how far the raters agree."""
     from vqar_reward import aggregate
+    from vqar_reward.rating.findings import answer
     from vqar_reward.report.document import show
 
     results = aggregate(grades.source(ratings), output, retest=retest, drop_raters=drop_rater or ())
+    print(*answer(results), sep="\n")
     options.print_table(results["splits"])
     print(f"Krippendorff's alpha: {show(results['alpha'])}")
     if outliers := [name for name, row in results["raters"].items() if row["disagrees"]]:

@@ -1,7 +1,7 @@
 """`vqar-reward rate`"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 from urllib.parse import urlencode
 
 from typer import Argument, Option
@@ -15,42 +15,54 @@ def rate(
     pairs: Annotated[list[Path] | None, Argument(help="Tables, COCO files or folders with captions, to add.")] = None,
     *,
     output: Annotated[Path, Option(help="The .sqlite file for the votes. One that exists is continued.")],
+    task: Annotated[
+        Literal["votes", "claims", "pairs"] | None,
+        Option(help="Say yes or no, mark the false words, or choose between two. Default: as before, or votes."),
+    ] = None,
     votes_per_pair: Annotated[
         int | None, Option(min=1, help="How many raters answer for each pair. Default: as before, or 3.")
     ] = None,
     uncertain_first: Annotated[
         bool, Option("--uncertain-first", help="In the train split, start where the reward is least sure.")
     ] = False,
-    host: options.Host = "127.0.0.1",
-    port: options.Port = 8000,
+    host: Annotated[
+        str | None, Option(help="Anything but loopback needs --token. Default: as before, or 127.0.0.1.")
+    ] = None,
+    port: Annotated[
+        int | None, Option(min=0, max=65535, help="0 picks a free one. Default: as before, or 8000.")
+    ] = None,
     token: Annotated[str | None, Option(envvar="VQAR_REWARD_TOKEN", help="A secret that raters' links hold.")] = None,
+    new_token: Annotated[bool, Option("--new-token", help="Let --token replace the study's. Old links stop.")] = False,
     model: options.Model = None,
     device: options.Device = None,
     dtype: options.Dtype = None,
     feature_cache: options.FeatureCache = None,
     layout: rows.Layout,
 ) -> None:
-    """Serve a page on which people say whether each caption is good."""
+    """Serve a page on which people rate captions, mark their false words, or choose between two."""
     from vqar_reward import web
-    from vqar_reward.data import store
-    from vqar_reward.rating import queue, server
+    from vqar_reward.data.store import SUFFIX, Store
+    from vqar_reward.rating import queue, restart, server
 
-    web.check_access(host, token)
-    if output.suffix != store.SUFFIX:
-        raise InputError(f"Votes are kept in SQLite. Name an --output that ends in {store.SUFFIX}.")
-    waiting = queue.read_pairs(layout.source(path) for path in pairs) if pairs else []
+    if output.suffix != SUFFIX:
+        raise InputError(f"Votes are kept in SQLite. Name an --output that ends in {SUFFIX}.")
+    store = Store(output, create=bool(pairs))
+    study = restart.next_study(store, token, new_token, task=task, votes_per_pair=votes_per_pair, host=host, port=port)
+    if uncertain_first and study.task != "votes":
+        raise InputError(f"Figures from the task `{study.task}` need a random sample. Leave out --uncertain-first.")
+    restart.check_photos(store.photos())
+    waiting = queue.read_pairs(map(layout.source, pairs), study.task, store.photos()) if pairs else []
     if uncertain_first and waiting:
         waiting = queue.uncertain_first(waiting, options.load_reward(model, device, dtype, feature_cache))
-    votes = store.Store(output, create=bool(pairs))
-    votes_per_pair = votes.open_study(votes_per_pair, has_token=token is not None)
-    if waiting:
-        votes.add(waiting)
 
-    listener = server.make_server(server.make_app(votes, votes_per_pair, token, host), host, port)
+    app = server.make_app(store, study.votes_per_pair, token, study.host, study.task)
+    listener = server.make_server(app, study.host, study.port)
+    # Last, so that a start which fails changes nothing.
+    store.add(waiting, study._replace(port=int(getattr(listener, "effective_port", study.port))))
     query = f"?{urlencode({'token': token})}" if token else ""
-    print(f"Rate at {web.address(listener, host, port)}/{query}", flush=True)
+    print(f"Rate at {web.address(listener, study.host, study.port)}/{query}", flush=True)
     print(
-        f"Each pair gets {votes_per_pair} votes. Each is saved to {output} at once. Ctrl+C stops the server.",
+        f"Each pair gets {study.votes_per_pair} votes. Each is saved to {output} at once. Ctrl+C stops the server.",
         flush=True,
     )
     listener.run()

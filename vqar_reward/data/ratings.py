@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from vqar_reward.data import store
 from vqar_reward.data.cells import as_text, cell_at, has_cell, paths_in
 from vqar_reward.data.flickr8k import Flickr8k
 from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import Example
-from vqar_reward.data.sources import Source, SourceLike
+from vqar_reward.data.sources import Record, Source, SourceLike
 from vqar_reward.data.splits import split_of
+from vqar_reward.data.store import Store, Task, is_store
 from vqar_reward.data.tables import Row, find_column
 from vqar_reward.errors import InputError
 from vqar_reward.text.words import checked, normalise
@@ -34,6 +34,11 @@ _WORDS = {vote for vote in _VOTES if vote.isalpha()}  # In a column of the user'
 _MISSING = re.compile(
     r"-?nan|n[/.]?a\.?|<na>|null|none|\\N|[-\u2013\u2014.?]+|#[a-z][a-z/0]*[!?]|#n/?[av]", re.IGNORECASE
 )
+
+_OTHER_TASKS = {
+    "claims": "marks on false words. Run `aggregate` on it, and pass the all.jsonl that it writes as --claims",
+    "pairs": "choices between captions. Pass it to `aggregate`, to `compare`, or to `train` as --choices",
+}
 
 
 class _Tally(NamedTuple):
@@ -69,13 +74,7 @@ def read_tallies(source: SourceLike, images: str | Path | None = None) -> pd.Dat
         raise InputError(f"{path} is a folder with no Flickr8k_text in it. Pass a Flickr8k folder or a ratings table.")
     else:
         tallies = list(_table(source))
-    table = pd.DataFrame(tallies, columns=_Tally._fields)
-    # Captions that differ only in case or spacing score the same, so they are one caption, spelt as it first was.
-    table["caption"] = table.groupby([table.image, table.caption.map(normalise)]).caption.transform("first")
-    repeated = (table.rater != "") & table.duplicated(["image", "caption", "rater"], keep="last")
-    if repeated.any():
-        logger.warning("%s: left out %d rows whose rater answered for the same pair again.", path, repeated.sum())
-    return table[~repeated]
+    return without_repeats(pd.DataFrame(tallies, columns=_Tally._fields), ["caption"], source)
 
 
 def pool(tallies: pd.DataFrame, name: SourceLike) -> pd.DataFrame:
@@ -110,8 +109,44 @@ def pair_keys(ratings: pd.DataFrame) -> list[pd.Series]:
     return [photo_keys(ratings), ratings.caption.map(normalise)]
 
 
-def is_store(path: Path) -> bool:
-    return path.suffix.lower() == store.SUFFIX
+def task_of(source: Source) -> Task:
+    """Which question its raters answered. A table holds choices if it has the columns `rival` and `vote`."""
+    path = Path(source)
+    if is_store(path):
+        return Store(path).study().task
+    first = next(answers_in(source), None) if path.is_file() else None
+    return "pairs" if first and {"rival", "vote"} <= first.cells.keys() else "votes"
+
+
+def answers_in(source: Source) -> Iterator[Record]:
+    """The rows of a table, or of the file that `rate` wrote."""
+    path = Path(source)
+    source = replace(source, one_caption_per_file=True)  # People rated the whole text.
+    return source.records(path, enumerate(Store(path).votes(), 1), path) if is_store(path) else iter(source)
+
+
+def photo_and_caption(record: Record) -> tuple[str, str]:
+    if not isinstance(record.image, Path):
+        raise InputError(record.why_no_file)
+    if not isinstance(record.caption, str):
+        raise InputError(f"it has no text as its caption. Name one of {paths_in(record.cells)} with --caption-column.")
+    return str(record.image), checked(record.caption)
+
+
+def rater_of(record: Record, source: Source) -> str:
+    column = _named(record.cells, source.rater_column, "--rater-column") if source.rater_column else "rater"
+    return as_text(cell_at(record.cells, column))
+
+
+def without_repeats(answers: pd.DataFrame, texts: list[str], source: Source) -> pd.DataFrame:
+    """Each rater's last answer for each pair. `texts` are the columns that hold captions."""
+    # Captions that differ only in case or spacing score the same, so they are one caption, spelt as it first was.
+    for column in texts:
+        answers[column] = answers.groupby([answers.image, answers[column].map(normalise)])[column].transform("first")
+    repeated = (answers.rater != "") & answers.duplicated(["image", *texts, "rater"], keep="last")
+    if repeated.any():
+        logger.warning("%s: left out %d rows whose rater answered for the same pair again.", source, repeated.sum())
+    return answers[~repeated]
 
 
 def require_both_classes(ratings: pd.DataFrame, name: str) -> None:
@@ -127,21 +162,15 @@ def _table(source: Source) -> Iterator[_Tally]:
     path, blank = Path(source), 0
     if not path.is_file():
         raise InputError(f"There is no table at {path}. Check the path.")
-    source = replace(source, one_caption_per_file=True)  # People rated the whole text.
-    for record in source.records(path, enumerate(store.Store(path).votes(), 1), path) if is_store(path) else source:
+    if (task := task_of(source)) != "votes":
+        raise InputError(f"{path} holds no yes and no, but {_OTHER_TASKS[task]}.")
+    for record in answers_in(source):
         try:
-            if not isinstance(record.image, Path):
-                raise InputError(record.why_no_file)
-            if not isinstance(record.caption, str):
-                raise InputError(
-                    f"it has no text as its caption. Name one of {paths_in(record.cells)} with --caption-column."
-                )
-            caption, tally = checked(record.caption), _tally(record.cells, source)
-            rater = _named(record.cells, source.rater_column, "--rater-column") if source.rater_column else "rater"
+            pair, tally, rater = photo_and_caption(record), _tally(record.cells, source), rater_of(record, source)
         except InputError as error:
             raise InputError(f"{record.where}: {error}") from None
         if tally:
-            yield _Tally(str(record.image), caption, *tally, as_text(cell_at(record.cells, rater)))
+            yield _Tally(*pair, *tally, rater)
         blank += not tally
     if blank:
         logger.warning("%s: left out %d rows whose rating is blank, or a mark such as NaN or n/a.", path, blank)

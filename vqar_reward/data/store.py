@@ -1,5 +1,6 @@
-"""Pairs to rate and the votes on them, in one SQLite file. A call that has returned is on the disk."""
+"""Pairs to rate and the answers on them, in one SQLite file. A call that has returned is on the disk."""
 
+import math
 import os
 import secrets
 import sqlite3
@@ -8,28 +9,29 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from vqar_reward.data.images import Photo
 from vqar_reward.data.tables import Row
 from vqar_reward.errors import InputError
 from vqar_reward.text.words import normalise
 
-FORMAT_VERSION = 2  # It added the table `study`. A file of version 1 gets that when it is next served.
+FORMAT_VERSION = 3  # The second added the table `study`, and the third tasks, the address and the token's hash.
 SUFFIX = ".sqlite"
-VOTES = ("yes", "no", "skip")
-VOTES_PER_PAIR = 3
 HOLD_SECONDS = 300  # After this, a pair that a rater has left unanswered may go to another.
 
-_SCHEMA = f"""
-BEGIN;
+Task = Literal["votes", "claims", "pairs"]
+
+_SCHEMA = """
 CREATE TABLE pairs (
     id INTEGER PRIMARY KEY,
     image TEXT NOT NULL,  -- relative to this file's folder
     caption TEXT NOT NULL,
     source TEXT NOT NULL,
     place REAL NOT NULL,  -- in the queue, lowest first
-    UNIQUE (image, caption)
+    rival TEXT NOT NULL,
+    rival_source TEXT NOT NULL,
+    UNIQUE (image, caption, rival)
 );
 CREATE INDEX queue ON pairs (place);
 CREATE TABLE tickets (
@@ -38,25 +40,32 @@ CREATE TABLE tickets (
     pair INTEGER NOT NULL REFERENCES pairs,
     rater TEXT NOT NULL,
     issued REAL NOT NULL,
-    vote TEXT CHECK (vote IN {VOTES}),
+    vote TEXT,  -- skip, or by task: yes or no, the false words' spans in JSON, or caption, rival or tie
     UNIQUE (pair, rater)
 );
-CREATE INDEX by_rater ON tickets (rater);
-PRAGMA user_version = 1;
-COMMIT;
+CREATE INDEX by_rater ON tickets (rater)
 """
-_STUDY = "CREATE TABLE IF NOT EXISTS study (votes_per_pair INTEGER NOT NULL, needs_token INTEGER NOT NULL)"
-_ISSUE = """
+# Older files hold yes and no alone, so their narrower constraints can stay.
+_UPGRADE = """
+ALTER TABLE pairs ADD rival TEXT NOT NULL DEFAULT '';
+ALTER TABLE pairs ADD rival_source TEXT NOT NULL DEFAULT ''
+"""
+_VOTES = "(SELECT count(vote) FROM tickets AS cast_ WHERE cast_.pair = tickets.pair)"
+_TAKEN = "(SELECT count(*) FROM tickets AS held WHERE held.pair = {} AND (vote NOT NULL OR issued > :now - :hold))"
+_WITHDRAW = f"""
+DELETE FROM tickets WHERE rater = :rater AND vote IS NULL
+  AND ({_VOTES} >= :wanted OR issued <= :now - :hold AND {_TAKEN.format("tickets.pair")} >= :wanted)
+"""
+_RENEW = "UPDATE tickets SET issued = :now WHERE rater = :rater AND vote IS NULL"
+_ISSUE = f"""
 INSERT INTO tickets (ticket, pair, rater, issued)
 SELECT :ticket, id, :rater, :now FROM pairs
 WHERE NOT EXISTS (SELECT 1 FROM tickets WHERE pair = pairs.id AND rater = :rater)
-  AND (SELECT count(*) FROM tickets WHERE pair = pairs.id AND (vote NOT NULL OR issued > :now - :hold)) < :wanted
+  AND {_TAKEN.format("pairs.id")} < :wanted
 ORDER BY place LIMIT 1
 """
-_OPEN = """
-SELECT ticket, caption FROM tickets JOIN pairs ON pair = pairs.id
-WHERE rater = :rater AND vote IS NULL ORDER BY tickets.id LIMIT 1
-"""
+_VOTE = f"UPDATE tickets SET vote = :vote WHERE ticket = :ticket AND vote IS NULL AND {_VOTES} < :wanted"
+_TICKETS = "SELECT ticket, rater, vote, pairs.* FROM tickets JOIN pairs ON pair = pairs.id WHERE {} ORDER BY tickets.id"
 _LAST = "SELECT ticket FROM tickets WHERE rater = :rater AND vote NOT NULL ORDER BY id DESC LIMIT 1"
 _PROGRESS = """
 SELECT (SELECT count(vote) FROM tickets WHERE rater = :rater),
@@ -67,15 +76,37 @@ SELECT (SELECT count(vote) FROM tickets WHERE rater = :rater),
 """
 
 
+class Study(NamedTuple):
+    """How a file is served. An older file knows only the first fields, or none."""
+
+    votes_per_pair: int = 3
+    needs_token: bool = False
+    task: Task = "votes"
+    host: str = "127.0.0.1"
+    port: int = 8000
+    token_hash: str = ""
+
+
 class Pair(NamedTuple):
     image: Path
-    caption: str
+    caption: str  # as it was written
     source: str
     place: float
+    rival: str = ""  # the other caption, where raters choose between two
+    rival_source: str = ""
+
+
+class Ticket(NamedTuple):
+    """It stands for one rater and one pair, and is good for one answer."""
+
+    name: str
+    rater: str
+    vote: str | None
+    pair: Pair
 
 
 class Turn(NamedTuple):
-    """What one rater's page shows. A ticket stands for one rater and one pair, and is good for one answer."""
+    """What one rater's page shows."""
 
     ticket: str | None  # None when nothing is left for this rater
     caption: str | None
@@ -87,63 +118,73 @@ class Turn(NamedTuple):
 
 
 class Store:
-    """Each call is a transaction on its own connection, so threads and processes can share a file."""
+    """Each call is a transaction on its own connection, so threads and processes can share a file.
+
+    Only `add` creates the file, or brings an older one up to date.
+    """
 
     def __init__(self, path: Path, create: bool = False) -> None:
-        self._path = path.resolve()
-        if not (create or path.is_file()):
-            raise InputError(f"There are no votes at {path}. Check the path.")
-        self._path.parent.mkdir(parents=True, exist_ok=True)
+        self.path = path.resolve()
+        if self.is_new:
+            if not create:
+                raise InputError(f"There are no votes at {path}. Check the path.")
+            return
         with self._connection() as db:
-            if create and not db.execute("SELECT 1 FROM sqlite_schema").fetchone():
-                db.executescript(_SCHEMA)
             (version,) = db.execute("PRAGMA user_version").fetchone()
         if version > FORMAT_VERSION:
             raise InputError(f"{path} has format {version}, which is newer than this package. Upgrade vqar-reward.")
         if version == 0:
             raise InputError(f"{path} was not written by `vqar-reward rate`. Name another file.")
 
-    def open_study(self, votes_per_pair: int | None, has_token: bool) -> int:
-        """Record how the file is served, and return its votes for each pair: as given, or else as before."""
-        with self._transaction() as db:
-            db.execute(_STUDY)
-            before, needs_token = db.execute("SELECT * FROM study").fetchone() or (VOTES_PER_PAIR, False)
-            if needs_token and not has_token:
-                raise InputError(f"{self._path} was served with a token. Pass --token, or set VQAR_REWARD_TOKEN.")
-            db.execute("DELETE FROM study")
-            db.execute("INSERT INTO study VALUES (?, ?)", (votes_per_pair or before, has_token))
-            db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
-        return votes_per_pair or before
+    @property
+    def is_new(self) -> bool:
+        return not (self.path.is_file() and self.path.stat().st_size)
 
-    def add(self, pairs: Iterable[Pair]) -> None:
-        """A pair that is there, under any name or spelling, keeps its votes and takes its new place in the queue."""
-        content = cache(lambda image: Photo(image).key if image.is_file() else image)
+    def study(self) -> Study:
+        if self.is_new:
+            return Study()
+        with self._connection() as db:
+            has_one = db.execute("SELECT 1 FROM sqlite_schema WHERE name = 'study'").fetchone()
+            return Study(*db.execute("SELECT * FROM study").fetchone()) if has_one else Study()
+
+    def add(self, pairs: Iterable[Pair], study: Study | None = None) -> None:
+        """Save both or neither. A pair that is there, under any name, keeps its votes and takes its new place."""
+        study, content = study or self.study(), cache(content_of)
+
+        def identity(pair: Pair) -> tuple[str, frozenset[str]]:
+            return content(pair.image), frozenset(spelling(text, study.task) for text in (pair.caption, pair.rival))
+
+        self.path.parent.mkdir(parents=True, exist_ok=True)
         with self._transaction() as db:
-            rows = db.execute("SELECT id, image, caption FROM pairs")
-            known = {(content(self._located(name)), normalise(text)): id_ for id_, name, text in rows}
-            for image, caption, source, place in pairs:
-                if (key := (content(image), normalise(caption))) in known:
-                    db.execute("UPDATE pairs SET place = ? WHERE id = ?", (place, known[key]))
+            _save_study(db, study)
+            if not (pairs := list(pairs)):
+                return
+            known = {identity(self._pair(*cells)): id_ for id_, *cells in db.execute("SELECT * FROM pairs")}
+            for pair in pairs:
+                if (key := identity(pair)) in known:
+                    db.execute("UPDATE pairs SET place = ? WHERE id = ?", (pair.place, known[key]))
                     continue
-                name = Path(os.path.relpath(image, self._path.parent)).as_posix()
+                name = Path(os.path.relpath(pair.image, self.path.parent)).as_posix()
                 known[key] = db.execute(
-                    "INSERT INTO pairs VALUES (NULL, ?, ?, ?, ?)", (name, caption, source, place)
+                    "INSERT INTO pairs VALUES (NULL, ?, ?, ?, ?, ?, ?)", (name, *pair[1:])
                 ).lastrowid
 
     def turn(self, rater: str, votes_per_pair: int) -> Turn:
-        """The rater's unanswered pair, or else the first that still needs a vote and that they have not seen."""
+        """The rater's unanswered pair, unless others took its place; or else the first that needs their vote."""
         values = {"rater": rater, "wanted": votes_per_pair, "now": time.time(), "hold": HOLD_SECONDS}
         with self._transaction() as db:
-            if not db.execute(_OPEN, values).fetchone():
+            db.execute(_WITHDRAW, values)
+            if not db.execute(_RENEW, values).rowcount:
                 db.execute(_ISSUE, values | {"ticket": _new_ticket()})
-            ticket, caption = db.execute(_OPEN, values).fetchone() or (None, None)
+            waiting = self._tickets(db, "rater = ? AND vote IS NULL", rater)
+            ticket, caption = (waiting[0].name, waiting[0].pair.caption) if waiting else (None, None)
             (last_ticket,) = db.execute(_LAST, values).fetchone() or (None,)
             return Turn(ticket, caption, last_ticket, *map(int, db.execute(_PROGRESS, values).fetchone()))
 
-    def vote(self, ticket: str, vote: str) -> bool:
-        """Whether the ticket now holds this vote. One that was already used keeps its first."""
+    def vote(self, ticket: str, vote: str, votes_per_pair: float = math.inf) -> bool:
+        """Whether the ticket now holds this vote. One that was used keeps its first, and a full pair takes no more."""
         with self._transaction() as db:
-            db.execute("UPDATE tickets SET vote = ? WHERE ticket = ? AND vote IS NULL", (vote, ticket))
+            db.execute(_VOTE, {"vote": vote, "ticket": ticket, "wanted": votes_per_pair})
             return db.execute("SELECT vote FROM tickets WHERE ticket = ?", [ticket]).fetchone() == (vote,)
 
     def undo(self, ticket: str) -> bool:
@@ -155,31 +196,49 @@ class Store:
                 db.execute("UPDATE tickets SET vote = NULL, ticket = ?, issued = ? WHERE ticket = ?", renewed)
             return is_last
 
-    def photo(self, ticket: str) -> Path | None:
+    def ticket(self, name: str) -> Ticket | None:
         with self._connection() as db:
-            found = db.execute("SELECT image FROM tickets JOIN pairs ON pair = pairs.id WHERE ticket = ?", [ticket])
-            return next((self._located(image) for (image,) in found), None)
+            return next(iter(self._tickets(db, "ticket = ?", name)), None)
+
+    def photo(self, ticket: str) -> Path | None:
+        return found.pair.image if (found := self.ticket(ticket)) else None
+
+    def photos(self) -> list[Path]:
+        """In the order in which they were added."""
+        if self.is_new:
+            return []
+        with self._connection() as db:
+            names = db.execute("SELECT image FROM pairs GROUP BY image ORDER BY min(id)")
+            return [self._located(name) for (name,) in names]
 
     def votes(self) -> list[Row]:
         """One row for each answer, with the photo's whole path."""
         with self._connection() as db:
-            found = db.execute(
-                "SELECT image, caption, source, rater, vote FROM tickets JOIN pairs ON pair = pairs.id "
-                "WHERE vote NOT NULL ORDER BY tickets.id"
-            )
-            columns = [column for column, *_ in found.description]
-            return [dict(zip(columns, (str(self._located(image)), *rest), strict=True)) for image, *rest in found]
+            answered = self._tickets(db, "vote NOT NULL")
+        return [
+            {"image": str(pair.image), "caption": pair.caption, "source": pair.source}
+            | ({"rival": pair.rival, "rival_source": pair.rival_source} if pair.rival else {})
+            | {"rater": rater, "vote": vote}
+            for _, rater, vote, pair in answered
+        ]
+
+    def _tickets(self, db: sqlite3.Connection, condition: str, *values: str) -> list[Ticket]:
+        found = db.execute(_TICKETS.format(condition), values)
+        return [Ticket(name, rater, vote, self._pair(*cells)) for name, rater, vote, _, *cells in found]
+
+    def _pair(self, image: str, caption: str, source: str, place: float, *rival: str) -> Pair:
+        return Pair(self._located(image), caption, source, place, *rival)
 
     def _located(self, image: str) -> Path:
-        return Path(os.path.normpath(self._path.parent / image))
+        return Path(os.path.normpath(self.path.parent / image))
 
     @contextmanager
     def _connection(self) -> Iterator[sqlite3.Connection]:
         try:
-            with closing(sqlite3.connect(self._path, timeout=30, isolation_level=None)) as db:
+            with closing(sqlite3.connect(self.path, timeout=30, isolation_level=None)) as db:
                 yield db
         except sqlite3.DatabaseError as error:
-            raise InputError(f"Cannot use {self._path}: {error}. Check the file and the disk.") from error
+            raise InputError(f"Cannot use {self.path}: {error}. Check the file and the disk.") from error
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
@@ -188,8 +247,33 @@ class Store:
             yield db
 
 
+def is_store(path: Path) -> bool:
+    return path.suffix.lower() == SUFFIX
+
+
 def rater_name(typed: str) -> str:
     return " ".join(typed.casefold().split())
+
+
+def spelling(caption: str, task: Task) -> str:
+    """Captions that share it are rated once. Labels of claims count characters, so there every one matters."""
+    return caption if task == "claims" else normalise(caption)
+
+
+def content_of(image: str | Path) -> str:
+    """The same for copies of a photo. One that is not there stands for itself."""
+    return Photo(image).key if Path(image).is_file() else str(image)
+
+
+def _save_study(db: sqlite3.Connection, study: Study) -> None:
+    (version,) = db.execute("PRAGMA user_version").fetchone()
+    if version < FORMAT_VERSION:
+        for statement in (_UPGRADE if version else _SCHEMA).split(";\n"):  # `executescript` would commit.
+            db.execute(statement)
+        db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+    db.execute("DROP TABLE IF EXISTS study")
+    db.execute(f"CREATE TABLE study ({', '.join(Study._fields)})")
+    db.execute(f"INSERT INTO study VALUES ({', '.join('?' * len(study))})", study)
 
 
 def _new_ticket() -> str:

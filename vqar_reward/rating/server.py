@@ -7,15 +7,19 @@ from urllib.parse import urlencode
 
 from vqar_reward import web
 from vqar_reward.data.images import Photo
-from vqar_reward.data.store import VOTES, Store, rater_name
+from vqar_reward.data.store import Store, Task, rater_name
 from vqar_reward.errors import InputError, import_extra
+from vqar_reward.rating.tasks import QUESTIONS
 from vqar_reward.text.words import is_right_to_left
 
 flask, _ = (import_extra(name, "rate", "The rating page") for name in ("flask", "waitress"))
 
 MAX_NAME_LENGTH = 64
+_MAX_FORM_BYTES = 65_536  # The longest caption fits, with every word marked.
 _NOTICES = {
-    "stale": "That page was out of date, so nothing was changed. This is your current pair.",
+    "stale": "That page was out of date, so nothing was changed.",
+    "full": "That page was out of date: others had finished its pair, so your answer was not needed.",
+    "clash": "The answer was not saved. Mark the false words, or mark none and say that all is true.",
     "missing": "This photo is missing, so the answer was not saved. Skip it, and tell whoever runs this page.",
 }
 _HEADERS = {
@@ -26,12 +30,16 @@ _HEADERS = {
 
 
 def make_server(app: Any, host: str, port: int) -> Any:
-    return web.listen(app, host, port, threads=16, max_request_body_size=4096)
+    return web.listen(app, host, port, threads=16, max_request_body_size=_MAX_FORM_BYTES)
 
 
-def make_app(store: Store, votes_per_pair: int, token: str | None = None, host: str = "127.0.0.1") -> Any:
+def make_app(
+    store: Store, votes_per_pair: int, token: str | None = None, host: str = "127.0.0.1", task: Task = "votes"
+) -> Any:
     """Every link is relative, so that a proxy can serve the page under any path."""
-    app = flask.Flask(__name__, template_folder=".")
+    app, question = flask.Flask(__name__, template_folder="."), QUESTIONS[task]
+    app.jinja_env.filters["direction"] = lambda text: "rtl" if is_right_to_left(text) else "ltr"
+    app.jinja_env.globals |= {"task": task, "question": question, "max_name_length": MAX_NAME_LENGTH}
     if token is None:
         web.trust_own_name_only(app, host)
     # Browsers share cookies between the ports of a host, so each study names its own.
@@ -60,18 +68,26 @@ def make_app(store: Store, votes_per_pair: int, token: str | None = None, host: 
     def page() -> str:
         rater = _rater()
         turn = store.turn(rater, votes_per_pair) if rater else None
-        shown = {"rater": rater, "turn": turn, "notice": _NOTICES.get(flask.request.args.get("notice", ""))}
-        direction = "rtl" if turn and is_right_to_left(turn.caption or "") else "ltr"
-        return flask.render_template("page.html", **shown, direction=direction, max_name_length=MAX_NAME_LENGTH)
+        ticket = store.ticket(turn.ticket) if turn and turn.ticket else None
+        notice = _NOTICES.get(flask.request.args.get("notice", ""))
+        return flask.render_template("page.html", rater=rater, turn=turn, ticket=ticket, notice=notice)
 
     @app.post("/vote")
     def vote() -> Any:
-        rater, ticket, answer = _rater(), flask.request.form["ticket"], flask.request.form["vote"]
-        if answer not in VOTES:
-            flask.abort(400, "A vote is yes, no or skip.")
-        if answer != "skip" and (path := store.photo(ticket)) and not path.is_file():
+        rater, form = _rater(), flask.request.form
+        ticket, button = store.ticket(form["ticket"]), form["vote"]
+        if button not in (*question.buttons, "skip"):
+            flask.abort(400, f"A vote is {', '.join(question.buttons)} or skip.")
+        if ticket is None:
+            return _back_to_page(rater, notice="stale")
+        if button != "skip" and not ticket.pair.image.is_file():
             return _back_to_page(rater, notice="missing")
-        return _back_to_page(rater) if store.vote(ticket, answer) else _back_to_page(rater, notice="stale")
+        answer = button if button == "skip" else question.vote(ticket, button, set(form.getlist("word", type=int)))
+        if answer is None:
+            return _back_to_page(rater, notice="clash")
+        if store.vote(ticket.name, answer, votes_per_pair):
+            return _back_to_page(rater)
+        return _back_to_page(rater, notice="stale" if ticket.vote else "full")
 
     @app.post("/undo")
     def undo() -> Any:
