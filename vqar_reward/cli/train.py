@@ -1,5 +1,6 @@
 """`vqar-reward train`"""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,6 +13,8 @@ from vqar_reward.training.settings import VARIANTS, Settings
 if TYPE_CHECKING:
     from vqar_reward import VQARReward
 
+_OF_DESCENT = "dropout", "learning_rate", "epochs", "patience", "seed"  # the settings that choices alone can use
+
 
 @options.with_settings
 @options.with_grades
@@ -21,6 +24,9 @@ def train(
     ratings: options.OptionalRatings = None,
     claims: options.Claims = None,
     claim_images: options.ClaimImages = None,
+    choices: Annotated[
+        Path | None, Option(help="The votes of `rate --task pairs`, or a table of image, caption, rival and vote.")
+    ] = None,
     model: Annotated[
         str | None, Option(help="The reward to start from. Default: fast, or for --claims strict.")
     ] = None,
@@ -44,31 +50,43 @@ def train(
     grades: options.Grades,
     settings: Settings,
 ) -> None:
-    """Train a reward on human ratings, or its verifier on labelled claims, and compare it with cosine."""
-    if not (ratings or claims):
-        raise InputError("There is nothing to learn from. Pass --ratings, --claims or both.")
-    if not ratings and (settings != Settings() or backbone or captioned_photos or extra_captions or exploits or grid):
+    """Train a reward on human ratings or choices, or its verifier on labelled claims."""
+    if not (ratings or claims or choices):
+        raise InputError("There is nothing to learn from. Pass --ratings, --choices or --claims.")
+    usable = replace(Settings(), **{name: getattr(settings, name) for name in _OF_DESCENT if choices})
+    if not ratings and (settings != usable or backbone or captioned_photos or extra_captions or exploits or grid):
         raise InputError(
-            "With --claims alone, only an existing verifier's probes learn. Other settings need --ratings."
+            "With --claims alone, only an existing verifier's probes learn, and with --choices only existing heads, "
+            "by --dropout, --learning-rate, --epochs, --patience and --seed. Other settings need --ratings."
         )
     if model and backbone:
         raise InputError("--model and --backbone both say what to start from. Pass one.")
     if statements and not (settings.verifier or extra_captions):
         raise InputError("--statements teach a verifier. Name one with --verifier.")
     settings = settings.variant(variant)
-    options.claim_model_folder(output, overwrite, ratings, model, backbone, settings.verifier, *claims or ())
+    options.claim_model_folder(output, overwrite, ratings, choices, model, backbone, settings.verifier, *claims or ())
 
     from vqar_reward import build, load_corpus, train, train_verifier
+    from vqar_reward.data.choices import load_choices
+    from vqar_reward.data.sources import Source
     from vqar_reward.data.splits import SPLITS
     from vqar_reward.training.stages import with_new_form
+    from vqar_reward.training.train import train_on_choices
 
     labelled = options.read_claims(claims, claim_images or grades.images, *SPLITS)
     model = model or ("strict" if claims and not settings.verifier else None)
     about = {"command": options.command_line(), "credit": credit}
+    chosen = Source(choices, grades.images, encoding=grades.encoding) if choices else None
     if not ratings:
-        reward = train_verifier(labelled, options.load_vqar(model, device, dtype, feature_cache))
-        reward.config.provenance["claims"][-1] |= about
-        return _save(reward, output, taught=True, rated=False)
+        table = load_choices(chosen) if chosen else None
+        reward = options.load_vqar(model, device, dtype, feature_cache)
+        if table is not None:
+            reward = train_on_choices(table, reward, settings)
+            reward.config.provenance |= about
+        if claims:
+            reward = train_verifier(labelled, reward)
+            reward.config.provenance["claims"][-1] |= about
+        return _save(reward, output, taught=bool(claims), rated=False, chosen=bool(choices))
 
     sources = captioned_photos, extra_captions or (), exploits, settings.pretraining_photos
     corpus = load_corpus(
@@ -78,6 +96,7 @@ def train(
         statements=statements,
         statement_images=statement_images,
         claims=labelled,
+        choices=chosen,
     )
     if backbone:
         base = build(corpus, backbone, settings, **options.backbone_options(device, dtype, feature_cache))
@@ -86,15 +105,18 @@ def train(
         base = with_new_form(base, corpus, settings) if extra_captions else base
     reward = train(corpus, base, settings, grid=grid)
     reward.config.provenance |= about
-    _save(reward, output, taught=bool(claims), rated=True)
+    _save(reward, output, taught=bool(claims), rated=True, chosen=bool(choices))
 
 
-def _save(reward: "VQARReward", output: Path, taught: bool, rated: bool) -> None:
+def _save(reward: "VQARReward", output: Path, taught: bool, rated: bool, chosen: bool) -> None:
     reward.save_pretrained(output)
     provenance = reward.config.provenance
     if rated and provenance["test"]:
         print("On the test split's ratings:")
         options.print_table(provenance["test"])
+    if chosen and (figures := provenance["choices"]["test"]):
+        print("On the test split's choices that have a winner:")
+        options.print_table(figures)
     if taught and (figures := provenance["claims"][-1].get("test")):
         print("On the test split's claims:")
         keys = "auc", "cosine_auc", "bias"

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from vqar_reward.data.choices import load_choices
 from vqar_reward.data.claims import LabelledCaption
 from vqar_reward.data.photo_sets import Example, load_photo_set
 from vqar_reward.data.ratings import accepted_captions, load_ratings, photo_keys, require_both_classes
@@ -15,13 +16,14 @@ from vqar_reward.data.splits import SPLITS
 from vqar_reward.data.statements import Statements, load_statements
 from vqar_reward.errors import InputError
 from vqar_reward.text.words import normalise
+from vqar_reward.training.choices import require_winners, split_by_content
 
 MIN_PHOTOS = 20
 
 
 @dataclass
 class Corpus:
-    """Outside the three tables of ratings, captions are normalised."""
+    """Outside the ratings, the claims and the choices, captions are normalised."""
 
     train: pd.DataFrame
     dev: pd.DataFrame
@@ -31,6 +33,7 @@ class Corpus:
     exploits: list[Example] = field(default_factory=list)  # written by a captioner that gamed a reward
     statements: list[Statements] = field(default_factory=list)  # true and false, for a verifier
     claims: list[LabelledCaption] = field(default_factory=list)  # as written, for a verifier
+    choices: pd.DataFrame | None = None  # between two captions, as written, with each photo's split
 
     @property
     def accepted(self) -> list[Example]:
@@ -48,6 +51,7 @@ def load_corpus(
     statements: str | Path | None = None,
     statement_images: str | Path | None = None,
     claims: Sequence[LabelledCaption] = (),
+    choices: SourceLike | None = None,
 ) -> Corpus:
     """Split `ratings` by photo into train (60%), dev (15%) and test (25%), and read the optional sources.
 
@@ -57,6 +61,7 @@ def load_corpus(
         exploits: Captions from a captioner that gamed a reward, for photos that also have a sound caption.
         statements: A table of sentences labelled true or false, whose photos lie in `statement_images`.
         claims: What `load_claims` read, for a strict reward's verifier.
+        choices: The votes of `rate --task pairs`, or a table like them. The heads learn from them too.
     """
     table = load_ratings(ratings, images)
     require_both_classes(table, str(ratings))
@@ -73,6 +78,11 @@ def load_corpus(
 
     held_out = set(keys[split != "train"])
     corpus.claims = [caption for caption in claims if caption.split == "test" or caption.photo.key not in held_out]
+    if choices:
+        chosen = split_by_content(load_choices(choices, images))
+        chosen["split"] = chosen.key.map(dict(zip(keys, split, strict=True))).fillna(chosen.split)
+        require_winners(chosen, "train")
+        corpus.choices = chosen
     if statements:
         corpus.statements = [s for s in load_statements(statements, statement_images) if s.photo.key not in held_out]
         corpus.texts += [text for said in corpus.statements for text in said.true + said.false if text]

@@ -1,8 +1,8 @@
-"""Fit one head to ratings, with ranking losses within each photo and against hard negatives."""
+"""Fit one head to ratings or choices, with ranking losses within each photo and against hard negatives."""
 
 import copy
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import torch
@@ -20,6 +20,7 @@ from vqar_reward.training.settings import Settings
 _BATCH = 256
 _MIN_STEPS = 40  # in an epoch, so that a small table is not left untrained
 _DIRECT_LEARNING_RATE = 3e-3
+_LEVEL_WEIGHT = 0.1
 
 
 class Rated(NamedTuple):
@@ -36,6 +37,15 @@ class Preferences(NamedTuple):
     worse: Evidence
 
 
+class Choices(NamedTuple):
+    """Row by row, two captions of one photo, and the share of people who chose the first."""
+
+    caption: Evidence
+    rival: Evidence
+    shares: Tensor
+    weights: Tensor
+
+
 def vote_weights(votes: Tensor) -> Tensor:
     """A pair weighs as much as its votes, up to the median.
 
@@ -49,6 +59,11 @@ def rating_loss(logits: Tensor, ratings: Tensor, weights: Tensor, mse_weight: fl
     """Cross-entropy against each single vote, plus the squared error against the share of yes."""
     cross_entropy = F.binary_cross_entropy_with_logits(logits, ratings * (1 - smoothing) + smoothing / 2, weights)
     return cross_entropy + mse_weight * (weights * (logits.sigmoid() - ratings).square()).mean()
+
+
+def choice_loss(sides: Tensor, shares: Tensor, weights: Tensor) -> Tensor:
+    """Bradley and Terry's model, on logits of shape (2, rows). A tie is half a vote, which draws the two together."""
+    return F.binary_cross_entropy_with_logits(sides[0] - sides[1], shares, weights)
 
 
 def ordered_pairs(rated: Rated) -> Tensor:
@@ -81,14 +96,15 @@ def start_head(head: Head, train: Rated, terms: list[str]) -> None:
 
 
 def fit_head(
-    head: Head, word_vectors: Tensor, train: Rated, dev: Rated, negatives: Preferences | None, settings: Settings
+    head: Head,
+    word_vectors: Tensor,
+    train: Rated,
+    dev: Rated,
+    negatives: Preferences | None,
+    settings: Settings,
+    choices: Choices | None = None,
 ) -> None:
     """Leave the head at the epoch with the best dev rho."""
-    direct = list(head.direct.parameters())
-    others = [weight for name, weight in head.named_parameters() if not name.startswith("direct.")]
-    optimiser = torch.optim.Adam(others, settings.learning_rate)
-    optimiser.add_param_group({"params": direct, "lr": _DIRECT_LEARNING_RATE})
-
     ordered = ordered_pairs(train)
 
     def ranking_loss(sides: Iterable[Evidence]) -> Tensor:
@@ -106,20 +122,63 @@ def fit_head(
         if negatives is not None:
             drawn = torch.randint(len(negatives.better.terms), [_BATCH // 4])
             loss = loss + settings.negatives_weight * ranking_loss(side.rows(drawn) for side in negatives)
+        if choices is not None:
+            drawn = torch.randint(len(choices.shares), [_BATCH // 4])
+            sides = _both_sides(head, word_vectors, choices, drawn, settings.dropout)
+            loss = loss + settings.ranking_weight * choice_loss(sides, choices.shares[drawn], choices.weights[drawn])
         return loss
 
-    best_rho, best_epoch, best_state = -math.inf, 0, copy.deepcopy(head.state_dict())
-    passes = math.ceil(_MIN_STEPS / math.ceil(len(train.ratings) / _BATCH))
+    def dev_rho() -> float:
+        return spearman(head(dev.evidence, word_vectors).cpu().numpy(), dev.ratings.cpu().numpy())
+
+    _descend(head, loss_of, len(train.ratings), dev_rho, settings)
+
+
+def fit_head_to_choices(head: Head, word_vectors: Tensor, train: Choices, dev: Choices, settings: Settings) -> None:
+    """Leave the head at the epoch with the least dev loss.
+
+    Choices do not say how good either caption is, so each pair's mean logit is held near where it was.
+    """
+    with torch.no_grad():
+        levels = _both_sides(head, word_vectors, train, torch.arange(len(train.shares))).mean(0)
+
+    def loss_of(rows: Tensor) -> Tensor:
+        sides = _both_sides(head, word_vectors, train, rows, settings.dropout)
+        drift = F.mse_loss(sides.mean(0), levels[rows])
+        return choice_loss(sides, train.shares[rows], train.weights[rows]) + _LEVEL_WEIGHT * drift
+
+    def dev_fit() -> float:
+        sides = _both_sides(head, word_vectors, dev, torch.arange(len(dev.shares)))
+        return -choice_loss(sides, dev.shares, dev.weights).item()
+
+    _descend(head, loss_of, len(train.shares), dev_fit, settings)
+
+
+def _both_sides(head: Head, word_vectors: Tensor, choices: Choices, rows: Tensor, dropout: float = 0.0) -> Tensor:
+    return torch.stack([head(side.rows(rows), word_vectors, dropout) for side in (choices.caption, choices.rival)])
+
+
+def _descend(
+    head: Head, loss_of: Callable[[Tensor], Tensor], size: int, merit: Callable[[], float], settings: Settings
+) -> None:
+    """Pass over `size` rows in batches, and keep the epoch of the highest `merit`."""
+    direct = list(head.direct.parameters())
+    others = [weight for name, weight in head.named_parameters() if not name.startswith("direct.")]
+    optimiser = torch.optim.Adam(others, settings.learning_rate)
+    optimiser.add_param_group({"params": direct, "lr": _DIRECT_LEARNING_RATE})
+
+    best, best_epoch, best_state = -math.inf, 0, copy.deepcopy(head.state_dict())
+    passes = math.ceil(_MIN_STEPS / math.ceil(size / _BATCH))
     for epoch in range(settings.epochs):
-        for rows in (rows for _ in range(passes) for rows in torch.randperm(len(train.ratings)).split(_BATCH)):
+        for rows in (rows for _ in range(passes) for rows in torch.randperm(size).split(_BATCH)):
             optimiser.zero_grad()
             loss_of(rows).backward()
             torch.nn.utils.clip_grad_norm_(head.parameters(), 1.0)
             optimiser.step()
         with torch.no_grad():
-            rho = spearman(head(dev.evidence, word_vectors).cpu().numpy(), dev.ratings.cpu().numpy())
-        if rho > best_rho:
-            best_rho, best_epoch, best_state = rho, epoch, copy.deepcopy(head.state_dict())
+            found = merit()
+        if found > best:
+            best, best_epoch, best_state = found, epoch, copy.deepcopy(head.state_dict())
         elif epoch - best_epoch >= settings.patience:
             break
     head.load_state_dict(best_state)

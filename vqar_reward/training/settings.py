@@ -35,7 +35,7 @@ class Settings:
     form_steps: int = _setting(4000, "Training steps for the form critic.")
     negatives: int = _setting(3000, "The most synthetic hard negatives to make.")
     negatives_weight: float = _setting(0.05, "The weight of the hard negatives' ranking loss.")
-    ranking_weight: float = _setting(1.0, "The weight of ordering each photo's rated captions as people did.")
+    ranking_weight: float = _setting(1.0, "The weight of ordering each photo's captions as people rated or chose.")
     mse_weight: float = _setting(1.0, "The weight of the squared error beside the cross-entropy.")
     label_smoothing: float = _setting(0.001, "How far targets move toward one half.", below=1)
     dropout: float = _setting(0.2, "Dropout in the fusion and prediction layers.", below=1)

@@ -28,7 +28,15 @@ from vqar_reward.text.vocabulary import build_vocabulary
 from vqar_reward.text.words import normalise
 from vqar_reward.training.calibration import calibrate
 from vqar_reward.training.corpus import Corpus
-from vqar_reward.training.fit import Preferences, Rated, fit_head, start_head, vote_weights
+from vqar_reward.training.fit import (
+    Choices,
+    Preferences,
+    Rated,
+    fit_head,
+    fit_head_to_choices,
+    start_head,
+    vote_weights,
+)
 from vqar_reward.training.form import fit_form
 from vqar_reward.training.lessons import Lesson, lessons
 from vqar_reward.training.negatives import exploit_negatives, false_negatives
@@ -96,6 +104,8 @@ def fit(base: VQARReward, corpus: Corpus, settings: Settings, new_heads: bool = 
     """
     if settings.freeze_heads and not base.heads:
         raise InputError("A new reward has no heads to freeze. Leave out --freeze-heads.")
+    if settings.freeze_heads and corpus.choices is not None:
+        raise InputError("Choices teach the heads. Leave out --freeze-heads or --choices.")
     # A verifier that cannot be loaded should fail before the work.
     asking = {"question": base.config.verifier_question, "depth": base.config.verifier_depth, **base.encoders.options}
     verifier = Verifier(settings.verifier, None, base.device, **asking) if settings.verifier else None
@@ -135,10 +145,21 @@ def _with_fitted_heads(base: VQARReward, corpus: Corpus, settings: Settings, new
 
     train, dev = _rated(reward, corpus.train, settings.eighths), _rated(reward, corpus.dev)
     negatives = _negatives(reward, corpus, settings.negatives)
+    choices = None if corpus.choices is None else _chosen(reward, corpus.choices, "train")
     for head in tqdm(reward.heads, desc="Training heads", delay=2, leave=False):
         if new_heads:
             start_head(head, train, reward.config.terms)
-        fit_head(head, reward.alignment.word_vectors, train, dev, negatives, settings)
+        fit_head(head, reward.alignment.word_vectors, train, dev, negatives, settings, choices)
+    return reward
+
+
+def with_chosen_heads(base: VQARReward, choices: pd.DataFrame, settings: Settings) -> VQARReward:
+    """A copy of `base` whose heads have gone on to learn from people's choices alone."""
+    with _seeded(settings.seed):
+        reward = _copy(base)
+        train, dev = _chosen(reward, choices, "train"), _chosen(reward, choices, "dev")
+        for head in tqdm(reward.heads, desc="Training heads", delay=2, leave=False):
+            fit_head_to_choices(head, reward.alignment.word_vectors, train, dev, settings)
     return reward
 
 
@@ -224,6 +245,17 @@ def _rated(reward: VQARReward, ratings: pd.DataFrame, eighths: bool = False) -> 
     shares, votes = (evidence.terms.new_tensor(column.to_list()) for column in (ratings.rating, ratings.votes))
     shares = (shares * 8).round() / 8 if eighths else shares
     return Rated(evidence, shares, torch.tensor(ratings.image.factorize()[0]), vote_weights(votes))
+
+
+def _chosen(reward: VQARReward, choices: pd.DataFrame, split: str) -> Choices:
+    """The reward records their photos, and is not measured on them later."""
+    own = choices[choices.split == split]
+    _record(reward, set(own.key))
+    caption, rival = (
+        _evidence(reward, *as_pairs(own.image, own[side].map(normalise))) for side in ("caption", "rival")
+    )
+    shares, votes = (caption.terms.new_tensor(column.to_list()) for column in (own.share, own.votes))
+    return Choices(caption, rival, shares, vote_weights(votes))
 
 
 def _negatives(reward: VQARReward, corpus: Corpus, count: int) -> Preferences | None:

@@ -17,10 +17,11 @@ from vqar_reward.report.results import to_json
 from vqar_reward.scorers.vqar import stored
 from vqar_reward.scorers.vqar.reward import VQARReward
 from vqar_reward.stats.metrics import agreement
+from vqar_reward.training.choices import about_choices, require_winners, split_by_content
 from vqar_reward.training.corpus import Corpus
 from vqar_reward.training.search import grid_search
 from vqar_reward.training.settings import Settings
-from vqar_reward.training.stages import fit, with_taught_probes
+from vqar_reward.training.stages import fit, with_chosen_heads, with_taught_probes
 
 logger = logging.getLogger(__name__)
 
@@ -51,6 +52,8 @@ def train(
         "grid": trials,
         "test": figures,
     }
+    if corpus.choices is not None:
+        provenance["choices"] = about_choices({"new": reward, **rivals}, corpus.choices)
     if reward.config.verifier:
         earlier = [] if settings.verifier else base.config.provenance.get("claims", [])
         provenance["claims"] = [*earlier, _about_claims(reward, corpus.claims)] if corpus.claims else earlier
@@ -61,6 +64,21 @@ def train(
             "and only refit its probabilities with `vqar-reward calibrate`.",
             ", ".join(better),
         )
+    return reward
+
+
+def train_on_choices(choices: pd.DataFrame, base: VQARReward, settings: Settings) -> VQARReward:
+    """A reward whose heads have gone on to learn from what `load_choices` read. It keeps the calibration of `base`."""
+    choices = split_by_content(choices)
+    require_winners(choices, "train", "dev")
+    reward = with_chosen_heads(base, choices, settings)
+    reward.name_or_path = reward.config.name_or_path = ""
+    about = about_choices({"new": reward, "starting": base}, choices)
+    # What `base` scored on its ratings is no longer true of these heads.
+    kept = {key: value for key, value in base.config.provenance.items() if key == "claims"}
+    reward.config.provenance = json.loads(to_json(kept | {"started_from": base.name, "choices": about}))
+    if (test := about["test"]) and test["new"]["accuracy"] < test["starting"]["accuracy"]:
+        logger.warning("Warning: the new model makes people's choice less often than %s. Collect more.", base.name)
     return reward
 
 
