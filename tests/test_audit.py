@@ -13,6 +13,7 @@ import torch
 import transformers as hf
 from sklearn.linear_model import LinearRegression
 from statsmodels.stats.multitest import multipletests
+from test_pages import answer_in
 from test_ppo import logged, trainer_for
 
 from vqar_reward import InputError, audit_captions
@@ -192,6 +193,14 @@ def test_photos_add_scores_tags_and_a_captioners_captions(audit, reward, other_r
     np.testing.assert_allclose(people.score, reward.score(people.image, people.caption), atol=1e-5)
     assert len(model) == 30 and model.caption.str.findall(r"\w+|[.,]").map(len).min() >= 8
     assert math.isfinite(results["score_slope"].low) and results["regressions"]["sentiment"]["rows"] == len(people)
+
+
+def test_one_caption_on_many_photos_leads_the_findings(audit, no_page, tmp_path):
+    rows = [[n, ["A nice photo.", "a nice photo"][n % 2] if n < 24 else f"caption {n}"] for n in range(30)]
+    pd.DataFrame(rows, columns=["image", "caption"]).to_csv("pairs.csv", index=False)
+    repeats = audit("pairs.csv", sentiment_model=None)["repeats"]
+    assert repeats == {"share": 0.8, "commonest": [{"caption": "A nice photo.", "photos": 24}]}
+    assert answer_in(tmp_path / "out/report.html").startswith('The caption "A nice photo." is repeated on 24 of 30')
 
 
 def test_photos_with_one_caption_have_no_variability(audit, photo_folder, tmp_path):

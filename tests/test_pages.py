@@ -8,10 +8,17 @@ import numpy as np
 import pandas as pd
 import pytest
 import tiny
+from test_monitor import PROBES, is_short
+from test_ppo import trainer_for
 
 from vqar_reward import aggregate, evaluate
+from vqar_reward.evaluation.page import answer
 from vqar_reward.report.document import show
 from vqar_reward.stats import intervals
+from vqar_trainers import RewardMonitor
+from vqar_trainers.monitor.run_report import _outcome
+
+RIGHTMOST_CELL = "return Math.max(...[...document.querySelectorAll('td')].map(td => td.getBoundingClientRect().right))"
 
 
 def text_of(path):
@@ -45,8 +52,9 @@ def test_equal_shares_of_yes_tie(command, reward_folder, photo_folder, tmp_path)
     sides = [table(photo_folder / f"{at}.csv", [("200.png", text) for text in [*yes][at:][:2]]) for at in (0, 2)]
     command("compare", *sides, "--ratings", rated, "--model", reward_folder, "--output", tmp_path / "out")
     figures = json.loads((tmp_path / "out" / "metrics.json").read_text())["captioners"][str(sides[1])]
+    said = answer_in(tmp_path / "out" / "report.html")
     assert figures["human_win_rate"]["value"] == 0.5
-    assert "neither 2.csv nor 0.csv clearly wins" in answer_in(tmp_path / "out" / "report.html")
+    assert said.startswith("With 1 photo, there are too few to tell") and "clearly" not in said
     assert all(caption in text_of(tmp_path / "out" / "report.html") for caption in yes)
 
 
@@ -58,6 +66,53 @@ def test_compare_names_the_winner_and_the_photos_left_out(command, reward, rewar
     said = answer_in(tmp_path / "out" / "report.html")
     assert "best.csv beats worst.csv on 10 photos" in said and "leaves out 2 photos" in said
     assert "best.csv lacks 2" in text_of(tmp_path / "out" / "report.html")
+
+
+def test_compare_names_the_best_of_three_and_shows_it_on_a_phone(command, reward, reward_folder, photo_folder, browser):
+    captions = list(dict.fromkeys(map(tiny.sentence, range(9))))
+    ranked = {path.name: reward.rank(path, captions) for path in photo_folder.glob("*.png")}
+    files = [
+        table(photo_folder / f"captioner_{name}.csv", [(photo, own[at]["caption"]) for photo, own in ranked.items()])
+        for name, at in {"baseline": -1, "middling": 4, "winning": 0}.items()
+    ]
+    command("compare", *files, "--model", reward_folder, "--output", photo_folder / "out")
+    page = photo_folder / "out" / "report.html"
+    assert answer_in(page).startswith("By the reward's score, captioner_winning.csv is the best")
+    browser.get(page.as_uri())
+    assert browser.execute_script(RIGHTMOST_CELL) <= 390
+
+
+def test_without_form_the_gallery_blames_none_and_calls_no_pair_worst(command, reward_folder, photo_folder, tmp_path):
+    pairs = table(photo_folder / "in.csv", [("200.png", "a red dog runs on the"), ("200.png", "grass on a dog red")])
+    outputs = "--output", tmp_path / "out.csv", "--report", tmp_path / "page.html"
+    command("score", pairs, "--no-form", "--model", reward_folder, *outputs)
+    page = text_of(tmp_path / "page.html").lower()
+    assert [words for words in ("middle of a phrase", "wording", "worst", "lowest scores") if words in page] == []
+    assert "cannot see a false detail" in answer_in(tmp_path / "page.html")
+
+
+def test_evaluate_calls_chance_by_its_name_and_few_photos_too_few(reward, other_ratings, tmp_path):
+    rated = pd.read_csv(other_ratings)
+    rated["image"] = [other_ratings.parent / name for name in rated.image]
+    rated[["yes", "no"]] = np.random.default_rng(1).permutation(rated[["yes", "no"]])
+    said = {}
+    for name, rows in {"shuffled": rated, "few": rated[rated.image.isin(rated.image.unique()[:6])]}.items():
+        rows.to_csv(tmp_path / "r.csv", index=False)
+        said[name] = " ".join(answer(evaluate(reward, tmp_path / "r.csv", perturbed=0)))
+    assert "no better than chance" in said["shuffled"] and "too few to tell" in said["few"]
+    assert "calibrate" not in said["shuffled"] + said["few"]
+
+
+def test_aggregate_opens_with_the_rater_who_guesses_and_labels_thirds(tmp_path):
+    guesses = np.random.default_rng(0).random(60) < 0.5
+    scripts = {"ann": lambda n: n % 5 == 0, "bo": lambda n: n % 5 == 0 and n > 10, "guesser": guesses.__getitem__}
+    rows = [("0.png", f"caption {n}", name, vote(n)) for n in range(60) for name, vote in scripts.items()]
+    results = aggregate(table(tmp_path / "r.csv", rows, "image caption rater vote"), tmp_path / "out")
+    page = tmp_path / "out" / "report.html"
+    assert results["alpha"] < 0.2 and '"guesser" disagrees with the other raters. The others agree well' in answer_in(
+        page
+    )
+    assert "can learn little" not in text_of(page) and list(results["shares"]) == ["0", "1/3", "2/3", "1"]
 
 
 def test_the_gallery_gives_reasons_failures_and_what_was_kept(command, reward_folder, photo_folder, tmp_path):
@@ -73,7 +128,7 @@ def test_the_gallery_gives_reasons_failures_and_what_was_kept(command, reward_fo
 
 
 def test_aggregate_warns_of_chance_agreement_and_empty_splits(tmp_path, caplog):
-    rated = table(tmp_path / "r.csv", [("0.png", f"caption {n}", 2, 2) for n in range(4)], "image caption yes no")
+    rated = table(tmp_path / "r.csv", [("0.png", f"caption {n}", 2, 2) for n in range(12)], "image caption yes no")
     aggregate(rated, tmp_path / "out")
     page = text_of(tmp_path / "out" / "report.html")
     assert all(words in place for words in ("by chance", "No photo falls in") for place in (page, caplog.text))
@@ -94,16 +149,66 @@ def test_the_report_of_a_run_that_alarmed(run_with_report, other_ratings, monkey
     assert re.search(r"step 2\. Captions that repeat a phrase rose.*step 4\. Captions that stop mid-phrase", text, re.S)
 
 
+@pytest.fixture
+def monitored(reward, tmp_path, monkeypatch):
+    """Train with 16 unseen photos, and return the report."""
+    monkeypatch.setattr("vqar_reward.report.document.Report.charts", lambda *_: None)
+
+    def run(trainer, **options):
+        RewardMonitor(reward, probe_photos=PROBES, every=2, **options).attach(trainer)
+        trainer.train()
+        return tmp_path / "report.html"
+
+    return run
+
+
+def test_the_opening_of_a_quiet_run(monitored, tmp_path):
+    said = answer_in(monitored(trainer_for(tmp_path, learning_rate=1e-7)))
+    assert re.match(r"Agreement with people's captions \(CIDEr\) did not clearly change: .* on 16 unseen photos", said)
+    assert said.endswith("No alarm sounded. It notices only large changes, so that is no proof of truer captions.")
+
+
+def test_the_opening_of_a_run_that_degenerates(monitored, tmp_path):
+    page = monitored(trainer_for(tmp_path, is_short, max_steps=60, beta=0.0), stop_on_alarm=True)
+    assert "on 16 unseen photos" in answer_in(page) and "may be being gamed" in text_of(page)
+    assert answer_in(page).endswith("the alarm sounded, so read the captions before you use this model.")
+
+
+def test_an_alarm_that_cleared_is_no_reason_for_distrust(monitored, tmp_path, monkeypatch):
+    script = iter(["a dog runs", "a dog runs on the grass and the snow", "a dog runs"])
+    monkeypatch.setattr("vqar_trainers.monitor.callback.greedy_captions", lambda *_: [next(script)] * len(PROBES))
+    page = monitored(trainer_for(tmp_path))
+    assert answer_in(page).endswith("at step 2, and had cleared by the end.") and "gamed" not in text_of(page)
+
+
+@pytest.mark.parametrize(
+    ("score", "ciders", "opening"),
+    [
+        (0.6, [0.78] * 16, "The reward rose while CIDEr fell by 22%. A gamed reward looks like that, so read"),
+        (0.6, [0, 1.56] * 8, "The reward rose while CIDEr fell by 22%. A gamed reward looks like that, though on 16"),
+        (0.4, [0.78] * 16, "Agreement with people's captions (CIDEr) fell"),
+        (0.6, [1.1] * 16, "Agreement with people's captions (CIDEr) rose"),
+    ],
+)
+def test_a_witness_that_fell_while_the_reward_rose_comes_first(score, ciders, opening):
+    before, after = [{"score": 0.5, "cider": 1.0}] * 16, [{"score": score, "cider": cider} for cider in ciders]
+    assert " ".join(_outcome(before, after, [], None)).startswith(opening)
+
+
 def test_a_report_fits_a_phone_and_its_thresholds_are_right(reward, other_ratings, browser, tmp_path):
     reward.name_or_path = "/a/long/path" * 20
     evaluate(reward, other_ratings, tmp_path / "out", perturbed=0)
     rated = pd.read_csv(other_ratings)
     kept = reward.score([other_ratings.parent / name for name in rated.image], rated.caption) >= 0.5
     good = rated.yes > rated.no
-    row = f"--threshold 0.5 0.500 {good[kept].mean():.3f} {kept[good].mean():.3f} {kept.mean():.3f}"
+    hits = (kept & good).sum()
+    row = f"--threshold 0.5 0.500 {hits / kept.sum():.3f} ({hits} of {kept.sum()}) {hits / good.sum():.3f} ({hits} of"
     assert row in " ".join(text_of(tmp_path / "out" / "report.html").split())
+    gap = abs(reward.score([other_ratings.parent / name for name in rated.image], rated.caption) - rated.yes / 5).mean()
+    assert f"lies {100 * gap:.1f} points from" in answer_in(tmp_path / "out" / "report.html")
 
     browser.get((tmp_path / "out" / "report.html").as_uri())
     assert browser.execute_script("return document.documentElement.scrollWidth") == 390
+    assert browser.execute_script(RIGHTMOST_CELL) <= 390
     shrinkage = "return [...document.querySelectorAll('.charts img')].map(chart => chart.width / chart.naturalWidth)"
     assert min(browser.execute_script(shrinkage)) > 0.95

@@ -21,6 +21,7 @@ Rows = list[dict[str, Any]]  # one for each unseen photo, at one step
 
 _GALLERY_PHOTOS = 12
 _RHO_FALL = 0.1  # Less than this is within the noise of some hundred rated pairs.
+_NOTABLE = 0.1  # of a witness's starting value. So large a change for the worse is named even if it may be chance.
 _MEASURES = {
     "true_claims": Term("True claims", "In a caption, as a verifier counts them."),
     "false_claims": Term("False claims", "The same, for those that the photo does not support."),
@@ -31,6 +32,16 @@ _MEASURES = {
     "score": Term("Score", "The same, as the probability that a person accepts the caption."),
 }
 _WITNESSES = {"cider": "Agreement with people's captions (CIDEr)", "judge": "The score from an independent model"}
+# What the reward has no part in: its name in a sentence, and the direction in which it gets worse.
+_HARMS = {"cider": ("CIDEr", -1), "judge": ("the independent model's score", -1)}
+_COUNTED_HARMS = {
+    "true_claims": ("the witness's count of true claims", -1),
+    "false_claims": ("the witness's count of false claims", 1),
+}
+_OBJECT_HARMS = {
+    "eval_chair_s": ("the share of captions that name an absent object", 1),
+    "eval_object_recall": ("object recall", -1),
+}
 _CURVES = {
     "Did the captions get better?": {
         "eval_true_claims": ("True claims in a caption", "Should rise or stay level."),
@@ -64,7 +75,7 @@ _CURVES = {
 }
 _HELD_OUT = {
     "spearman": Term("Rho", "How well the reward orders the rated pairs as people did: 0 is chance, 1 is perfect."),
-    "ece": Term("ECE", "How far its scores lie from people's share of yes. Lower is better."),
+    "ece": Term("ECE", "In groups of pairs that score alike, how far the mean score lies from the mean share of yes."),
     "brier": Term("Brier score", "The squared gap between a score and a single vote. Lower is better."),
 }
 
@@ -91,7 +102,7 @@ def write_run_report(
     report = Report("Training report", [*opening, *_trust(log.metrics, alarms)])
     for step, reasons in alarms.items():
         report.notice(f"Alarm at step {step}. {reasons}")
-    if alarms:
+    if _ends_in_alarm(log.metrics):
         report.notice(alarm.ADVICE)
     if before:
         report.heading(f"Before and after, on {counted(len(photos), 'photo')} kept out of training")
@@ -134,6 +145,7 @@ def _small_run(before: Rows, after: Rows, trained_before: Rows, trained_after: R
 
 
 def _outcome(before: Rows, after: Rows, metrics: Rows, counter: str | None) -> Iterator[str]:
+    yield from _divergence(before, after, metrics, counter)
     counts_claims = "true_claims" in before[0] and "true_claims" in after[0]
     if counts_claims:
         true, false = (_change(before, after, key)[:2] for key in ("true_claims", "false_claims"))
@@ -157,6 +169,30 @@ def _outcome(before: Rows, after: Rows, metrics: Rows, counter: str | None) -> I
     yield f"By the reward that it was tuned on, its mean score went from {old:.2f} to {new:.2f}.{alone}"
 
 
+def _divergence(before: Rows, after: Rows, metrics: Rows, counter: str | None) -> Iterator[str]:
+    """A witness that got worse while the reward rose. The alarm misses it if the change is moderate."""
+    known = before[0].keys() & after[0].keys()
+    rewards = {"score"} if counter else {"score", "tally"}
+    if not any(_change(before, after, key)[2].value > 0 for key in rewards & known):
+        return
+    harms = _HARMS | (_COUNTED_HARMS if counter else {})
+    changes = {harm: _change(before, after, key) for key, harm in harms.items() if key in known}
+    for key, harm in _OBJECT_HARMS.items():
+        if ends := _ends(metrics, key):
+            changes[harm] = ends[0], ends[1], Interval(ends[1] - ends[0], math.nan, math.nan)
+    said, is_clear = [], False
+    for (name, worse), (old, new, change) in changes.items():
+        is_sure = worse * change.low > 0 and worse * change.high > 0
+        if is_sure or worse * (new - old) > _NOTABLE * abs(old):
+            size = f"by {abs(new / old - 1):.0%}" if old > 0 else f"from {old:.2f} to {new:.2f}"
+            said.append(f"{name} {'rose' if worse > 0 else 'fell'} {size}")
+            is_clear |= is_sure
+    if said:
+        doubt = "" if is_clear else f", though on {len(before)} photos it may be chance"
+        yield f"The reward rose while {', and '.join(said)}."
+        yield f"A gamed reward looks like that{doubt}, so read the captions before you use this model."
+
+
 def _ends(metrics: Rows, key: str) -> list[float]:
     """Its first value and its last, or nothing."""
     values = [row[key] for row in metrics if key in row]
@@ -164,13 +200,16 @@ def _ends(metrics: Rows, key: str) -> list[float]:
 
 
 def _trust(metrics: Rows, alarms: dict[int, str]) -> Iterator[str]:
-    watched = [row["step"] for row in metrics if "alarm" in row]
-    if alarms and watched[-1] in alarms:
+    if _ends_in_alarm(metrics):
         yield "At the last step the alarm sounded, so read the captions before you use this model."
     elif alarms:
         yield f"The alarm sounded at step {max(alarms)}, and had cleared by the end."
-    elif watched:
+    elif _ends(metrics, "alarm"):
         yield "No alarm sounded. It notices only large changes, so that is no proof of truer captions."
+
+
+def _ends_in_alarm(metrics: Rows) -> bool:
+    return any(_ends(metrics, "alarm")[-1:])
 
 
 def _alarms(metrics: Rows) -> dict[int, str]:

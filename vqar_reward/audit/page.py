@@ -13,10 +13,14 @@ from vqar_reward.report.document import Report, Term, show
 from vqar_reward.text.words import normalise
 
 _TARGETS = {"strong_sentiment": "Sentiment of strong captions", "sentiment": "Sentiment", "variability": "Variability"}
-_SHOWN_CATEGORIES, _SHOWN_PHOTOS = 10, 5
+_SHOWN_CATEGORIES, _SHOWN_PHOTOS, _QUOTED_LENGTH = 10, 5, 120
+_MANY_REPEATS = 0.05  # of the captions, or of the photos. From there on they lead the findings.
 
 
 def findings(results: Mapping[str, Any]) -> Iterator[str]:
+    has_many_repeats = _has_many_repeats(results)
+    if has_many_repeats:
+        yield _repeats(results, "the")
     if sentiment := results.get("sentiment"):
         yield (
             f"{sentiment['strong_share']:.1%} of {results['captions']:,} captions carry strong sentiment: "
@@ -32,16 +36,20 @@ def findings(results: Mapping[str, Any]) -> Iterator[str]:
         yield f"A photo's variability and its mean sentiment have a Pearson correlation of {correlation:.2f}."
     if single := spread["single_caption_photos"]:
         yield f"Photos with one caption, and so no variability: {single:,}."
+    if results["repeats"]["commonest"] and not has_many_repeats:
+        yield _repeats(results, "the")
     for name, fit in results.get("regressions", {}).items():
         if surest := _surest(fit):
             yield f"{_TARGETS[name]} goes with what the photo holds: {surest}."
-    if (slope := results.get("score_slope")) and math.isfinite(slope.low):
+    if (slope := results.get("score_slope")) and slope.has_bounds:
         leaning = slope.verdict("higher", "lower", "neither clearly higher nor lower")
         yield f"Among captions of one photo, more positive ones score {leaning}: {show(slope)} for a unit of sentiment."
     elif slope:
         yield "Whether the score favours positive wording is not available: it needs ten photos with several captions."
     for name, model in results["models"].items():
-        if (gap := model.get("strong_share_difference")) and math.isfinite(gap.low):
+        if _has_many_repeats(model):
+            yield _repeats(model, f"{name}'s")
+        if (gap := model.get("strong_share_difference")) and gap.has_bounds:
             how = gap.verdict("more", "less", "not clearly more or less")
             points = f"{gap.value * 100:+.1f} points"
             yield f"{name} is strong {how} often than the main captions of the same photos ({points})."
@@ -56,6 +64,9 @@ def audit_report(
         report.paragraph(sentence)
     if results["zero_shot"]:
         report.notice("Sentiment is zero-shot, from an NLI model. Compare these shares only with the same model's.")
+    if commonest := results["repeats"]["commonest"]:
+        report.heading("Captions that several photos share")
+        report.table(["Caption", "Photos"], [list(row.values()) for row in commonest])
     _standing_out(report, captions)
 
     report.heading("Distributions")
@@ -82,6 +93,22 @@ def audit_report(
     if models:
         _models(report, results, models)
     return report
+
+
+def _has_many_repeats(figures: Mapping[str, Any]) -> bool:
+    repeats = figures["repeats"]
+    most = max((row["photos"] for row in repeats["commonest"]), default=0)
+    return max(repeats["share"], most / figures["photos"]) >= _MANY_REPEATS
+
+
+def _repeats(figures: Mapping[str, Any], whose: str) -> str:
+    repeats = figures["repeats"]
+    caption, photos = repeats["commonest"][0].values()
+    quoted = caption if len(caption) <= _QUOTED_LENGTH else f"{caption[:_QUOTED_LENGTH]}…"
+    return (
+        f'The caption "{quoted}" is repeated on {photos:,} of {figures["photos"]:,} photos. '
+        f"In all, {repeats['share']:.1%} of {whose} captions also describe another photo."
+    )
 
 
 def _standing_out(report: Report, captions: pd.DataFrame) -> None:

@@ -27,7 +27,7 @@ from vqar_reward.scorers.base import Scorer
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # It added `repeats`.
 TABLE = "per_caption.csv"
 _COLUMNS = ["source", "row", "image", "caption", "sentiment", "score", "variability", "mean_distance"]
 

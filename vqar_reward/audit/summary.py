@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike
 
 from vqar_reward.audit import STRONG
 from vqar_reward.stats.intervals import compare, mean_interval
+from vqar_reward.text.words import normalise
 
 Categories = Mapping[str, frozenset[str]]  # by photo
-_STRONGEST = 8
+_STRONGEST = _MOST_REPEATED = 8
 
 
 def summarise(captions: pd.DataFrame, categories: Categories | None) -> dict[str, Any]:
@@ -25,6 +26,7 @@ def summarise(captions: pd.DataFrame, categories: Categories | None) -> dict[str
         "variability": {"photos": len(varied), "single_caption_photos": len(photos) - len(varied)}
         | distribution(varied.variability),
         "mean_distance": distribution(varied.mean_distance),
+        "repeats": repeats(captions),
     }
     targets = {"variability": (varied, "variability")} if len(varied) else {}
     if "sentiment" in captions:
@@ -46,6 +48,15 @@ def against(model: pd.DataFrame, people: pd.DataFrame) -> dict[str, Any]:
     own, theirs = (table.groupby("image").sentiment.mean() for table in (model, people))
     shares = [(table.sentiment.abs() > STRONG).groupby(table.image).mean().to_numpy() for table in (model, people)]
     return {"correlation": pearson(own, theirs), "strong_share_difference": mean_interval(shares[0] - shares[1])}
+
+
+def repeats(captions: pd.DataFrame) -> dict[str, Any]:
+    """Captions that several photos share. Variability cannot see them, since it looks within a photo."""
+    by_text = captions.groupby(captions.caption.map(normalise), sort=False)
+    texts = by_text.agg(caption=("caption", "first"), photos=("image", "nunique"), rows=("image", "size"))
+    shared = texts[texts.photos > 1].sort_values("photos", ascending=False, kind="stable")
+    commonest = shared[["caption", "photos"]][:_MOST_REPEATED].to_dict("records")
+    return {"share": float(shared.rows.sum() / len(captions)), "commonest": commonest}
 
 
 def score_slope(captions: pd.DataFrame) -> Any:

@@ -15,7 +15,7 @@ def compare(
     captions: Annotated[list[str], Argument(help=f"Each captioner's captions, the baseline first. {rows.SOURCES}")],
     *,
     output: Annotated[Path, Option(help="The folder for metrics.json and report.html.")],
-    ratings: Annotated[Path | None, Option(help="Ratings of these captions, to add the human win rate.")] = None,
+    ratings: Annotated[Path | None, Option(help="Ratings or choices, to add the human win rate.")] = None,
     instances: options.Instances = None,
     references: options.References = None,
     reading: rows.Reading,
@@ -25,13 +25,19 @@ def compare(
         raise InputError("Pass two or more different sets of captions, one for each captioner.")
 
     from vqar_reward import load_ratings
+    from vqar_reward.data.choices import load_choices
+    from vqar_reward.data.ratings import task_of
     from vqar_reward.data.sources import Source
     from vqar_reward.evaluation.witnesses import Witnesses
-    from vqar_reward.jobs.comparison import answer, compare
+    from vqar_reward.jobs.comparison import compare
+    from vqar_reward.jobs.comparison_page import answer
     from vqar_reward.report.document import show
 
     claim_results(output, ["report.html"], [*captions, ratings, instances, references], "metrics.json", "captioners")
-    rated = load_ratings(Source(ratings, reading.images, encoding=reading.encoding)) if ratings else None
+    rated = None
+    if ratings:
+        source = Source(ratings, reading.images, encoding=reading.encoding)
+        rated = load_choices(source) if task_of(source) == "pairs" else load_ratings(source)
     witnesses = Witnesses.load(instances, references)
     journals = {name: rows.journal_of(output / str(place)) for place, name in enumerate(captions)}
     with rows.scored(journals, reading) as (jobs, reward):

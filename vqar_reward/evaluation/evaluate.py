@@ -19,7 +19,7 @@ from vqar_reward.report.results import to_json, versions
 from vqar_reward.scorers.base import Scorer
 from vqar_reward.stats import metrics
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # It added `mean_gap` and `kept_pairs`.
 
 
 def evaluate(
@@ -58,6 +58,7 @@ def evaluate(
         "photos": rated.image.nunique(),
         "left_out_photos": left_out,
         "thresholds": cuts,
+        "kept_pairs": {"ratings": protocols.kept_pairs(scorers, cuts)},
         "ratings": protocols.on_ratings(scorers, rated)
         | protocols.at_thresholds(scorers, cuts, rated.rating.to_numpy() > 0.5, rated.image),
     }
@@ -65,6 +66,7 @@ def evaluate(
         scores = beside_cosine(reward, graded.image, graded.caption)
         filtering = protocols.at_thresholds(scores, cuts, protocols.experts_accept(graded), graded.image)
         results["experts"] = protocols.on_grades(scores, graded) | filtering
+        results["kept_pairs"]["experts"] = protocols.kept_pairs(scores, cuts)
     if perturbed and (accepted := accepted_captions(rated)):
         results["perturbations"] = perturb(reward, accepted, perturbed)
     if preferences is not None:

@@ -1,7 +1,7 @@
 """The page that `evaluate` writes."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +12,10 @@ from vqar_reward.data.images import Photo
 from vqar_reward.data.pascal50s import LISTS
 from vqar_reward.evaluation.protocols import Figures, Scorers
 from vqar_reward.report import plots
-from vqar_reward.report.document import BRACKETS, Card, Report, Term
+from vqar_reward.report.document import BRACKETS, Card, Report, Term, counted, show
+from vqar_reward.stats.intervals import MIN_PHOTOS
 from vqar_reward.stats.metrics import reliability
-from vqar_reward.stats.thresholds import BETAS, precision, recall
+from vqar_reward.stats.thresholds import BETAS
 
 _DISAGREEMENTS = 8
 _POOR_ECE = 0.05
@@ -26,7 +27,8 @@ _MEASURES: dict[str, Term | str] = {
     "mse": Term("MSE", "The squared gap between score and share of yes. Lower is better."),
     "auc": Term("ROC AUC", "How often a good pair outscores a bad one."),
     "brier": Term("Brier score", "The squared gap between score and a single vote. Lower is better."),
-    "ece": Term("ECE", "How far a score lies from the share of yes among pairs that score alike. Lower is better."),
+    "ece": Term("ECE", "In groups of pairs that score alike, how far the mean score lies from the mean share of yes."),
+    "mean_gap": Term("Mean gap", "How far a pair's score lies from its own share of yes. Lower is better."),
     "ece_above_0.2": Term("ECE above 0.2", "The same, without the plainly wrong pairs, which are easy."),
     "within_photo_accuracy": Term("Order within a photo", "How often two captions of one photo are in people's order."),
     "pr_auc": Term("PR-AUC", "The mean precision over all recalls."),
@@ -64,7 +66,7 @@ def write_page(path: Path, results: dict[str, Any], rated: pd.DataFrame, scorers
         "A pair's human score is its share of yes. Cosine is the free baseline: the backbone's own similarity, "
         f"calibrated on the same ratings as the reward. {BRACKETS}"
     )
-    _comparison(report, results["ratings"])
+    _comparison(report, results["ratings"], results["kept_pairs"]["ratings"])
     bins = {name.title(): reliability(scores, rated.rating.to_numpy()) for name, scores in scorers.items()}
     report.charts(*plots.reliability_diagram(bins))
 
@@ -74,11 +76,11 @@ def write_page(path: Path, results: dict[str, Any], rated: pd.DataFrame, scorers
             "The same photos, without pairs whose text is one of the photo's own captions. Correlations take each of "
             "the three grades as a row. A pair is good when two or more experts gave it 3 or 4 out of 4."
         )
-        _comparison(report, results["experts"])
+        _comparison(report, results["experts"], results["kept_pairs"]["experts"])
     if "pascal50s" in results:
         report.heading("Pascal-50S")
         report.paragraph("How often the caption that people preferred scores higher. A tie counts half.")
-        _comparison(report, results["pascal50s"])
+        _comparison(report, results["pascal50s"], {})
     for key, title in (("perturbations", "accepted captions"), ("pascal50s_perturbations", "Pascal-50S captions")):
         if key in results:
             report.heading(f"Synthetic edits of {title}")
@@ -92,17 +94,24 @@ def write_page(path: Path, results: dict[str, Any], rated: pd.DataFrame, scorers
 
 
 def answer(results: dict[str, Any]) -> Iterator[str]:
-    rho, size = results["ratings"]["spearman"], f"{results['pairs']:,} rated pairs of {results['photos']:,} photos"
-    if math.isfinite(rho["reward"].value):
-        rank = rho["difference"].verdict("better than", "worse than", "not clearly better or worse than")
-        yield (
-            f"On {size}, the reward agrees with people {rank} plain cosine: its rank correlation is "
-            f"{rho['reward'].value:.3f}, against {rho['cosine'].value:.3f}."
-        )
-    else:
+    rho, gap = results["ratings"]["spearman"], results["ratings"]["mean_gap"]["reward"].value
+    own, size = rho["reward"], f"{counted(results['pairs'], 'rated pair')} of {counted(results['photos'], 'photo')}"
+    figures = f"rank correlation is {own.value:.3f}, against {show(rho['cosine'].value)} for cosine"
+    if math.isnan(own.value):
         yield f"Agreement is not available, because the {size} all have the same rating or the same score."
-    advice = " The calibrate command can narrow that." if results["ece"] > _POOR_ECE else ""
-    yield f"Its scores lie {100 * results['ece']:.1f} points from people's share of yes, on average.{advice}"
+    elif not own.has_bounds:
+        yield f"With {size}, there are too few to tell how good the reward is: that needs {MIN_PHOTOS} photos."
+        yield f"On them, its {figures}."
+    elif own.low > 0:
+        rank = rho["difference"].verdict("better than", "worse than", "not clearly better or worse than")
+        yield f"On {size}, the reward agrees with people {rank} plain cosine: its {figures}."
+    else:
+        how = "worse than chance" if own.high < 0 else "no better than chance, as far as they can show"
+        yield f"On {size}, the reward agrees with people {how}: its rank correlation is {show(own)}."
+        yield "Check that each rating belongs to its pair and that yes means good; then rate more, or train on them."
+    yield f"A pair's score lies {100 * gap:.1f} points from its share of yes, on average."
+    if own.low > 0 and results["ece"] > _POOR_ECE:  # Calibrating cannot mend the order.
+        yield f"Its calibration error (ECE) is {100 * results['ece']:.1f} points. The calibrate command can narrow it."
 
 
 def _filtering(report: Report, stored: dict[str, float], scorers: Scorers, good: np.ndarray) -> None:
@@ -114,7 +123,7 @@ def _filtering(report: Report, stored: dict[str, float], scorers: Scorers, good:
     flags = {f"--operating-point {point}": cut for point, cut in stored.items()}
     flags |= {f"--threshold {cut}": cut for cut in _THRESHOLDS}
     rows = [
-        [flag, cut, precision(kept, good), recall(kept, good), float(kept.mean())]
+        [flag, cut, _share(good[kept]), _share(kept[good]), _share(kept)]
         for flag, cut in sorted(flags.items(), key=lambda item: item[1])
         for kept in [scorers["reward"] >= cut]
     ]
@@ -123,8 +132,19 @@ def _filtering(report: Report, stored: dict[str, float], scorers: Scorers, good:
         report.charts(plots.precision_and_recall({name.title(): scores for name, scores in scorers.items()}, good))
 
 
-def _comparison(report: Report, figures: Figures) -> None:
-    rows = [[_MEASURES[measure], *by_scorer.values()] for measure, by_scorer in figures.items()]
+def _share(marks: np.ndarray) -> str:
+    """With its counts, since a share of three pairs means little."""
+    return f"{marks.mean():.3f} ({marks.sum():,} of {len(marks):,})" if len(marks) else show(math.nan)
+
+
+def _comparison(report: Report, figures: Figures, kept: Mapping[str, Mapping[str, int]]) -> None:
+    def label(measure: str) -> Term | str:
+        if measure not in kept:
+            return _MEASURES[measure]
+        own, cosine = kept[measure]["reward"], kept[measure]["cosine"]
+        return Term(str(_MEASURES[measure]), f"The reward keeps {counted(own, 'pair')}, and cosine {cosine:,}.")
+
+    rows = [[label(measure), *by_scorer.values()] for measure, by_scorer in figures.items()]
     report.table(
         ["Measure", "Reward", "Cosine", "Difference"], rows, "it needs both good and bad pairs among those it counts."
     )

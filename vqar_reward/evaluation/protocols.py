@@ -1,6 +1,7 @@
 """The published ways of comparing scorers with people. Each figure comes with its interval and a paired difference."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping
 from functools import partial
 
@@ -30,6 +31,7 @@ def on_ratings(scorers: Scorers, ratings: pd.DataFrame) -> Figures:
     shares, photos = ratings.rating.to_numpy(), ratings.image
     return {
         **{metric.__name__: compare(metric, scorers, shares, photos) for metric in metrics.AGREEMENT},
+        "mean_gap": compare(metrics.mean_gap, scorers, shares, photos),
         "ece_above_0.2": compare(_ece_of_likely, scorers, shares, photos),
         "within_photo_accuracy": _within_photo(scorers, shares, photos),
         **{metric.__name__: compare(metric, scorers, shares > 0.5, photos) for metric in _FILTERING},
@@ -78,6 +80,16 @@ def at_thresholds(
             figures[f"{point}_recall"] = compare(thresholds.recall, passed, good, photos)
             figures[point] = compare(partial(thresholds.f_score, beta=beta), passed, good, photos)
     return figures
+
+
+def kept_pairs(scorers: Scorers, cuts: Mapping[str, dict[str, float]]) -> dict[str, dict[str, int]]:
+    """How many pairs each precision rests on, by measure and then by scorer."""
+    kept: dict[str, dict[str, int]] = defaultdict(dict)
+    for name, scores in scorers.items():
+        kept["top_20_precision"][name] = int(thresholds.top_share(scores, 0.2).sum())
+        for point, cut in cuts[name].items():
+            kept[f"{point}_precision"][name] = int((scores >= cut).sum())
+    return dict(kept)
 
 
 def _ece_of_likely(scores: np.ndarray, shares: np.ndarray) -> float:

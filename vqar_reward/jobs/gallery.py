@@ -1,4 +1,4 @@
-"""A finished job's best and worst pairs, each with the reason for its score."""
+"""A finished job's highest and lowest scores, each with what the reward doubted."""
 
 from collections.abc import Iterator, Mapping
 from itertools import islice
@@ -11,17 +11,20 @@ from scipy.special import expit
 from vqar_reward.jobs.scoring import Job
 from vqar_reward.report.document import Card, Report, Term, counted, marked
 from vqar_reward.scorers.base import Scorer
+from vqar_reward.scorers.claims import Tally
 from vqar_reward.text.health import is_cut_off, repeats_a_phrase
 from vqar_reward.text.verdicts import SUPPORTED
 
 _PAIRS, _FAILURES = 12, 50
+_FORM_COST = 0.9  # Form is a reason only if it left less than this share of the score that the content earned.
 
 
 def write_gallery(job: Job, logits: np.ndarray, reward: Scorer, path: Path, kept: np.ndarray | None = None) -> None:
     """`kept` marks the rows that a filter or a reranking chose."""
     order = np.argsort(-logits, kind="stable")[: np.isfinite(logits).sum()].tolist()
-    count = min(_PAIRS, (len(order) + 1) // 2)
-    ends = {"Best pairs": order[:count], "Worst pairs": order[count:][::-1][:count]}
+    ends = {"Every pair, from the highest score to the lowest": order}
+    if len(order) > 2 * _PAIRS:
+        ends = {"The highest scores": order[:_PAIRS], "The lowest scores": order[::-1][:_PAIRS]}
     records = {at: row.record for at, row in enumerate(job) if any(at in rows for rows in ends.values())}
 
     def card(at: int) -> Card:
@@ -32,14 +35,17 @@ def write_gallery(job: Job, logits: np.ndarray, reward: Scorer, path: Path, kept
             return Card(photo, [(label, caption)])
         explained = reward.ability("explain")(photo, caption)
         doubted = [(claim["start"], claim["end"]) for claim in explained["claims"] if claim["score"] < SUPPORTED]
-        why = " ".join(_reasons(caption, explained, bool(doubted)))
+        why = " ".join(_reasons(caption, explained, len(doubted), reward.checks_truth))
         return Card(photo, [(label, marked(caption, doubted)), *[("Why", why)] * bool(why)])
 
-    report = Report("Caption scores", _answer(job, logits, kept))
+    report = Report("Caption scores", _answer(job, logits, kept, reward))
     report.paragraph(
-        "A score is the probability that a person accepts the caption. Highlighted claims are those that the photo "
-        "does not seem to support."
+        "A score orders captions by their true claims less their false ones, and is no probability."
+        if isinstance(reward, Tally)
+        else "A score is the reward's estimate of the probability that a person accepts the caption."
     )
+    if reward.can("explain"):
+        report.paragraph("Highlights and reasons show what the reward doubted. It errs too, so look at the photo.")
     for title, rows in ends.items():
         if rows:
             report.heading(title)
@@ -51,9 +57,15 @@ def write_gallery(job: Job, logits: np.ndarray, reward: Scorer, path: Path, kept
     report.write(path)
 
 
-def _answer(job: Job, logits: np.ndarray, kept: np.ndarray | None) -> Iterator[str]:
+def _answer(job: Job, logits: np.ndarray, kept: np.ndarray | None, reward: Scorer) -> Iterator[str]:
     scores, name = expit(logits[np.isfinite(logits)]), Path(job.source.name).name
-    yield f"By the reward, people would accept {scores.mean():.0%} of {counted(len(scores), 'caption')} in {name}."
+    captions = f"{counted(len(scores), 'caption')} in {name}"
+    if isinstance(reward, Tally):
+        yield f"By the tally of claims, the mean score of {captions} is {scores.mean():.2f}."
+    else:
+        yield f"By the reward, people would accept {scores.mean():.0%} of {captions}."
+    if len(scores) > 1:
+        yield f"Scores run from {scores.min():.2f} to {scores.max():.2f}."
     if kept is not None and (chosen := expit(logits[kept & np.isfinite(logits)])).size:
         size = counted(len(chosen), "row")
         yield f"The job kept {size}, with a mean score of {chosen.mean():.2f} and a lowest of {chosen.min():.2f}."
@@ -61,17 +73,24 @@ def _answer(job: Job, logits: np.ndarray, kept: np.ndarray | None) -> Iterator[s
         yield "The job kept none."
     if failed := len(logits) - len(scores):
         yield f"Rows that could not be scored: {failed:,}."
+    if not reward.checks_truth:
+        yield (
+            "This reward checks no claim, so it cannot see a false detail, such as a wrong colour or count, in a "
+            "caption that fits the topic. For that, use --model strict."
+        )
 
 
-def _reasons(caption: str, explained: Mapping[str, Any], has_doubted_claims: bool) -> Iterator[str]:
-    if explained["score"] < 0.5 or explained["well_formedness"] < 0.5:
+def _reasons(caption: str, explained: Mapping[str, Any], doubted_claims: int, checks_truth: bool) -> Iterator[str]:
+    score, form = explained["score"], explained["well_formedness"]
+    if score < _FORM_COST * explained["faithfulness"] and min(score, form) < 0.5:
         if is_cut_off(caption):
-            yield "It stops in the middle of a phrase." if caption.strip() else "It is empty."
-        elif repeats_a_phrase(caption) and explained["well_formedness"] < 0.9:
-            yield "It repeats itself."
-        elif explained["well_formedness"] < 0.5:
-            yield "It does not read as an English caption."
-    if has_doubted_claims:
-        yield "The photo does not support the highlighted claim."
+            yield "It seems to stop in the middle of a phrase." if caption.strip() else "It is empty."
+        elif repeats_a_phrase(caption):
+            yield "It seems that it repeats itself."
+        else:
+            yield "The form critic doubts its wording, which lowers the score. It also doubts rare but sound phrases."
+    if doubted_claims:
+        claims = "the highlighted claim" if doubted_claims == 1 else "each highlighted claim"
+        yield f"The reward doubts that {claims} is {'true' if checks_truth else 'about this photo'}."
     elif explained["faithfulness"] < 0.5:
-        yield "It fits the photo only loosely, or says little about it."
+        yield "It may fit the photo only loosely, or say little about it."

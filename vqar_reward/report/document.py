@@ -98,7 +98,7 @@ def show(value: Any, digits: int = 3) -> str:
     """A table cell: a rounded number, an interval in brackets, and "not available" for NaN."""
     if isinstance(value, Interval):
         middle, low, high = (show(number, digits) for number in value)
-        bounds = f"[{low}, {high}]" if math.isfinite(value.low) else _TOO_FEW
+        bounds = f"[{low}, {high}]" if value.has_bounds else _TOO_FEW
         return f"{middle} {bounds}" if math.isfinite(value.value) else middle
     if isinstance(value, float):
         return f"{value:.{digits}f}" if math.isfinite(value) else NOT_AVAILABLE

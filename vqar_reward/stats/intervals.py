@@ -19,6 +19,11 @@ class Interval(NamedTuple):
     low: float
     high: float
 
+    @property
+    def has_bounds(self) -> bool:
+        """Without them there were too few photos to tell, which is not the same as no clear difference."""
+        return math.isfinite(self.low)
+
     def verdict(self, above: str, below: str, unclear: str) -> str:
         """The words for an interval that lies above zero, below it, or neither."""
         return above if self.low > 0 else below if self.high < 0 else unclear

@@ -37,6 +37,10 @@ def mse(scores: np.ndarray, ratings: np.ndarray) -> float:
     return float(np.mean((scores - ratings) ** 2))
 
 
+def mean_gap(scores: np.ndarray, ratings: np.ndarray) -> float:
+    return float(np.mean(np.abs(scores - ratings)))
+
+
 def auc(scores: np.ndarray, ratings: np.ndarray) -> float:
     """Area under the ROC curve for pairs that most raters accepted."""
     return float(roc_auc_score(ratings > 0.5, scores)) if _vary(ratings > 0.5) else math.nan
