@@ -161,3 +161,17 @@ def test_train_learns_a_taste_from_choices(
 
     assert accuracy(new) > accuracy(reward) + 0.3
     assert new.config.provenance["choices"]["test"]["new"] == {"pairs": len(held_out), "accuracy": accuracy(new)}
+
+
+@pytest.mark.parametrize(
+    ("vote", "more", "message"),
+    [
+        ("left", [], "Use one of caption, rival, tie, skip"),
+        ("tie", [], "No choice in the train split has a winner"),
+        ("rival", ["--members", 2], "Other settings need --ratings"),
+    ],
+)
+def test_choices_that_cannot_teach_are_refused(command, reward_folder, photo_folder, tmp_path, vote, more, message):
+    choices = table(photo_folder / "choices.csv", [("200.png", "a dog", "a cat", vote)], "image caption rival vote")
+    result = command("train", "--choices", choices, "--model", reward_folder, "--output", tmp_path / "new", *more)
+    assert message in result.output and not (tmp_path / "new").exists()

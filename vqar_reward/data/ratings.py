@@ -166,11 +166,12 @@ def _table(source: Source) -> Iterator[_Tally]:
         raise InputError(f"{path} holds no yes and no, but {_OTHER_TASKS[task]}.")
     for record in answers_in(source):
         try:
-            pair, tally, rater = photo_and_caption(record), _tally(record.cells, source), rater_of(record, source)
+            image, caption = photo_and_caption(record)
+            tally, rater = _tally(record.cells, source), rater_of(record, source)
         except InputError as error:
             raise InputError(f"{record.where}: {error}") from None
         if tally:
-            yield _Tally(*pair, *tally, rater)
+            yield _Tally(image, caption, *tally, rater)
         blank += not tally
     if blank:
         logger.warning("%s: left out %d rows whose rating is blank, or a mark such as NaN or n/a.", path, blank)
