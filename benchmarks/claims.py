@@ -145,7 +145,7 @@ class Benchmark:
             yield self._wins(name, sound, [one.caption for one in sound], damaged, scorers)
 
     def coverage(self) -> Rows:
-        """Draw photos from these, and label a random fifth of their claims. The truth is the mean over all the photos."""
+        """Draw photos from these, and label a random fifth of their claims. The truth is the mean over them all."""
         captions, rng = self.of_source("smolvlm"), np.random.default_rng(0)
         keys = sorted({one.photo.key for one in captions})
         rows = [[at for at, one in enumerate(captions) if one.photo.key == key][:3] for key in keys]

@@ -25,20 +25,28 @@ set -euo pipefail
 
 credit="recipes/packaged_reward.sh runs this command and the stages before it. The ratings are the crowd judgements of \
 Flickr8k (Hodosh, Young and Hockenmaier, 2013). The vocabulary and the form critic also learned from the captions of \
-COCO val2017 (Chen et al., 2015; CC BY 4.0). The form critic, and the strict reward's probe, learned from the training \
-rows of SNLI (Bowman et al., 2015; CC BY-SA 4.0), with the corrections of e-SNLI-VE (Kayser et al., 2021) and edits by \
-Kaushik et al. (2020) and Glockner et al. (2018). The hard negatives and false details are synthetic."
+COCO val2017 (Chen et al., 2015; CC BY 4.0). The form critic, and the strict reward's probes, learned from the training \
+rows of SNLI (Bowman et al., 2015; CC BY-SA 4.0), which people labelled, with the corrections of e-SNLI-VE (Kayser et \
+al., 2021) and edits by Kaushik et al. (2020) and Glockner et al. (2018). The hard negatives, false details and junk \
+words are synthetic."
+about_claims="The labelled claims are those of SmolVLM-256M, BLIP-large and BLIP-2 about photos of COCO val2017 (Lin et \
+al., 2014). A large vision model labelled all of them, and no person has checked its labels."
 shared=(--ratings data/flickr8k --captioned-photos data/flickr8k --pretraining-photos 4000 --freeze-heads
     --statements data/flickr8k_labels/snli.jsonl --statement-images data/flickr8k/Flicker8k_Dataset
-    --dtype float32 --feature-cache runs/features --credit "$credit")
+    --feature-cache runs/features)
 
-# The fast reward: those heads, with a form critic that has met more kinds of sound text.
-[ -f runs/fast/model.safetensors ] || vqar-reward train "${shared[@]}" --model runs/heads --form-steps 2000 \
-    --extra-captions data/coco/annotations/captions_val2017.json --output runs/fast
+# The fast reward: those heads, with a form critic that has trained twice more, on more kinds of text.
+form=(--extra-captions data/coco/annotations/captions_val2017.json --credit "$credit")
+[ -f runs/form/model.safetensors ] || vqar-reward train "${shared[@]}" "${form[@]}" --model runs/heads \
+    --form-steps 2000 --output runs/form
+[ -f runs/fast/model.safetensors ] || vqar-reward train "${shared[@]}" "${form[@]}" --model runs/form \
+    --form-steps 1500 --output runs/fast
 
 # The strict reward: the same, with a verifier. It is packaged without the tensors that the two share.
 [ -f runs/strict/model.safetensors ] || vqar-reward train "${shared[@]}" --model runs/fast \
-    --verifier HuggingFaceTB/SmolVLM-500M-Instruct --output runs/strict
+    --verifier HuggingFaceTB/SmolVLM-500M-Instruct --claims data/coco_labels/claims.jsonl \
+    --claims benchmarks/labels/claims.jsonl --claim-images data/coco/val2017 \
+    --credit "$credit $about_claims" --output runs/strict
 python - <<'END'
 from pathlib import Path
 

@@ -36,7 +36,7 @@ Dataset = Annotated[
     str,
     Option(help="A .csv, .tsv, .jsonl or .parquet file; or for shards or a folder of photos, a folder of the same."),
 ]
-Gallery = Annotated[Path | None, Option(help="Also write an HTML gallery of the best and worst pairs here.")]
+Gallery = Annotated[Path | None, Option(help="Also write an HTML gallery of the highest and lowest scores here.")]
 
 
 @dataclass
