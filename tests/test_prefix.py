@@ -87,7 +87,7 @@ def test_the_cards_snippet_gives_the_trainers_caption(run, family, changes, tmp_
     folder = run(model_name_or_path=start, learning_rate=0.003, bf16=False, **changes)
     assert prompt_of(folder) == changes.get("prompt", PREFIX)
 
-    (snippet,) = re.findall(r"```python\n(.*?)```", (folder / "README.md").read_text(), re.DOTALL)
+    snippet = "".join(re.findall(r"```python\n(.*?)```", (folder / "README.md").read_text(), re.DOTALL))
     monkeypatch.chdir(tmp_path)
     for row in map(json.loads, (folder / "samples.jsonl").read_text().splitlines()[-3:]):
         shutil.copy(row["image"], "photo.jpg")

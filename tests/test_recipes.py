@@ -107,13 +107,18 @@ def test_the_best_captioner_is_kept_unless_that_is_declined(run, photo_folder, k
 
 
 @pytest.mark.parametrize("config", sorted(RECIPES.glob("configs/*.yaml")), ids=lambda path: path.stem)
-def test_a_shipped_config_runs(run, config, photo_folder, other_ratings, tmp_path):
+def test_a_shipped_config_runs(run, config, strict_folder, photo_folder, other_ratings, tmp_path):
     images = [{"id": at, "file_name": photo.name} for at, photo in enumerate(photo_folder.glob("*.png"))]
     (tmp_path / "objects.json").write_text(json.dumps({"images": images, "categories": [], "annotations": []}))
     files = {"instances": tmp_path / "objects.json", "heldout_ratings": other_ratings, "feature_cache": tmp_path / "f"}
-    folder = run(config=config, **files, max_steps=2, learning_rate=None, num_generations=None)
+    folder = run(
+        config=config, **files, reward_name_or_path=strict_folder, max_steps=2, learning_rate=None, num_generations=None
+    )
     used, written = torch.load(folder / "training_args.bin", weights_only=False), yaml.safe_load(config.read_text())
-    assert (used.learning_rate, used.num_generations) == (written.get("learning_rate", 5e-6), 8)
+    assert (used.learning_rate, used.num_generations) == (
+        written.get("learning_rate", 5e-6),
+        written.get("num_generations", 8),
+    )
     assert lines(folder / "metrics.jsonl")[-1]["step"] == 2
 
 
@@ -269,7 +274,7 @@ def test_the_demo_opens_with_its_captions_and_says_what_it_cannot_show(run_with_
     monkeypatch.setattr(inputs, "DEFAULT_CAPTIONER", str(blip_folder))
     folder = run_with_report(dataset_name=None, model_name_or_path=None)
     page = (folder / "report.html").read_text()
-    order = ["of the 12 photos below", "It cannot show", "motorcycle_left.png", "astronaut.png", "<table>"]
+    order = ["of the 12 photos below", "It cannot show", "motorcycle_left.png", "astronaut.png", "<table"]
     order += ["still be trusted?", "This run cannot tell", "This is the demo", "model-labelled"]
     assert sorted(order, key=page.index) == order
     assert "too few to tell" not in page and "not available" not in page

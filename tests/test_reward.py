@@ -20,6 +20,7 @@ from transformers import AutoModel, AutoTokenizer
 
 from vqar_reward import InputError, VQARReward
 from vqar_reward.scorers.encoders import windows
+from vqar_reward.scorers.vqar.config import VQARConfig
 from vqar_reward.scorers.vqar.form import penalty
 
 PHOTOS = [tiny.picture(seed) for seed in range(4)]
@@ -84,8 +85,8 @@ def test_windows_cover_every_token(length, size):
 
 
 def test_the_form_penalty_saturates():
-    assert penalty(torch.tensor([4.0, 20.0])).tolist() == [0, 0]
-    assert (penalty(torch.tensor([-20.0, -2.0, 0.0, 2.5])).diff() > 0).all()
+    assert penalty(torch.tensor([4.0, 20.0]), VQARConfig()).tolist() == [0, 0]
+    assert (penalty(torch.tensor([-20.0, -2.0, 0.0, 2.5]), VQARConfig()).diff() > 0).all()
 
 
 def test_rank_sorts_and_keeps_the_order_of_ties(reward):

@@ -19,7 +19,7 @@ from vqar_reward.data.photo_sets import Example
 from vqar_reward.data.ratings import load_split
 from vqar_reward.errors import InputError
 from vqar_reward.evaluation.heldout import without_photos
-from vqar_reward.evaluation.witnesses import Witnesses, references_of
+from vqar_reward.evaluation.witnesses import Witnesses
 from vqar_reward.scorers.base import Scorer
 from vqar_reward.scorers.judge import DEFAULT_JUDGE, Judge
 from vqar_reward.stats import metrics
@@ -96,7 +96,8 @@ class RewardMonitor(TrainerCallback):
         references = [example.captions for example in probes]
         self._references = references if len(probes) > 1 and all(references) else None
         self._training_photos = [example.photo for example in training_photos]
-        self._witnesses = Witnesses(instances, references_of(probes) if instances and self._references else None)
+        said = {Path(one.photo.name).name: one.captions for one in probes} if instances and self._references else None
+        self._witnesses = Witnesses(instances, said)
         self._witnesses.check([photo.name for photo in self._photos])
         self._notices += self._witnesses.notices
         if (sentiment_model or embedding_model) and not probes:

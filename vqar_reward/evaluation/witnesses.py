@@ -48,7 +48,7 @@ class Witnesses:
             return cls(instances)
         # Some of COCO's captions hold a line break.
         examples = load_photo_set(replace(Source.of(references), one_caption_per_file=True))
-        return cls(instances, references_of(list(examples)))
+        return cls(instances, _by_file_name(list(examples)))
 
     @property
     def notices(self) -> list[str]:
@@ -90,7 +90,7 @@ class Witnesses:
         return {name: np.array(rows, dtype=float) for name, rows in counts.items()}
 
 
-def references_of(examples: Sequence[Example]) -> dict[str, list[str]]:
+def _by_file_name(examples: Sequence[Example]) -> dict[str, list[str]]:
     references = {Path(example.photo.name).name: example.captions for example in examples}
     if len(references) < len(examples):
         raise InputError("Two photos with reference captions share a file name. Give each a name of its own.")
