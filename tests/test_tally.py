@@ -172,6 +172,13 @@ def test_train_calibrate_and_evaluate_read_the_one_format(command, claims_file, 
     assert "went from +0." in result.output and np.mean(scores) == pytest.approx(0.5, abs=0.05)
 
 
+def test_floats_and_jsons_own_false_are_read(tmp_path):
+    claims = [{"start": 2.0, "end": 5.0, "label": False}]
+    (tmp_path / "in.jsonl").write_text(json.dumps({"image": "a.png", "caption": "A cat.", "claims": claims}))
+    ((claim, label, _),) = load_claims(tmp_path / "in.jsonl", need_photos=False)[0].claims
+    assert (claim.text, label) == ("cat", "false")
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

@@ -89,7 +89,7 @@ def _caption(row: Row, finder: PhotoFinder) -> LabelledCaption:
 def _claim(claim: Any, caption: str) -> Labelled:
     if not isinstance(claim, dict):
         raise InputError("each claim must be an object with `start`, `end` and `label`.")
-    label = str(claim.get("label")).lower()  # JSON's own true and false will do.
+    label = str(claim.get("label")).strip().lower()  # JSON's own true and false will do.
     if label not in LABELS:
         raise InputError(f"a label is {claim.get('label')!r}. Use one of {', '.join(LABELS)}.")
     start, end = _span([claim.get("start"), claim.get("end")], 0, len(caption), "claim", "caption")
@@ -98,9 +98,13 @@ def _claim(claim: Any, caption: str) -> Labelled:
 
 
 def _span(edges: Any, least: int, most: int, name: str, within: str) -> Span:
-    is_pair = isinstance(edges, list) and len(edges) == 2 and all(isinstance(edge, int) for edge in edges)
+    is_pair = isinstance(edges, list) and len(edges) == 2 and all(map(_is_whole, edges))
     if not (is_pair and least <= edges[0] < edges[1] <= most):
         raise InputError(
             f"a {name} lies at {edges}, and its {within} from {least} to {most}. Count from the caption's start."
         )
-    return edges[0], edges[1]
+    return int(edges[0]), int(edges[1])
+
+
+def _is_whole(number: Any) -> bool:
+    return isinstance(number, int) or (isinstance(number, float) and number.is_integer())  # pandas writes 12.0.

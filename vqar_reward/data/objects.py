@@ -10,8 +10,10 @@ def load_objects(path: str | Path) -> tuple[dict[str, set[str]], dict[str, str]]
     """The categories in each photo, by its file name, and every category with its supercategory."""
     try:
         document = json.loads(Path(path).read_bytes())
-        categories = {category["id"]: category["name"].lower() for category in document["categories"]}
-        parents = {c["name"].lower(): (c.get("supercategory") or c["name"]).lower() for c in document["categories"]}
+        categories = {category["id"]: category["name"].strip().lower() for category in document["categories"]}
+        parents = {
+            categories[c["id"]]: (c.get("supercategory") or c["name"]).strip().lower() for c in document["categories"]
+        }
         names = {image["id"]: Path(image["file_name"]).name for image in document["images"]}
         objects: dict[str, set[str]] = {name: set() for name in names.values()}
         for note in document["annotations"]:
