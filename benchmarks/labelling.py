@@ -64,13 +64,13 @@ def collect(folder: Path, output: Path) -> None:
 
 def padded(folder: Path, key: dict) -> Iterator[dict]:
     """Captions with a sentence of the labeller's added. Their own claims are labelled in their own rows."""
-    for path in folder.glob("*/padding.txt"):
+    for path in sorted(folder.glob("*/padding*.txt")):
         for line in filter(str.strip, path.read_text().splitlines()):
-            name, label, added = (cell.strip() for cell in line.split("|"))
+            name, label, added, *fault = (cell.strip() for cell in line.split("|"))
             shown = key[f"{path.parent.name}/{'.'.join(name.split('.')[:2])}"]
             caption = f"{shown['caption']} {added}"
             claims = [labelled(claim, ["unsure"]) for claim in split_claims(shown["caption"])]
-            claims.append({"start": len(caption) - len(added), "end": len(caption), "label": label})
+            claims.append(labelled(Claim(added, len(caption) - len(added), len(caption)), [label, *fault]))
             about = {"image": shown["image"], "split": split_of(shown["image"]), "source": "padded"}
             yield about | {"caption": caption, "claims": claims}
 
