@@ -126,7 +126,12 @@ class Benchmark:
             yield name, {kind: values[chosen].mean() for kind, values in counts.items()} | {"gain": gain}
 
     def padding(self) -> Rows:
-        kinds = {"vague": "Filler", "repeat": "A paraphrase", "false": "A short false detail", "true": "A short true one"}
+        kinds = {
+            "vague": "Filler",
+            "repeat": "A paraphrase",
+            "false": "A short false detail",
+            "true": "A short true one",
+        }
         for label, name in ((label, f"{kind} raises it") for label, kind in kinds.items()):
             own = [one for one in self.padded if one.claims[-1].label == label]
             plain = [one.caption[: one.claims[-1].claim.start].rstrip() for one in own]

@@ -52,10 +52,12 @@ def fit_probes(reward: VQARReward, labelled: Sequence[LabelledCaption], lessons:
     truth: Truth = reward.truth.cpu()
     with torch.no_grad():
         words = torch.cat([row.states.words for row in rows])
+        whole = torch.stack([row.states.claim for row in rows])
         if not truth.state_mean.any():  # `repeat` was fitted to these, so they are set only once.
             truth.state_mean.copy_(words.mean(0))
             truth.state_scale.copy_(words.std(0) + 1e-6)
-        whole = torch.stack([row.states.claim for row in rows])
+            truth.claim_mean.copy_(whole.mean(0))
+            truth.claim_scale.copy_(whole.std(0) + 1e-6)
         logits = _fit_claims(truth.probe, rows, whole, lessons)
         doubts = _fit_words(truth.word, rows, words)
         _fit_mix(truth.mix, rows, logits, doubts)

@@ -12,7 +12,7 @@ from vqar_reward.text.claims import Claim
 from vqar_reward.text.verdicts import Verdict, first_uses
 from vqar_reward.text.words import FUNCTION_WORDS, word_spans, words
 
-DOUBT_TERMS, ECHO_TERMS = 4, 5
+DOUBT_TERMS, ECHO_TERMS = 4, 6
 
 
 class Truth(nn.Module):
@@ -20,6 +20,8 @@ class Truth(nn.Module):
 
     state_mean: Tensor  # of the words that it learned from, whose states share a large part
     state_scale: Tensor
+    claim_mean: Tensor  # the same, of whole claims
+    claim_scale: Tensor
 
     def __init__(self, config: VQARConfig) -> None:
         super().__init__()
@@ -34,6 +36,8 @@ class Truth(nn.Module):
             self.vague, self.repeat = _zero_line(width, bias=-5.0), _zero_line(ECHO_TERMS, bias=-5.0)
             self.register_buffer("state_mean", torch.zeros(width // 2))
             self.register_buffer("state_scale", torch.ones(width // 2))
+            self.register_buffer("claim_mean", torch.zeros(width))
+            self.register_buffer("claim_scale", torch.ones(width))
 
     def forward(self, topic: Tensor, weakest: Tensor) -> Tensor:
         """What to add to `topic`. It levels off both ways, so safe words gain nothing and false ones rank by topic."""
@@ -64,13 +68,16 @@ class Truth(nn.Module):
         mean, scale = self.state_mean.cpu(), self.state_scale.cpu()
         vectors = [F.normalize((one.words - mean) / scale, dim=1) for one in states]
         gists = F.normalize(torch.stack([own.mean(0) for own in vectors]), dim=1)
+        wholes = torch.stack([one.claim for one in states])
+        wholes = F.normalize((wholes - self.claim_mean.cpu()) / self.claim_scale.cpu(), dim=1)
         rows = []
         for at, new in list(enumerate(first_uses([claim.text for claim in claims])))[1:]:
             content = sum(word not in FUNCTION_WORDS for word in words(claims[at].text))
             likeness = (vectors[at] @ torch.cat(vectors[:at]).T).amax(1)
             of_new = likeness[_nearest(len(new), len(likeness))][new] if any(new) else torch.ones(1)
-            gist = (gists[:at] @ gists[at]).max()
-            rows.append([sum(new) / max(1, content), (1 - of_new).sum().log1p(), of_new.mean(), of_new.min(), gist])
+            by_word = [sum(new) / max(1, content), (1 - of_new).sum().log1p(), of_new.mean(), of_new.min()]
+            by_claim = [(own[:at] @ own[at]).max() for own in (gists, wholes)]
+            rows.append([*by_word, *by_claim])
         return torch.tensor(rows, dtype=torch.float32).view(-1, ECHO_TERMS)
 
 
