@@ -3,7 +3,7 @@
     python benchmarks/truth.py data
 
 Every photo is one that no reward here was trained or chosen on. Edited captions are synthetic, and the rest are
-labelled by people. docs/results.md describes the files in the data folder.
+labelled by people.
 """
 
 import argparse

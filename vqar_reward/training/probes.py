@@ -23,6 +23,7 @@ MOST_CLAIMS = 50_000  # Their words' states are held in memory, at about 70 kB a
 _FOLDS = 4
 # On each probe's standardised weights. Those on whole states are for each of a state's numbers.
 _CLAIM_PENALTY, _WORD_PENALTY, _VAGUE_PENALTY, _TERM_PENALTY = 1.0, 1.0, 0.1, 2.0
+_TWIN_WEIGHT = 4  # A pair of twins counts this often, or real mistakes, which are many more, drown out relations.
 _IS_TRUE = {"true": 1.0, "repeat": 1.0, "false": 0.0}
 
 
@@ -101,7 +102,7 @@ def _fit_claims(line: nn.Linear, rows: list[Row], whole: Tensor, lessons: Sequen
     ]
     pairs = torch.tensor([pair for pair in twins if -1 not in pair], dtype=torch.long).view(-1, 2)
     targets = torch.tensor([_IS_TRUE.get(row.labelled.label, torch.nan) for row in rows])
-    return _cross_fitted(line, whole, targets, rows, _CLAIM_PENALTY, pairs)
+    return _cross_fitted(line, whole, targets, rows, _CLAIM_PENALTY, pairs.repeat(_TWIN_WEIGHT, 1))
 
 
 def _fit_words(line: nn.Linear, rows: list[Row], words: Tensor) -> Sequence[Tensor]:
