@@ -166,7 +166,9 @@ def test_the_recipes_read_with_the_same_flags():
 def test_a_cell_of_several_lines_gets_a_notice_and_a_flag(caplog):
     path = save({"a.jpg": {"caption": "A dog runs.\n\ndog, grass"}}, "json")
     assert captions(path, one_caption_per_line=True) == ["A dog runs.", "dog, grass"] and not caplog.text
-    assert captions(path) == ["A dog runs.\n\ndog, grass"] and "--one-caption-per-line" in caplog.text
+    assert captions(path) == ["A dog runs.\n\ndog, grass"] and not caplog.text  # Paragraphs are one description.
+    path = save({"a.jpg": {"caption": "A dog runs.\ndog, grass"}}, "json")
+    assert captions(path) == ["A dog runs.\ndog, grass"] and "--one-caption-per-line" in caplog.text
 
 
 @pytest.mark.parametrize("kind", ["json", "jsonl", "csv", "parquet"])
