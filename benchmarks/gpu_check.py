@@ -54,10 +54,9 @@ def check_claims(folder: Path) -> None:
     caption = " ".join(f"{text.capitalize()}." for text in islice(shapes.captions(), 4))
     strict = partial(VQARReward.from_pretrained, folder / "strict", dtype="float32")
     expected, found = ([one.logit for one in strict(device=d).verdicts(photo, caption)[0]] for d in ("cpu", DEVICE))
-    print(
-        f"Claims' logits on {DEVICE} differ from the CPU's by {np.abs(np.subtract(found, expected)).max():.1e} at most."
-    )
-    assert np.std(expected) > 2 * TOLERANCE and np.allclose(found, expected, atol=TOLERANCE)
+    gap, spread = np.abs(np.subtract(found, expected)).max(), np.std(expected)
+    print(f"Claims' logits on {DEVICE} differ from the CPU's by {gap:.1e} at most, and by {spread:.1e} among claims.")
+    assert gap < spread / 10  # Random weights score all claims much alike, so a fixed tolerance could not fail.
 
 
 def check_paragraphs(folder: Path, dtype: torch.dtype) -> None:

@@ -258,7 +258,7 @@ def _still_trusted(first: dict[str, Any], last: dict[str, Any]) -> Iterator[str]
         )
     if "heldout/spearman" in last:
         yield f"On all the held-out ratings it has a rho of {last['heldout/spearman']:.2f}, which tuning cannot change."
-    yield "To be sure, have people rate the new captions with `vqar-reward rate`."
+    yield "To be sure, have people rate the new captions with the command vqar-reward rate."
 
 
 def _cards(photos: Sequence[Photo], before: Rows, after: Rows) -> Iterator[Card]:
