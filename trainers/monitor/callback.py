@@ -110,10 +110,8 @@ class RewardMonitor(TrainerCallback):
                 raise InputError(f"The alarm needs {alarm.MIN_PHOTOS} unseen photos and has {len(probes)}. Add more.")
             self._notices.append(_UNWATCHED)
         counter = witness or (reward if reward.checks_truth else None)
-        self._tally, self._witness = (
-            counter and counter.ability("by_claims")(),
-            witness.description if witness else None,
-        )
+        self._tally = counter.ability("by_claims")() if counter else None
+        self._witness = witness.description if witness else None
         best_by = "eval_tally" if self._tally else "eval_cider" if self._references else "eval_judge"
         self._best_by = best_by if keep_best and self._watching else None
         self._judge_name = judge if self._best_by and not (self._references or witness) else None

@@ -70,11 +70,8 @@ def on_claims(table: pd.DataFrame) -> dict[str, Any]:
     """The figures in `_TERMS`, for rows of `judged_claims`."""
     true, scores, photos = table.true.to_numpy(), table.score.to_numpy(), table.key.to_numpy()
     scorers = {"auc": scores} | ({"cosine_auc": table.cosine.to_numpy()} if "cosine" in table else {})
-    aucs, marked, phrased = (
-        compare(metrics.auc, scorers, true.astype(float), photos),
-        scores < SUPPORTED,
-        table.found.notna(),
-    )
+    aucs = compare(metrics.auc, scorers, true.astype(float), photos)
+    marked, phrased = scores < SUPPORTED, table.found.notna()
     return {
         "claims": len(table),
         **{name: aucs[name] for name in scorers},
