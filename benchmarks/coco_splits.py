@@ -2,20 +2,21 @@
 
     python benchmarks/coco_splits.py data/coco runs/coco
 
-A photo's split follows from its name, as everywhere in this project. tune.jsonl holds the training photos of
-benchmarks/labels/claims.jsonl, on which the reported captioners are tuned.
+A photo's split follows from its name, as everywhere in this project. The reported captioners are tuned on
+tune.jsonl: training photos that the strict reward has never seen, as it has seen none of a user's.
 """
 
 import argparse
-import json
 from pathlib import Path
 
+from vqar_reward import load_reward
+from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import load_photo_set
 from vqar_reward.data.sources import Source
 from vqar_reward.data.splits import SPLITS, split_of
 from vqar_reward.data.writing import write_rows
 
-LABELS = Path(__file__).with_name("labels") / "claims.jsonl"
+TUNING_PHOTOS = 272  # 256 to train on, and 16 for the monitor
 
 
 def main() -> None:
@@ -25,9 +26,9 @@ def main() -> None:
     args = parser.parse_args()
     examples = load_photo_set(Source(args.coco / "annotations" / "captions_val2017.json", one_caption_per_file=True))
     present = sorted((one.photo.name, one.captions) for one in examples if Path(one.photo.name).is_file())
-    labelled = {json.loads(line)["image"] for line in LABELS.read_text().splitlines()}
+    seen = set(load_reward("strict").calibration.trained_photos)
     splits = {split: [pair for pair in present if split_of(pair[0]) == split] for split in SPLITS}
-    splits["tune"] = [pair for pair in splits["train"] if Path(pair[0]).name in labelled]
+    splits["tune"] = [pair for pair in splits["train"] if Photo.of(pair[0]).key not in seen][:TUNING_PHOTOS]
     for split, pairs in splits.items():
         rows = [{"image": name, "caption": [" ".join(text.split()) for text in captions]} for name, captions in pairs]
         write_rows(args.output / f"{split}.jsonl", rows.copy, {})

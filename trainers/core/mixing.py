@@ -29,23 +29,26 @@ class RewardMix:
         if len(self.weights) != len(self.functions):
             raise InputError(f"Got {len(self.weights)} reward weights for {len(self.functions)} rewards.")
 
-    def __call__(self, completions: list[str], **columns: Any) -> Tensor:
+    def __call__(self, completions: list[str], **columns: Any) -> tuple[Tensor, list[list[Credit]]]:
+        """Each caption's reward, and the parts of it that a tally can put down to particular words."""
         total, scored = torch.zeros(len(completions)), torch.zeros(len(completions), dtype=torch.bool)
+        credits: list[list[Credit]] = [[] for _ in completions]
         for function, weight in zip(self.functions, self.weights, strict=True):
-            values = function(completions=completions, **columns)
-            values = asyncio.run(values) if inspect.iscoroutine(values) else values
-            if len(values) != len(completions):
-                raise InputError(f"The reward {function!r} gave {len(values)} values for {len(completions)} captions.")
+            if isinstance(function, TRLReward) and function.keeps_accounts:
+                accounts = function.accounts(completions, **columns)
+                values: list[Any] = [account.total for account in accounts]
+                for so_far, account in zip(credits, accounts, strict=True):
+                    so_far += [credit._replace(value=weight * credit.value) for credit in account.credits]
+            else:
+                values = _values(function, completions, columns)
             total += weight * torch.tensor([0.0 if value is None else float(value) for value in values])
             scored |= torch.tensor([value is not None for value in values])
-        return total.where(scored, torch.nan)
+        return total.where(scored, torch.nan), credits
 
-    def credits(self, completions: list[str], **columns: Any) -> list[list[Credit]] | None:
-        """The part of each caption's reward that single words earned, or None if no function can tell."""
-        found: list[list[Credit]] | None = None
-        for function, weight in zip(self.functions, self.weights, strict=True):
-            if isinstance(function, TRLReward) and (credits := function.credits(completions, **columns)):
-                found = found or [[] for _ in completions]
-                for so_far, own in zip(found, credits, strict=True):
-                    so_far += [credit._replace(value=weight * credit.value) for credit in own]
-        return found
+
+def _values(function: RewardFunction, completions: list[str], columns: dict[str, Any]) -> list[Any]:
+    values = function(completions=completions, **columns)
+    values = asyncio.run(values) if inspect.iscoroutine(values) else values
+    if len(values) != len(completions):
+        raise InputError(f"The reward {function!r} gave {len(values)} values for {len(completions)} captions.")
+    return values

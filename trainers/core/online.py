@@ -205,12 +205,12 @@ class OnlineTrainer(CaptionerTrainer):
             "log_metric": lambda name, value: self._reward_metrics.append((name, float(value))),
             "log_extra": lambda name, values: extras[name].extend(values),
         }
-        rewards = self._mix(samples.texts, **columns | own)
+        rewards, credits = self._mix(samples.texts, **columns | own)
         if extras:
             table = pd.DataFrame({"completion": samples.texts, "reward": rewards.tolist(), **extras})
             self._extras += table.assign(step=self.state.global_step).to_dict("records")
-        credits = self._mix.credits(samples.texts, **columns | own) if self.uses_credits else None
-        return rewards.to(self.args.device), self._by_token(samples.texts, credits, tokens) if credits else None
+        by_token = self._by_token(samples.texts, credits, tokens) if self.uses_credits and any(credits) else None
+        return rewards.to(self.args.device), by_token
 
     def _by_token(self, captions: list[str], credits: list[list[Credit]], tokens: list[list[int]]) -> Tensor:
         pieces = (decode(self.processing_class, [[token] for token in row]) for row in tokens)

@@ -25,7 +25,7 @@ from vqar_reward.scorers.judge import DEFAULT_JUDGE, Judge
 from vqar_reward.stats import metrics
 from vqar_reward.stats.intervals import ratio
 from vqar_reward.text.cider import cider
-from vqar_reward.text.sentences import whole_sentences
+from vqar_reward.text.health import without_cut_ending
 from vqar_trainers.captioners import Captioner, adapt
 from vqar_trainers.core.publishing import push_model_only, save_model
 from vqar_trainers.core.safeguards import failing_together
@@ -240,13 +240,7 @@ class RewardMonitor(TrainerCallback):
     def _claim_counts(self, captions: list[str]) -> dict[str, list[float]]:
         if not (self._tally and captions):
             return {}
-        limit = getattr(self._trainer.args, "max_completion_length", None)
-        tokens = self._trainer.processing_class.tokenizer(captions, add_special_tokens=False).input_ids
-        # As in training, a sentence that the limit cut is not judged.
-        whole = [
-            whole_sentences(text) if limit and len(row) >= limit - 1 else text
-            for text, row in zip(captions, tokens, strict=True)
-        ]
+        whole = list(map(without_cut_ending, captions))  # As in training, a cut sentence is not judged.
         rows = self._shared_out(partial(figures.count_claims, self._tally), list(zip(self._photos, whole, strict=True)))
         return {name: [row[name] for row in rows] for name in rows[0]}
 

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, TypedDict
+from typing import TypedDict
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from vqar_reward.scorers.base import Ability, Calibration, Captions, Images, Sco
 from vqar_reward.scorers.trl_reward import TRLReward
 from vqar_reward.text.claims import Claim, split_claims
 from vqar_reward.text.pruning import keep_claims
-from vqar_reward.text.verdicts import SUPPORTED, Credit, Prices, Verdict, credits
+from vqar_reward.text.verdicts import SUPPORTED, Account, Prices, Verdict, credits
 
 _PASSED_ON: tuple[Ability, ...] = "baseline", "verify"  # from a verifier to its tally
 
@@ -46,9 +46,9 @@ class ClaimVerifier(Scorer):
 
     def beyond_claims(
         self, photos: Sequence[Photo], captions: Sequence[str], verdicts: Sequence[Sequence[Verdict]]
-    ) -> np.ndarray:
-        """What each caption adds to its tally as a whole."""
-        return np.zeros(len(captions))
+    ) -> list[Account]:
+        """What each caption adds to its tally besides the truth of its claims."""
+        return [Account()] * len(captions)
 
     def verdicts(self, images: Images, captions: Captions, *, progress: bool = False) -> list[list[Verdict]]:
         photos, texts = as_pairs(images, captions)
@@ -82,17 +82,6 @@ class ClaimVerifier(Scorer):
         return Tally(self, self.prices._replace(false_claim=false_claim_cost))
 
 
-class Account(NamedTuple):
-    """A caption's tally, by where it comes from."""
-
-    words: list[Credit]
-    whole: float
-
-    @property
-    def total(self) -> float:
-        return self.whole + sum(credit.value for credit in self.words)
-
-
 class Tally(Scorer):
     """Its logit is about the true claims less the false ones. It orders captions, and its score is no probability."""
 
@@ -107,8 +96,11 @@ class Tally(Scorer):
     def accounts(self, images: Images, captions: Captions, *, progress: bool = False) -> list[Account]:
         photos, texts = as_pairs(images, captions)
         verdicts = self.verifier.verdicts(photos, texts, progress=progress)
-        wholes = self.verifier.beyond_claims(photos, texts, verdicts).tolist() if texts else []
-        return [Account(credits(own, self.prices), whole) for own, whole in zip(verdicts, wholes, strict=True)]
+        besides = self.verifier.beyond_claims(photos, texts, verdicts) if texts else []
+        return [
+            Account([*credits(own, self.prices), *rest.credits], rest.whole)
+            for own, rest in zip(verdicts, besides, strict=True)
+        ]
 
     def raw_logits(self, photos: list[Photo], captions: list[str], progress: bool) -> np.ndarray:
         return np.array([account.total for account in self.accounts(photos, captions, progress=progress)], np.float32)

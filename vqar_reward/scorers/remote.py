@@ -17,7 +17,7 @@ from vqar_reward.errors import InputError, RewardError
 from vqar_reward.scorers.base import Calibration, Scorer
 from vqar_reward.scorers.claims import ClaimVerifier
 from vqar_reward.text.claims import Claim
-from vqar_reward.text.verdicts import Prices, Verdict, tally
+from vqar_reward.text.verdicts import Account, Prices, Verdict, tally
 
 # Pauses double from a second to 15, and add up to two minutes. That outlasts a server's restart.
 RETRY = Retry(12, allowed_methods=None, status_forcelist=(429, 500, 502, 503, 504), backoff_factor=0.5, backoff_max=15)
@@ -58,9 +58,9 @@ class Remote(ClaimVerifier):
 
     def beyond_claims(
         self, photos: Sequence[Photo], captions: Sequence[str], verdicts: Sequence[Sequence[Verdict]]
-    ) -> np.ndarray:
+    ) -> list[Account]:
         totals = self._ask("score", "logits", photos, {"captions": captions}, by_claims=True)
-        return np.array(totals) - [tally(own, self.prices) for own in verdicts]
+        return [Account(whole=total - tally(own, self.prices)) for total, own in zip(totals, verdicts, strict=True)]
 
     def without_form(self) -> "Remote":
         view = copy.copy(self)

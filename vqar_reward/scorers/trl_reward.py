@@ -8,7 +8,7 @@ import numpy as np
 from vqar_reward.errors import InputError
 from vqar_reward.text.chat import completion_text
 from vqar_reward.text.sentences import whole_sentences
-from vqar_reward.text.verdicts import Credit
+from vqar_reward.text.verdicts import Account, Credit
 
 # This project's trainers also pass each photo undecoded, under which its cached features are found.
 _PHOTO_COLUMNS = "image_source", "image", "images"
@@ -21,7 +21,7 @@ class TRLReward:
         self,
         name: str,
         logits_of: Callable[[list[Any], list[str]], np.ndarray],
-        accounts_of: Callable[[list[Any], list[str]], list] | None = None,
+        accounts_of: Callable[[list[Any], list[str]], list[Account]] | None = None,
         token_limit: int | None = None,
     ) -> None:
         self.__name__ = name  # TRL logs it as rewards/<name>/mean.
@@ -39,14 +39,17 @@ class TRLReward:
             completions = prompts or ()
         return self._logits_of(*self._pairs(completions, image=image, images=images, **columns)).tolist()
 
-    def credits(self, completions: Sequence[str], **columns: Any) -> list[list[Credit]] | None:
-        """What each word of each completion earned, if the reward can tell."""
-        if self._accounts_of is None:
-            return None
+    @property
+    def keeps_accounts(self) -> bool:
+        return self._accounts_of is not None
+
+    def accounts(self, completions: Sequence[str], **columns: Any) -> list[Account]:
+        """The same rewards as a call gives, with the part that each stretch of a completion earned."""
+        assert self._accounts_of is not None
         photos, captions = self._pairs(completions, **columns)
         starts = [max(0, text.rfind(caption)) for text, caption in zip(completions, captions, strict=True)]
         return [
-            [Credit(start + word.start, start + word.end, word.value) for word in account.words]
+            Account([Credit(start + one.start, start + one.end, one.value) for one in account.credits], account.whole)
             for start, account in zip(starts, self._accounts_of(photos, captions), strict=True)
         ]
 

@@ -64,6 +64,17 @@ class Credit(NamedTuple):
     value: float
 
 
+class Account(NamedTuple):
+    """A caption's tally, by where it comes from."""
+
+    credits: Sequence[Credit] = ()
+    whole: float = 0.0  # what no one part of the caption earned
+
+    @property
+    def total(self) -> float:
+        return self.whole + sum(credit.value for credit in self.credits)
+
+
 def weakest(verdicts: Sequence[Verdict], sharpness: float) -> float:
     """A soft minimum of the distinct claims' logits. One more claim can only lower it, so padding hides nothing.
 

@@ -21,8 +21,8 @@ from vqar_reward.scorers.vqar.alignment import word_prompt
 from vqar_reward.scorers.vqar.config import VQARConfig
 from vqar_reward.scorers.vqar.form import penalty
 from vqar_reward.scorers.vqar.model import Judgement, VQARModel
-from vqar_reward.text.sentences import all_sentences, is_heading
-from vqar_reward.text.verdicts import SUPPORTED, Prices, Verdict, counted
+from vqar_reward.text.sentences import Span, all_sentences, is_heading
+from vqar_reward.text.verdicts import SUPPORTED, Account, Credit, Prices, Verdict, counted
 from vqar_reward.text.words import content_words, looks_foreign, normalise
 
 logger = logging.getLogger(__name__)
@@ -101,18 +101,13 @@ class VQARReward(VQARModel, ClaimVerifier):
 
     def beyond_claims(
         self, photos: Sequence[Photo], captions: Sequence[str], verdicts: Sequence[Sequence[Verdict]]
-    ) -> np.ndarray:
+    ) -> list[Account]:
         """The topic of the most telling claim, and each sentence's form. Filler and repeats can raise neither."""
-        config = self.config
         telling = [[normalise(one.claim.text) for one in counted(own)] for own in verdicts]
-        topics = [own.mean(1).amax() if len(own) else None for own in self.topics(photos, telling)]
-        least = config.topic_ramp[0]  # A caption that says nothing is as good as one about something else.
-        found = config.tally_topic * np.array([least if one is None else max(least, one.item()) for one in topics])
-        if not self._reads_form:
-            return found
-        groups = [_prose(caption) for caption in captions]
-        penalties = penalty(self.form_logits([text for own in groups for text in own]), config).cpu()
-        return found + config.tally_form * np.array([own.sum() for own in penalties.split(list(map(len, groups)))])
+        least = self.config.topic_ramp[0]  # A caption that says nothing is as good as one about something else.
+        topics = [max([least, *own.mean(1).tolist()]) for own in self.topics(photos, telling)]
+        forms = self._form_credits(captions) if self._reads_form else [[] for _ in captions]
+        return [Account(form, self.config.tally_topic * topic) for form, topic in zip(forms, topics, strict=True)]
 
     def caption_places(self, captions: Captions) -> np.ndarray:
         """Where each caption lies along the principal axes of the training captions, in standard deviations."""
@@ -185,16 +180,22 @@ class VQARReward(VQARModel, ClaimVerifier):
                 )
         return found
 
+    def _form_credits(self, captions: Sequence[str]) -> list[list[Credit]]:
+        """Each sentence bears its own penalty. Spread over a paragraph, it would drown what single words earn."""
+        groups = list(map(_prose, captions))
+        logits = self.form_logits([text for own in groups for text in own.values()])
+        penalties = iter((self.config.tally_form * penalty(logits, self.config)).tolist())
+        return [[Credit(*span, next(penalties)) for span in own] for own in groups]
+
     def _calibrated(self, logits: Tensor) -> Tensor:
         return self.config.logit_scale * logits + self.config.logit_bias
 
 
-def _prose(caption: str) -> list[str]:
+def _prose(caption: str) -> dict[Span, str]:
     """Its sentences for the form critic, which knows no Markdown."""
-    sentences = (caption[start:end] for start, end in all_sentences(caption))
-    return [normalise(text.rpartition(":**")[2].replace("**", "")) for text in sentences if not is_heading(text)] or [
-        ""
-    ]
+    sentences = {span: caption[slice(*span)] for span in all_sentences(caption)}
+    plain = {span: text.rpartition(":**")[2].replace("**", "") for span, text in sentences.items()}
+    return {span: normalise(plain[span]) for span in sentences if not is_heading(sentences[span])} or {(0, 0): ""}
 
 
 AutoConfig.register(VQARConfig.model_type, VQARConfig)
