@@ -9,8 +9,9 @@ import tiny
 from scipy.special import expit
 from test_ppo import logged, trainer_for
 
-from vqar_reward import InputError, Scorer, VQARReward, load_reward
+from vqar_reward import InputError, Scorer, VQARReward, evaluate, load_reward
 from vqar_reward.data.images import Photo
+from vqar_reward.evaluation import baseline
 from vqar_reward.scorers.base import Calibration
 from vqar_trainers import RewardMonitor
 
@@ -66,6 +67,19 @@ def test_cosine_is_the_backbones_on_the_scale_of_the_ratings(reward, command, ot
     assert figures["spearman"] == figures["ratings"]["spearman"]["cosine"]["value"] > 0.3
     refused = command("calibrate", "--ratings", other_ratings, "--model", "cosine", "--output", tmp_path / "new")
     assert "cosine has no weights" in refused.stderr
+
+
+@pytest.mark.usefixtures("packaged")
+def test_evaluate_puts_the_packaged_cosine_beside_a_scorer_that_has_none(reward, other_ratings, tmp_path, monkeypatch):
+    class NoCats(Capitals):
+        def raw_logits(self, photos, captions, progress):
+            return np.array([float("cat" not in caption) for caption in captions])
+
+    monkeypatch.setattr(baseline, "_packaged_cosine", baseline._packaged_cosine.__wrapped__)
+    rho = evaluate(NoCats(), other_ratings, tmp_path / "out")["ratings"]["spearman"]
+    usual = evaluate(reward, other_ratings, perturbed=0)["ratings"]["spearman"]
+    assert rho["reward"].value > 0.2 and rho["cosine"].value == pytest.approx(usual["cosine"].value, abs=0.02)
+    assert "Cosine" in (tmp_path / "out" / "report.html").read_text()
 
 
 def test_a_folder_wins_over_a_name(reward, tmp_path, monkeypatch):

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from vqar_reward.audit.run import audit_captions as audit_captions
+    from vqar_reward.benchmarking.run import benchmark as benchmark
     from vqar_reward.data.claims import load_claims as load_claims
     from vqar_reward.data.ratings import load_ratings as load_ratings
     from vqar_reward.errors import InputError as InputError
@@ -33,6 +34,7 @@ _MODULES = {
     "ablate": "training.search",
     "aggregate": "rating.aggregate",
     "audit_captions": "audit.run",
+    "benchmark": "benchmarking.run",
     "build": "training.stages",
     "calibrate": "training.calibration",
     "evaluate": "evaluation.evaluate",

@@ -5,6 +5,7 @@ import typer
 from vqar_reward.cli.ablate import ablate
 from vqar_reward.cli.aggregate import aggregate
 from vqar_reward.cli.audit import audit
+from vqar_reward.cli.benchmark import benchmark
 from vqar_reward.cli.calibrate import calibrate
 from vqar_reward.cli.check import check
 from vqar_reward.cli.compare import compare
@@ -26,7 +27,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 _FOR_CAPTIONS = score, rerank, filter, prune, preferences, check, compare, audit, serve
-_FOR_RATINGS = rate, aggregate, train, calibrate, evaluate, ablate
+_FOR_RATINGS = rate, aggregate, train, calibrate, evaluate, benchmark, ablate
 for command in _FOR_CAPTIONS + _FOR_RATINGS:
     app.command()(as_program()(command))
 

@@ -30,7 +30,7 @@ def read_document(
 
     `name_of` gives the file that a name without its extension stands for.
     """
-    document = _load(path, encoding)
+    document = load_json(path, encoding)
     try:
         if rows_at:
             return Document(_rows_at(document, rows_at, path))
@@ -55,13 +55,13 @@ def read_document(
 def names_by_id(path: Path, encoding: str | None) -> dict[str, str]:
     """From the `images` of a COCO file."""
     try:
-        images = _load(path, encoding)["images"]
+        images = load_json(path, encoding)["images"]
         return {str(image["id"]).removesuffix(".0"): str(image["file_name"]) for image in images}
     except (KeyError, TypeError):
         raise InputError(f"{path} lacks `images` with an `id` and a `file_name` each. Check --annotations.") from None
 
 
-def _load(path: Path, encoding: str | None) -> Any:
+def load_json(path: Path, encoding: str | None) -> Any:
     if not path.is_file():
         raise InputError(f"There is no file at {path}. Check the path.")
     try:

@@ -3,6 +3,8 @@
 from functools import cached_property
 from pathlib import Path
 
+import pandas as pd
+
 from vqar_reward.data.splits import photo_position
 from vqar_reward.errors import InputError
 
@@ -49,14 +51,15 @@ class Flickr8k:
         rows = self._rows("CrowdFlowerAnnotations.txt", 5)
         return [(self.photos / photo, self._caption(key), yes, no) for photo, key, _, yes, no in rows]
 
-    def expert_grades(self) -> list[tuple[Path, str, list[int]]]:
-        """Photo, caption and three grades from 1 to 4, without pairs whose text is one of the photo's own captions."""
+    def expert_grades(self) -> pd.DataFrame:
+        """`image`, `caption` and three `grades` from 1 to 4, without the photo's own captions."""
         own = {(key.partition("#")[0], text) for key, text in self.captions.items()}
-        return [
-            (self.photos / photo, self._caption(key), [int(grade) for grade in grades])
+        rows = [
+            (str(self.photos / photo), self._caption(key), [int(grade) for grade in grades])
             for photo, key, *grades in self._rows("ExpertAnnotations.txt", 5)
             if (photo, self._caption(key)) not in own
         ]
+        return pd.DataFrame(rows, columns=["image", "caption", "grades"])
 
     def _caption(self, key: str) -> str:
         if key not in self.captions:

@@ -1,6 +1,7 @@
 """Sentences about photos that people marked as true or false, such as SNLI's."""
 
 import logging
+from collections.abc import Collection
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -29,10 +30,12 @@ class Statements(NamedTuple):
     false: list[str]
 
 
-def load_statements(path: str | Path, images: str | Path | None = None, split: str = "train") -> list[Statements]:
+def load_statements(
+    path: str | Path, images: str | Path | None = None, splits: Collection[str] = ("train",)
+) -> list[Statements]:
     """The photos that have both true and false sentences, in a fixed random order.
 
-    The table has `image`, `sentence` or `caption`, and `label`. If it has a `split` column, only `split` is read.
+    The table has `image`, `sentence` or `caption`, and `label`. If it has a `split` column, only `splits` are read.
     """
     path, found = Path(path), dict[Path, Statements]()
     photos = PhotoFinder(Path(images or path.parent), cache(logger.warning), is_named=bool(images))
@@ -42,7 +45,7 @@ def load_statements(path: str | Path, images: str | Path | None = None, split: s
         where = f"{path}, row {number}"
         if label.lower() not in _LABELS:
             raise InputError(f"{where}: the label is {label!r}. Use one of {', '.join(_LABELS)}.")
-        if _split_of(row, where) not in (split, None) or _LABELS[label.lower()] is None or not sentence:
+        if _split_of(row, where) not in (*splits, None) or _LABELS[label.lower()] is None or not sentence:
             continue
         image, fault = photos.locate(cell)
         if not isinstance(image, Path):
@@ -52,7 +55,8 @@ def load_statements(path: str | Path, images: str | Path | None = None, split: s
         side += {normalise(sentence)}.difference(side)
     both = sorted((one for one in found.values() if one.true and one.false), key=lambda s: photo_position(s.photo.name))
     if not both:
-        raise InputError(f"No photo in the {split} rows of {path} has both a true and a false sentence. Add some.")
+        named = " or ".join(splits)
+        raise InputError(f"No photo in the {named} rows of {path} has both a true and a false sentence. Add some.")
     return both
 
 

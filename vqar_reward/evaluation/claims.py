@@ -15,9 +15,10 @@ from vqar_reward.report import plots
 from vqar_reward.report.document import BRACKETS, Report, Term, counted, show
 from vqar_reward.report.results import to_json, versions
 from vqar_reward.scorers.base import Scorer
+from vqar_reward.scorers.vqar.model import flattened
 from vqar_reward.stats import metrics
 from vqar_reward.stats.intervals import Interval, compare, mean_interval
-from vqar_reward.text.verdicts import SUPPORTED
+from vqar_reward.text.verdicts import SUPPORTED, Verdict
 
 logger = logging.getLogger(__name__)
 
@@ -34,11 +35,20 @@ _TERMS = {
 }
 
 
+def verdicts_on(scorer: Scorer, captions: Sequence[LabelledCaption]) -> list[list[Verdict]]:
+    """A scorer that is no verifier scores each claim as a caption of its own."""
+    photos, claims = [caption.photo for caption in captions], [[one.claim for one in c.claims] for c in captions]
+    if scorer.can("verify"):
+        return scorer.ability("verify")(photos, claims, True)
+    pairs = flattened(photos, [[claim.text for claim in own] for own in claims])
+    logits = iter(scorer.logits(*pairs, progress=True).tolist())
+    return [[Verdict(claim, next(logits)) for claim in own] for own in claims]
+
+
 def judged_claims(reward: Scorer, captions: Sequence[LabelledCaption]) -> pd.DataFrame:
     """A row for each claim that is labelled true or false, with the reward's verdict."""
-    photos, claims = [caption.photo for caption in captions], [[one.claim for one in c.claims] for c in captions]
     rows = []
-    for caption, verdicts in zip(captions, reward.ability("verify")(photos, claims, True), strict=True):
+    for caption, verdicts in zip(captions, verdicts_on(reward, captions), strict=True):
         for (claim, label, phrase), verdict in zip(caption.claims, verdicts, strict=True):
             if label in ("true", "false"):
                 found = (

@@ -10,7 +10,7 @@ from vqar_reward.data.pascal50s import load_pascal50s
 from vqar_reward.data.ratings import accepted_captions, load_split
 from vqar_reward.data.sources import SourceLike
 from vqar_reward.evaluation import protocols
-from vqar_reward.evaluation.baseline import beside_cosine
+from vqar_reward.evaluation.baseline import beside_cosine, cosine_for
 from vqar_reward.evaluation.heldout import without_photos
 from vqar_reward.evaluation.page import write_page
 from vqar_reward.evaluation.perturbations import perturb
@@ -31,7 +31,7 @@ def evaluate(
     pascal50s: str | Path | None = None,
     perturbed: int = 200,
 ) -> dict[str, Any]:
-    """Measure `reward` on the rated photos that it never trained on.
+    """Measure any scorer on the rated photos that it never trained on, beside cosine.
 
     Args:
         ratings: A table, or a Flickr8k folder, whose test split is used along with its expert grades.
@@ -48,7 +48,7 @@ def evaluate(
         preferences, _ = without_photos(load_pascal50s(pascal50s), reward.calibration.trained_photos)
 
     scorers = beside_cosine(reward, rated.image, rated.caption)
-    cuts = {"reward": reward.calibration.thresholds, "cosine": reward.ability("baseline")().calibration.thresholds}
+    cuts = {"reward": reward.calibration.thresholds, "cosine": cosine_for(reward).calibration.thresholds}
     results: dict[str, Any] = {
         **metrics.agreement(scorers["reward"], rated.rating.to_numpy()),
         "format_version": FORMAT_VERSION,
@@ -85,6 +85,5 @@ def evaluate(
 
 def load_grades(flickr8k: Path, rated: pd.DataFrame) -> pd.DataFrame:
     """The expert grades of the photos in `rated`."""
-    rows = [(str(photo), caption, grades) for photo, caption, grades in Flickr8k(flickr8k).expert_grades()]
-    graded = pd.DataFrame(rows, columns=["image", "caption", "grades"])
+    graded = Flickr8k(flickr8k).expert_grades()
     return graded[graded.image.isin(rated.image)]

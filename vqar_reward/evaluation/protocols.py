@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from vqar_reward.data.pascal50s import LISTS
 from vqar_reward.stats import metrics, thresholds
@@ -65,7 +66,7 @@ def on_preferences(better: Scorers, worse: Scorers, pairs: pd.DataFrame) -> Figu
         for kind in LISTS
         for rows in [(pairs.kind == kind).to_numpy()]
     }
-    return by_list | {"mean": compare(_mean_of_lists, right, kinds, pairs.image)}
+    return by_list | {"mean": compare(mean_of_lists, right, kinds, pairs.image)}
 
 
 def at_thresholds(
@@ -92,18 +93,26 @@ def kept_pairs(scorers: Scorers, cuts: Mapping[str, dict[str, float]]) -> dict[s
     return dict(kept)
 
 
+def mean_of_lists(right: np.ndarray, kinds: np.ndarray) -> float:
+    return float(np.mean([right[kinds == kind].mean() for kind in np.unique(kinds)]))
+
+
+def ordered_pairs(scores: np.ndarray, ratings: np.ndarray, photos: ArrayLike) -> np.ndarray:
+    """For each photo, how many pairs of its differently rated captions the scores put in the right order."""
+    return np.array([metrics.concordant(scores[rows], ratings[rows]) for rows in rows_by_photo(photos)])
+
+
+def share_of(parts: np.ndarray, wholes: np.ndarray) -> float:
+    return float(parts.sum() / wholes.sum()) if wholes.any() else math.nan
+
+
 def _ece_of_likely(scores: np.ndarray, shares: np.ndarray) -> float:
     """Most rated pairs are plainly wrong and easy to calibrate, so plain ECE hides the rest."""
     return metrics.ece(scores[scores > LIKELY], shares[scores > LIKELY])
 
 
-def _mean_of_lists(right: np.ndarray, kinds: np.ndarray) -> float:
-    return float(np.mean([right[kinds == kind].mean() for kind in np.unique(kinds)]))
-
-
 def _within_photo(scorers: Scorers, ratings: np.ndarray, photos: pd.Series) -> dict[str, Interval]:
     """The share of differently rated captions of one photo that are put in the right order."""
-    groups = rows_by_photo(photos)
-    right = {name: np.array([metrics.concordant(s[r], ratings[r]) for r in groups]) for name, s in scorers.items()}
-    comparable = np.array([metrics.concordant(ratings[rows], ratings[rows]) for rows in groups])
-    return compare(lambda a, b: a.sum() / b.sum() if b.any() else math.nan, right, comparable, range(len(groups)))
+    right = {name: ordered_pairs(scores, ratings, photos) for name, scores in scorers.items()}
+    comparable = ordered_pairs(ratings, ratings, photos)
+    return compare(share_of, right, comparable, range(len(comparable)))

@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from itertools import chain
+from itertools import chain, combinations
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import stats
+
+Statistic = Callable[[np.ndarray, np.ndarray], float]  # of scores and their targets
 
 RESAMPLES = 1000
 MIN_PHOTOS = 10  # With fewer, no interval holds its level, and the bounds are NaN.
@@ -30,24 +32,34 @@ class Interval(NamedTuple):
 
 
 def compare(
-    statistic: Callable[[np.ndarray, np.ndarray], float],
-    scorers: Mapping[str, np.ndarray],
-    targets: np.ndarray,
-    photos: ArrayLike,
+    statistic: Statistic, scorers: Mapping[str, np.ndarray], targets: np.ndarray, photos: ArrayLike
 ) -> dict[str, Interval]:
     """Each scorer's `statistic(scores, targets)`, and as `difference` the first's less the last's, paired by photo."""
+    figures, differences = compare_all(statistic, scorers, targets, photos)
+    first, *others = scorers
+    return figures | ({"difference": differences[first][others[-1]]} if others else {})
+
+
+def compare_all(
+    statistic: Statistic, scorers: Mapping[str, np.ndarray], targets: np.ndarray, photos: ArrayLike
+) -> tuple[dict[str, Interval], dict[str, dict[str, Interval]]]:
+    """Each scorer's figure, and its paired difference from every scorer that comes after it."""
     rows = chain([np.arange(len(targets))], _resamples(photos))
     table = np.array([[statistic(scores[r], targets[r]) for scores in scorers.values()] for r in rows])
-    values = dict(zip(scorers, table.T, strict=True))
-    first, *others = values.values()
-    if others:
-        values["difference"] = first - others[-1]
-    count = len(rows_by_photo(photos))
-    return {name: _interval(draws[0], draws[1:], count) for name, draws in values.items()}
+    draws, count = dict(zip(scorers, table.T, strict=True)), len(rows_by_photo(photos))
+    differences: dict[str, dict[str, Interval]] = {}
+    for one, other in combinations(draws, 2):
+        differences.setdefault(one, {})[other] = _interval(draws[one] - draws[other], count)
+    return {name: _interval(own, count) for name, own in draws.items()}, differences
+
+
+def mean_of(values: np.ndarray, _: np.ndarray) -> float:
+    """The `Statistic` that needs no targets."""
+    return float(values.mean()) if len(values) else math.nan
 
 
 def compare_means(values: Mapping[str, np.ndarray], photos: ArrayLike) -> dict[str, Interval]:
-    return compare(lambda drawn, _: drawn.mean() if len(drawn) else math.nan, values, np.asarray(photos), photos)
+    return compare(mean_of, values, np.asarray(photos), photos)
 
 
 def mean_interval(values: np.ndarray, photos: ArrayLike | None = None) -> Interval:
@@ -90,9 +102,12 @@ def _resamples(photos: ArrayLike) -> Iterator[np.ndarray]:
             yield rows[drawn] if len(rows) == len(groups) else np.concatenate([groups[group] for group in drawn])
 
 
-def _interval(value: float, draws: np.ndarray, photos: int) -> Interval:
-    """Plain percentiles are too narrow for a small sample. These are widened as Student's t is (Hesterberg, 2015)."""
-    draws = draws[np.isfinite(draws)]
+def _interval(figures: np.ndarray, photos: int) -> Interval:
+    """From the sample's own figure, followed by each resample's.
+
+    Plain percentiles are too narrow for a small sample. These are widened as Student's t is (Hesterberg, 2015).
+    """
+    value, draws = figures[0], figures[1:][np.isfinite(figures[1:])]
     if not len(draws):
         return Interval(float(value), math.nan, math.nan)
     tail = stats.norm.cdf(math.sqrt(photos / (photos - 1)) * stats.t.ppf(0.025, photos - 1))

@@ -1,0 +1,148 @@
+"""Choose the rows that are fair to every scorer, score them, and compare."""
+
+import logging
+from collections.abc import Collection, Mapping
+from itertools import chain, islice, zip_longest
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from vqar_reward.benchmarking import cost
+from vqar_reward.benchmarking.page import write_page
+from vqar_reward.benchmarking.sets import SETS, PublicSet
+from vqar_reward.benchmarking.trials import Trial
+from vqar_reward.data.images import Photo
+from vqar_reward.data.splits import photo_position
+from vqar_reward.errors import InputError
+from vqar_reward.files import claim_results, whole_folder
+from vqar_reward.report.results import to_json, versions
+from vqar_reward.scorers.base import Scorer
+from vqar_reward.stats.intervals import compare_all
+
+logger = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+
+
+class Selection(NamedTuple):
+    rows: pd.DataFrame
+    missing_photos: int
+    trained_photos: int
+
+
+def benchmark(
+    scorers: Mapping[str, Scorer],
+    data: str | Path,
+    output: str | Path | None = None,
+    *,
+    sets: Collection[str] = (),
+    photos: int | None = None,
+) -> dict[str, Any]:
+    """Measure scorers side by side on the public sets in the folder `data`, on photos that none of them trained on.
+
+    Args:
+        scorers: Each under the name that it has in the results.
+        output: A folder for `metrics.json`, which holds the returned figures, and `report.html`.
+        sets: The names of the sets to use. By default all that are there.
+        photos: The most photos of each set, chosen by a hash of their names.
+    """
+    if not scorers or not all(isinstance(scorer, Scorer) for scorer in scorers.values()):
+        raise InputError("Pass one or more scorers by name, such as {'fast': load_reward('fast')}.")
+    if photos is not None and photos < 1:
+        raise InputError(f"photos must be 1 or more, got {photos}.")
+    tables = read_sets(Path(data), sets)
+    if output is not None:
+        claim_output(Path(output))
+    trained_on = {key for scorer in scorers.values() for key in scorer.calibration.trained_photos}
+    chosen = {name: _select(rows, trained_on, photos) for name, rows in tables.items()}
+    if not (usable := {name: one.rows for name, one in chosen.items() if len(one.rows)}):
+        raise InputError(
+            f"Every photo of the sets in {data} is missing, or is one that a scorer trained on. Add others."
+        )
+
+    found = {name: _measure(SETS[name], selection, scorers) for name, selection in chosen.items()}
+    sample = _sample(usable)
+    results = {
+        "format_version": FORMAT_VERSION,
+        "versions": versions(),
+        "scorers": {
+            name: {"description": scorer.description, "seconds_a_pair": cost.seconds_a_pair(scorer, sample)}
+            for name, scorer in scorers.items()
+        },
+        "sets": found,
+    }
+    if output is not None:
+        with whole_folder(Path(output), "metrics.json") as draft:
+            (draft / "metrics.json").write_text(to_json(results, indent=2))
+            write_page(draft / "report.html", results)
+    return results
+
+
+def claim_output(folder: Path) -> None:
+    claim_results(folder, ["report.html"], (), "metrics.json", "sets")
+
+
+def find_sets(data: Path, names: Collection[str]) -> dict[str, Path]:
+    """The file of each of the named sets, or with no names, of each that is there."""
+    if unknown := [name for name in names if name not in SETS]:
+        raise InputError(f"There is no set '{unknown[0]}'. The sets are {', '.join(SETS)}.")
+    files = {name: file for name, one in SETS.items() if (not names or name in names) and (file := one.file_in(data))}
+    if absent := [name for name in names if name not in files]:
+        raise InputError(f"The set {absent[0]} is not in {data}. Put it at {data / SETS[absent[0]].places[0]}.")
+    if not files:
+        raise InputError(
+            f"{data} holds none of the sets. Pass the folder that holds flickr8k/, pascal50s/ or the like."
+        )
+    return files
+
+
+def read_sets(data: Path, names: Collection[str]) -> dict[str, pd.DataFrame]:
+    """All are read before any is scored, so that a bad file stops the run at once."""
+    return {name: SETS[name].read(file, data / SETS[name].photos) for name, file in find_sets(data, names).items()}
+
+
+def _select(rows: pd.DataFrame, trained_on: set[str], most: int | None) -> Selection:
+    named = rows.image.unique()
+    present = [path for path in named if Path(path).is_file()]
+    unseen = [path for path in present if Photo(path).key not in trained_on]
+    kept = rows[rows.image.isin(sorted(unseen, key=photo_position)[:most])]
+    return Selection(kept, len(named) - len(present), len(present) - len(unseen))
+
+
+def _measure(public: PublicSet, selection: Selection, scorers: Mapping[str, Scorer]) -> dict[str, Any]:
+    rows = selection.rows
+    about = {
+        "title": public.title,
+        "about": public.about + _labellers(rows),
+        "rows": len(rows),
+        "photos": rows.image.nunique(),
+        "missing_photos": selection.missing_photos,
+        "trained_photos": selection.trained_photos,
+    }
+    if rows.empty:
+        return about | {"measures": {}}
+    logger.info("%s: scoring %d rows about %d photos.", public.title, len(rows), about["photos"])
+    by_measure = zip(*(list(public.protocol(scorer, rows)) for scorer in scorers.values()), strict=True)
+    return about | {"measures": {own[0].key: _figures(dict(zip(scorers, own, strict=True))) for own in by_measure}}
+
+
+def _figures(trials: Mapping[str, Trial]) -> dict[str, Any]:
+    first = next(iter(trials.values()))
+    values = {name: trial.values for name, trial in trials.items()}
+    figures, differences = compare_all(first.statistic, values, first.targets, first.photos)
+    return {"name": first.term.name, "meaning": first.term.meaning, "figures": figures, "differences": differences}
+
+
+def _labellers(rows: pd.DataFrame) -> str:
+    labellers = {caption.labeller for caption in rows.get("labelled", ())}
+    return f" {'They' if len(labellers) == 1 else 'Some'} are model-labelled." if "model" in labellers else ""
+
+
+def _sample(tables: Mapping[str, pd.DataFrame]) -> dict[str, list[str]]:
+    """A few photos from each set in turn, each with its first captions."""
+    by_set = [
+        rows.groupby("image", sort=False)["caption" if "caption" in rows else "better"] for rows in tables.values()
+    ]
+    in_turn = filter(None, chain.from_iterable(zip_longest(*by_set)))
+    return {path: texts.unique()[: cost.CAPTIONS].tolist() for path, texts in islice(in_turn, cost.PHOTOS)}

@@ -1,0 +1,131 @@
+"""The public sets: where each lies in the data folder, how it is read, and by which protocol it is scored."""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import product
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+
+from vqar_reward.benchmarking import trials
+from vqar_reward.data import pascal50s, sugarcrepe
+from vqar_reward.data.claims import load_claims
+from vqar_reward.data.flickr8k import Flickr8k
+from vqar_reward.data.graded import load_graded
+from vqar_reward.data.ratings import load_ratings
+from vqar_reward.data.statements import load_statements
+
+FLICKR8K_PHOTOS, COCO_PHOTOS = "flickr8k/Flicker8k_Dataset", "coco/val2017"
+
+
+class PublicSet(NamedTuple):
+    title: str
+    about: str  # what it holds, and who labelled it
+    places: tuple[str, ...]  # patterns for its file within the data folder, of which the first to match counts
+    photos: str  # the folder of its photos there
+    read: Callable[[Path, Path], pd.DataFrame]  # from that file and that folder, rows with an `image` each
+    protocol: trials.Protocol
+
+    def file_in(self, data: Path) -> Path | None:
+        return next((path for place in self.places for path in sorted(data.glob(place))), None)
+
+
+def _crowd(file: Path, _: Path) -> pd.DataFrame:
+    return load_ratings(file.parents[1])
+
+
+def _experts(file: Path, _: Path) -> pd.DataFrame:
+    return Flickr8k(file.parents[1]).expert_grades()
+
+
+def _pascal50s(file: Path, _: Path) -> pd.DataFrame:
+    return pascal50s.load_pascal50s(file.parent)
+
+
+def _sugarcrepe(file: Path, photos: Path) -> pd.DataFrame:
+    return sugarcrepe.load_sugarcrepe(file.parent, photos)
+
+
+def _snli(file: Path, photos: Path) -> pd.DataFrame:
+    said = load_statements(file, photos, ("dev", "validation", "test"))
+    rows = [(one.photo.name, *pair) for one in said for pair in product(one.true, one.false)]
+    return pd.DataFrame(rows, columns=["image", "better", "worse"])
+
+
+def _claims(file: Path, photos: Path) -> pd.DataFrame:
+    captions = load_claims(file, photos, ["test"], need_photos=False)
+    rows = [(one.photo.name, one.caption, one) for one in captions]
+    return pd.DataFrame(rows, columns=["image", "caption", "labelled"])
+
+
+_COMPOSITE = "Captions by a person and by two machines of 2015, which people graded from 1 to 5 (Aditya et al., 2015)."
+SETS = {
+    "flickr8k-crowd": PublicSet(
+        "Flickr8k's crowd",
+        "Captions that were retrieved for a photo, with people's yes or no (Hodosh, Young and Hockenmaier, 2013).",
+        ("flickr8k/Flickr8k_text/CrowdFlowerAnnotations.txt",),
+        FLICKR8K_PHOTOS,
+        _crowd,
+        trials.on_votes,
+    ),
+    "flickr8k-experts": PublicSet(
+        "Flickr8k's experts",
+        "Such captions, which three experts graded from 1 to 4. A photo's own captions are left out.",
+        ("flickr8k/Flickr8k_text/ExpertAnnotations.txt",),
+        FLICKR8K_PHOTOS,
+        _experts,
+        trials.on_expert_grades,
+    ),
+    "composite-flickr8k": PublicSet(
+        "Composite, on Flickr8k",
+        _COMPOSITE,
+        ("flickr8k_labels/composite.jsonl",),
+        FLICKR8K_PHOTOS,
+        load_graded,
+        trials.on_grades,
+    ),
+    "composite-coco": PublicSet(
+        "Composite, on COCO", _COMPOSITE, ("coco_labels/composite.jsonl",), COCO_PHOTOS, load_graded, trials.on_grades
+    ),
+    "nebula": PublicSet(
+        "Nebula",
+        "Captions by recent captioners, which people graded (Matsuda et al., 2024).",
+        ("coco_labels/nebula.jsonl",),
+        COCO_PHOTOS,
+        load_graded,
+        trials.on_grades,
+    ),
+    "pascal50s": PublicSet(
+        "Pascal-50S",
+        "Which of two captions people preferred (Vedantam, Zitnick and Parikh, 2015).",
+        ("pascal50s/pascal_50s.json",),
+        "pascal50s/images",
+        _pascal50s,
+        partial(trials.on_lists, lists={kind: f"Between {text}." for kind, text in pascal50s.LISTS.items()}),
+    ),
+    "snli": PublicSet(
+        "SNLI",
+        "Sentences that people wrote to be true or false of a photo's caption (Bowman et al., 2015).",
+        ("flickr8k_labels/snli.jsonl",),
+        FLICKR8K_PHOTOS,
+        _snli,
+        trials.on_statements,
+    ),
+    "sugarcrepe": PublicSet(
+        "SugarCrepe",
+        "A caption beside the same with one false change, made by a model and checked by people (Hsieh et al., 2023).",
+        tuple(f"[sS]ugar*/{inside}{kind}.json" for inside in ("data/", "") for kind in sugarcrepe.LISTS),
+        COCO_PHOTOS,
+        _sugarcrepe,
+        partial(trials.on_lists, lists=sugarcrepe.LISTS),
+    ),
+    "claims": PublicSet(
+        "Labelled claims",
+        "What captioners said about photos of the test split, claim by claim.",
+        ("coco_labels/claims.jsonl",),
+        COCO_PHOTOS,
+        _claims,
+        trials.on_claims,
+    ),
+}

@@ -1,0 +1,55 @@
+"""`vqar-reward benchmark`"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from vqar_reward.cli import options
+from vqar_reward.errors import InputError
+
+_MODELS = "fast, strict, cosine, a folder, a Hub id or a URL. Repeatable. Default: fast and strict."
+_SETS = "Only this set, such as flickr8k-crowd, pascal50s or sugarcrepe. Repeatable. Default: all that are there."
+
+
+def benchmark(
+    data: Annotated[Path, Argument(help="The folder that holds the public sets, such as flickr8k/ and pascal50s/.")],
+    *,
+    model: Annotated[list[str] | None, Option(help=_MODELS)] = None,
+    output: Annotated[Path | None, Option(help="A folder for metrics.json and report.html.")] = None,
+    sets: Annotated[list[str] | None, Option("--set", help=_SETS)] = None,
+    photos: Annotated[int | None, Option(min=1, help="The most photos of each set. Default: all.")] = None,
+    form: options.Form = True,
+    by_claims: Annotated[bool, Option("--by-claims", help="Add the tally of each model that checks claims.")] = False,
+    device: options.Device = None,
+    dtype: options.Dtype = None,
+    feature_cache: options.FeatureCache = None,
+) -> None:
+    """Compare scorers with each other and with cosine on public sets, with paired intervals and the cost of each."""
+    from vqar_reward.benchmarking import page, run
+    from vqar_reward.evaluation.baseline import cosine_for
+    from vqar_reward.report.document import show
+
+    run.find_sets(data, sets or ())  # Both fail before the models load.
+    if output:
+        run.claim_output(output)
+    names = dict.fromkeys(model or ["fast", "strict"])
+    scorers = {name: options.load_reward(name, device, dtype, feature_cache) for name in names}
+    if by_claims:
+        if not (verifiers := {name: scorer for name, scorer in scorers.items() if scorer.checks_truth}):
+            raise InputError("--by-claims needs a model that checks claims. Add --model strict.")
+        scorers |= {f"the tally of {name}": scorer.ability("by_claims")() for name, scorer in verifiers.items()}
+    first, loading = next(iter(scorers.values())), options.backbone_options(device, dtype, feature_cache)
+    scorers["cosine"] = scorers.pop("cosine", None) or cosine_for(first, **loading)  # The baseline comes last.
+    scorers = {name: scorer if form else scorer.without_form() for name, scorer in scorers.items()}
+
+    results = run.benchmark(scorers, data, output, sets=sets or (), photos=photos)
+    for found in results["sets"].values():
+        print(f"\n{found['title']}. {found['about']} {page.size(found)}")
+        if rows := {one["name"]: page.cells(one) for one in found["measures"].values()}:
+            options.print_table({name: {key: show(cell) for key, cell in row.items()} for name, row in rows.items()})
+    costs = (f"{name} {1000 * scorer['seconds_a_pair']:,.0f}" for name, scorer in results["scorers"].items())
+    print(f"\nMilliseconds a pair, with nothing cached: {', '.join(costs)}.")
+    print(*page.answer(results), "Brackets hold 95% intervals.", sep="\n")
+    if output:
+        print(f"The report is {output / 'report.html'}")

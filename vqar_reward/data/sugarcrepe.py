@@ -1,0 +1,36 @@
+"""SugarCrepe (Hsieh et al., 2023): a caption of a COCO val2017 photo, and the same with one false change."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from vqar_reward.data.documents import load_json
+from vqar_reward.errors import InputError
+
+LISTS = {
+    "add_att": "A false attribute is added.",
+    "add_obj": "An absent object is added.",
+    "replace_att": "An attribute is replaced.",
+    "replace_obj": "An object is replaced.",
+    "replace_rel": "A relation is replaced.",
+    "swap_att": "Two attributes change places.",
+    "swap_obj": "Two objects change places.",
+}
+_FIELDS = "filename", "caption", "negative_caption"
+
+
+def load_sugarcrepe(folder: Path, images: Path) -> pd.DataFrame:
+    """The columns `kind` (a key of `LISTS`), `image`, `better` and `worse`, from the lists that `folder` holds."""
+    rows = []
+    for kind in (kind for kind in LISTS if (folder / f"{kind}.json").is_file()):
+        entries = load_json(path := folder / f"{kind}.json", None)
+        if not (isinstance(entries, dict) and all(map(_is_entry, entries.values()))):
+            raise InputError(f"{path} is not SugarCrepe's. It must map each number to {', '.join(_FIELDS)}, as text.")
+        rows += [
+            (kind, str(images / one["filename"]), one["caption"], one["negative_caption"]) for one in entries.values()
+        ]
+    return pd.DataFrame(rows, columns=["kind", "image", "better", "worse"])
+
+
+def _is_entry(entry: object) -> bool:
+    return isinstance(entry, dict) and all(isinstance(entry.get(field), str) for field in _FIELDS)
