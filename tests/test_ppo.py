@@ -172,7 +172,7 @@ def test_a_reward_gets_the_datasets_columns_and_trls_loggers(tmp_path):
     assert len(rows) == 32 and all(float(row["price"]) == row["reward"] for row in rows)
 
 
-def test_the_detail_reward_counts_each_claim_once():
+def test_the_detail_reward_counts_each_word_once():
     completions = ["", "A dog and a dog.", [{"role": "assistant", "content": "a red dog runs"}]]
     assert detail_reward(completions) == pytest.approx([0, math.log(2), math.log(4)])
 

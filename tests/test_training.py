@@ -14,7 +14,7 @@ from vqar_reward import InputError, Settings, VQARReward, evaluate, load_corpus,
 from vqar_reward.data.ratings import photo_keys
 from vqar_reward.evaluation.baseline import beside_cosine
 from vqar_reward.stats import metrics
-from vqar_reward.text.false_claims import Falsifier
+from vqar_reward.text.falsifier import Falsifier
 from vqar_reward.text.malformed import Editor
 from vqar_reward.training import search
 from vqar_reward.training.settings import VARIANTS

@@ -89,7 +89,7 @@ def move_in(draft: Path, folder: Path, last: str) -> None:
         path.replace(folder / path.name)
 
 
-def claim(paths: Iterable[Path], inputs: Inputs, is_ours: Callable[[Path], bool]) -> None:
+def reserve(paths: Iterable[Path], inputs: Inputs, is_ours: Callable[[Path], bool]) -> None:
     """Fail before the work if any of `paths` cannot be written, is or holds an input, or is not ours to replace."""
     sources = {Path(name).resolve(): name for name in inputs if name and Path(name).exists()}
     for path in paths:
@@ -101,10 +101,10 @@ def claim(paths: Iterable[Path], inputs: Inputs, is_ours: Callable[[Path], bool]
         _check_writable(path)
 
 
-def claim_results(folder: Path, names: Iterable[str], inputs: Inputs, summary: str, key: str) -> None:
+def reserve_results(folder: Path, names: Iterable[str], inputs: Inputs, summary: str, key: str) -> None:
     """`names` in `folder` are from an earlier run of this command if the JSON file `summary` there has its `key`."""
     earlier = {key, "format_version"} <= read_json(folder / summary).keys()
-    claim([folder / name for name in (*names, summary)], inputs, lambda _: earlier)
+    reserve([folder / name for name in (*names, summary)], inputs, lambda _: earlier)
 
 
 def read_json(path: Path) -> dict:

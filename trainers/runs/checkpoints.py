@@ -9,7 +9,7 @@ from accelerate import PartialState
 from transformers import TrainerState, TrainingArguments
 
 from vqar_reward.errors import InputError
-from vqar_reward.files import Inputs, claim, holds
+from vqar_reward.files import Inputs, holds, reserve
 from vqar_trainers.core.record import RunRecord, files_in
 
 # What a run writes as it goes. TRL's trainers write a card with each checkpoint.
@@ -34,7 +34,7 @@ _UNRECORDED = re.compile(
 )
 
 
-def claim_output_dir(output_dir: str, resume: str | None, overwrite: bool, inputs: Inputs) -> str | None:
+def reserve_output_dir(output_dir: str, resume: str | None, overwrite: bool, inputs: Inputs) -> str | None:
     """Refuse a folder where the run would replace an input or another's file, and find the checkpoint to resume from.
 
     Nothing is deleted here: `start_output_dir` does that once the inputs have proved good.
@@ -44,7 +44,7 @@ def claim_output_dir(output_dir: str, resume: str | None, overwrite: bool, input
         raise InputError(f"--output_dir {folder} is a file. Name a folder.")
     configs = [Path(name, config) for name in inputs for config in ("config.json", "adapter_config.json")]
     own, lookalikes = _own_files(folder), _lookalikes(folder)
-    claim([*lookalikes, *own, folder / "config.json"], inputs + configs, lambda _: True)
+    reserve([*lookalikes, *own, folder / "config.json"], inputs + configs, lambda _: True)
     # A run that goes on here deletes nothing, so only the names that it writes are at risk.
     goes_on = resume == "latest" or (resume is not None and Path(resume).resolve().parent == folder.resolve())
     at_risk = [folder / name for name in (*_LOGS, *_MODEL_FILES)] if goes_on else lookalikes

@@ -22,21 +22,21 @@ from vqar_trainers.core.trainer import CaptionerTrainer
 from vqar_trainers.monitor.callback import RewardMonitor
 from vqar_trainers.rewards import detail_reward, repetition_reward
 from vqar_trainers.runs.arguments import DataArguments, RewardArguments
-from vqar_trainers.runs.checkpoints import claim_output_dir, finished_state, start_output_dir
+from vqar_trainers.runs.checkpoints import finished_state, reserve_output_dir, start_output_dir
 from vqar_trainers.runs.dry_run import AnnounceRequests, dry_run
 
 logger = logging.getLogger(__name__)
 
 
 class Run:
-    """Claims the output folder at once, and changes it only in `train`, when every input has proved good."""
+    """Reserves the output folder at once, and changes it only in `train`, when every input has proved good."""
 
     def __init__(self, data: DataArguments, args: Any, *others: Any) -> None:
         """`others` are the recipe's further groups of flags. Any file or folder that one of them names is an input."""
         self._data, self._args = data, args
         inputs = [value for group in (data, *others) for value in vars(group).values() if isinstance(value, str)]
         resume = args.resume_from_checkpoint
-        self.checkpoint = claim_output_dir(args.output_dir, resume, data.overwrite_output_dir, inputs)
+        self.checkpoint = reserve_output_dir(args.output_dir, resume, data.overwrite_output_dir, inputs)
         args.push_to_hub &= not data.dry_run
         self._monitor: RewardMonitor | None = None
         self._scorer: Scorer | None = None

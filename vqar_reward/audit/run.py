@@ -20,7 +20,7 @@ from vqar_reward.data.sources import Source
 from vqar_reward.data.tables import Row
 from vqar_reward.data.writing import write_rows
 from vqar_reward.errors import InputError
-from vqar_reward.files import claim_results, whole_folder
+from vqar_reward.files import reserve_results, whole_folder
 from vqar_reward.report.results import to_json, versions
 from vqar_reward.runtime import choose_device
 from vqar_reward.scorers.base import Scorer
@@ -64,7 +64,9 @@ def audit_captions(
         raise InputError("--instances and --category-column both give the categories. Pass one.")
     if supercategories and not instances:
         raise InputError("Supercategories come from a COCO instances file. Add --instances.")
-    claim_results(output, [TABLE, "report.html"], [source, instances, *model_captions], "audit.json", "embedding_model")
+    reserve_results(
+        output, [TABLE, "report.html"], [source, instances, *model_captions], "audit.json", "embedding_model"
+    )
     if instances or category_column or reward is not None:
         import_module("vqar_reward.audit.regression")  # A missing extra should show before the work.
 

@@ -15,7 +15,7 @@ from vqar_reward.benchmarking.trials import Trial
 from vqar_reward.data.images import Photo
 from vqar_reward.data.splits import photo_position
 from vqar_reward.errors import InputError
-from vqar_reward.files import claim_results, whole_folder
+from vqar_reward.files import reserve_results, whole_folder
 from vqar_reward.report.results import to_json, versions
 from vqar_reward.scorers.base import Scorer
 from vqar_reward.stats.intervals import compare_all
@@ -53,7 +53,7 @@ def benchmark(
         raise InputError(f"photos must be 1 or more, got {photos}.")
     tables = read_sets(Path(data), sets)
     if output is not None:
-        claim_output(Path(output))
+        reserve_output(Path(output))
     trained_on = {key for scorer in scorers.values() for key in scorer.calibration.trained_photos}
     chosen = {name: _select(rows, trained_on, photos) for name, rows in tables.items()}
     if not (usable := {name: one.rows for name, one in chosen.items() if len(one.rows)}):
@@ -79,8 +79,8 @@ def benchmark(
     return results
 
 
-def claim_output(folder: Path) -> None:
-    claim_results(folder, ["report.html"], (), "metrics.json", "sets")
+def reserve_output(folder: Path) -> None:
+    reserve_results(folder, ["report.html"], (), "metrics.json", "sets")
 
 
 def find_sets(data: Path, names: Collection[str]) -> dict[str, Path]:

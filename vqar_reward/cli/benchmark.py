@@ -32,7 +32,7 @@ def benchmark(
 
     run.find_sets(data, sets or ())  # Both fail before the models load.
     if output:
-        run.claim_output(output)
+        run.reserve_output(output)
     names = dict.fromkeys(model or ["fast", "strict"])
     scorers = {name: options.load_reward(name, device, dtype, feature_cache) for name in names}
     if by_claims:

@@ -26,7 +26,7 @@ def calibrate(
     """Refit a reward's probabilities to your raters, or those of its claims to labelled ones. Their order stays."""
     if not (ratings or claims):
         raise InputError("There is nothing to calibrate on. Pass --ratings, --claims or both.")
-    options.claim_model_folder(output, overwrite, ratings, model, *claims or ())
+    options.reserve_model_folder(output, overwrite, ratings, model, *claims or ())
 
     from vqar_reward.data.ratings import load_split
     from vqar_reward.training.calibration import calibrate, calibrate_claims

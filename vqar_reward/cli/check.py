@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from vqar_reward.cli import options, rows
 from vqar_reward.errors import InputError
-from vqar_reward.files import claim_results
+from vqar_reward.files import reserve_results
 
 if TYPE_CHECKING:
     from vqar_reward.data.images import Photo
@@ -52,7 +52,7 @@ def check(
     from vqar_reward.report.document import show
 
     names = ["report.html", *[CLAIMS] * claims, *[CAPTIONS] * bool(captioner)]
-    claim_results(output, names, [pairs, instances, references, labels], "metrics.json", "intervals")
+    reserve_results(output, names, [pairs, instances, references, labels], "metrics.json", "intervals")
     examples, witnesses = list(load_photo_set(layout.source(pairs))), Witnesses.load(instances, references)
     witnesses.check([example.photo.name for example in examples])
     labelled = load_claims(labels, need_photos=False) if labels else []

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from vqar_reward.cli import options, rows
 from vqar_reward.errors import InputError
-from vqar_reward.files import claim_results
+from vqar_reward.files import reserve_results
 
 
 @rows.with_reading
@@ -33,7 +33,7 @@ def compare(
     from vqar_reward.jobs.comparison_page import answer
     from vqar_reward.report.document import show
 
-    claim_results(output, ["report.html"], [*captions, ratings, instances, references], "metrics.json", "captioners")
+    reserve_results(output, ["report.html"], [*captions, ratings, instances, references], "metrics.json", "captioners")
     rated = None
     if ratings:
         source = Source(ratings, reading.images, encoding=reading.encoding)

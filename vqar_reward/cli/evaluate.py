@@ -7,7 +7,7 @@ from typer import Option
 
 from vqar_reward.cli import options
 from vqar_reward.errors import InputError
-from vqar_reward.files import claim_results
+from vqar_reward.files import reserve_results
 
 _HEADLINES = {
     "ratings": ("spearman", "kendall_b", "mse", "auc", "brier", "ece"),
@@ -42,7 +42,7 @@ def evaluate(
     from vqar_reward.report.document import show
 
     if not ratings:
-        claim_results(output, ["report.html"], claims or (), "metrics.json", "by_source")
+        reserve_results(output, ["report.html"], claims or (), "metrics.json", "by_source")
         labelled = options.read_claims(claims, claim_images or grades.images, "test")
         reward = options.load_reward(model or "strict", device, dtype, feature_cache)
         results = of_claims.evaluate_claims(reward, labelled, output)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from vqar_reward.errors import InputError
-from vqar_reward.files import claim, holds, newest_whole, read_json
+from vqar_reward.files import holds, newest_whole, read_json, reserve
 from vqar_reward.training.settings import Settings
 
 if TYPE_CHECKING:
@@ -144,12 +144,14 @@ def read_claims(files: list[Path] | None, images: Path | None, *splits: str) -> 
     return [caption for file in files or () for caption in load_claims(file, images, splits)]
 
 
-def claim_model_folder(folder: Path, overwrite: bool, *inputs: str | Path | None) -> None:
+def reserve_model_folder(folder: Path, overwrite: bool, *inputs: str | Path | None) -> None:
     """Fail before the work, not after it."""
     is_reward = read_json(newest_whole(folder) / "config.json").get("model_type") == "vqar"
     files = [folder / name for name in ("config.json", "model.safetensors", "README.md")]
     inputs += tuple(Path(name, "config.json") for name in inputs if name)  # A model is named by its folder.
-    claim(files, inputs, lambda path: is_reward and (path.suffix != ".md" or holds(path, "library_name: vqar-reward")))
+    reserve(
+        files, inputs, lambda path: is_reward and (path.suffix != ".md" or holds(path, "library_name: vqar-reward"))
+    )
     if is_reward and not overwrite:
         raise InputError(f"{folder} already holds a reward. Choose another --output, or replace it with --overwrite.")
 

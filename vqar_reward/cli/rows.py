@@ -14,7 +14,7 @@ from typer import Argument, Option
 
 from vqar_reward.cli import options
 from vqar_reward.errors import InputError
-from vqar_reward.files import claim
+from vqar_reward.files import reserve
 
 if TYPE_CHECKING:
     from accelerate import PartialState
@@ -155,24 +155,24 @@ def table_job(
     rejected: str | None = None,
     gallery: Path | None = None,
 ) -> "TableJob":
-    """Its outputs are claimed, and its input is checked. `column` is the one that it adds to a table."""
+    """Its outputs are reserved, and its input is checked. `column` is the one that it adds to a table."""
     from vqar_reward.data.writing import claim_table
-    from vqar_reward.jobs.outputs import claim_folder
+    from vqar_reward.jobs.outputs import reserve_folder
     from vqar_reward.jobs.tables import Output, TableJob
 
-    def claimed(name: str) -> Output:
+    def reserved(name: str) -> Output:
         if copies and _is_folder(name) and reading.source(pairs).is_photo_folder:
-            claim_folder(Path(name), [Path(pairs)], resumes=False)
+            reserve_folder(Path(name), [Path(pairs)], resumes=False)
             return Output(Path(name), is_folder=True)
         claim_table(Path(name), [pairs], lambda row: column in [key for key in row if key != "error"][-1:])
         return Output(Path(name))
 
     _check_apart(pairs, [name for name in (output, rejected, gallery) if name])
-    outputs = claimed(output), claimed(rejected) if rejected else None
+    outputs = reserved(output), reserved(rejected) if rejected else None
     if gallery:
         from vqar_reward.report.document import is_report
 
-        claim([gallery], [pairs], is_report)
+        reserve([gallery], [pairs], is_report)
     (source,) = _sources([pairs], reading)
     return TableJob(_checked_job(source, journal_of(output), reading), *outputs, gallery)
 
@@ -227,5 +227,5 @@ def _checked_job(source: "Source", journal: Path, reading: Reading) -> "Job":
             raise InputError(f"{source} has no captions. Put a .txt by each photo.")
         fix = f"Name one of {paths_in(first.cells)} with --caption-column."
         raise InputError(f"{source} has no captions. {first.fault if source.shards else fix}")
-    claim([journal], [source], Journal.holds_chunks)
+    reserve([journal], [source], Journal.holds_chunks)
     return Job(source, Journal(journal), reading.stop_on_error)

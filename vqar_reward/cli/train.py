@@ -64,7 +64,7 @@ def train(
     if statements and not (settings.verifier or extra_captions):
         raise InputError("--statements teach a verifier. Name one with --verifier.")
     settings = settings.variant(variant)
-    options.claim_model_folder(output, overwrite, ratings, choices, model, backbone, settings.verifier, *claims or ())
+    options.reserve_model_folder(output, overwrite, ratings, choices, model, backbone, settings.verifier, *claims or ())
 
     from vqar_reward import build, load_corpus, train, train_verifier
     from vqar_reward.data.choices import load_choices

@@ -14,7 +14,7 @@ import pyarrow.parquet
 from vqar_reward.data.schemas import TEXT, schema_of, storable
 from vqar_reward.data.tables import FORMULA, Row, read_rows
 from vqar_reward.errors import InputError
-from vqar_reward.files import Inputs, claim, whole_file
+from vqar_reward.files import Inputs, reserve, whole_file
 from vqar_reward.runtime import batched
 
 Rows = Callable[[], Iterable[Row]]  # called twice: for the columns, and then to write
@@ -34,7 +34,7 @@ def claim_table(path: Path, inputs: Inputs, is_ours: Callable[[Row], bool]) -> N
         except InputError:
             return False
 
-    claim([path], inputs, starts_as_ours)
+    reserve([path], inputs, starts_as_ours)
 
 
 def write_rows(

@@ -14,7 +14,7 @@ from vqar_reward.evaluation.baseline import beside_cosine, cosine_for
 from vqar_reward.evaluation.heldout import without_photos
 from vqar_reward.evaluation.page import write_page
 from vqar_reward.evaluation.perturbations import perturb
-from vqar_reward.files import claim_results, whole_folder
+from vqar_reward.files import reserve_results, whole_folder
 from vqar_reward.report.results import to_json, versions
 from vqar_reward.scorers.base import Scorer
 from vqar_reward.stats import metrics
@@ -41,7 +41,7 @@ def evaluate(
             that cannot tag photos.
     """
     if output is not None:
-        claim_results(Path(output), ["report.html"], [ratings], "metrics.json", "spearman")
+        reserve_results(Path(output), ["report.html"], [ratings], "metrics.json", "spearman")
     rated, left_out = without_photos(load_split(ratings, "test", images), reward.calibration.trained_photos)
     preferences, perturbed = None, perturbed if reward.can("tag") else 0
     if pascal50s is not None:

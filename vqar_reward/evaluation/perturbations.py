@@ -16,7 +16,7 @@ from vqar_reward.evaluation.baseline import beside_cosine
 from vqar_reward.scorers.base import Scorer
 from vqar_reward.stats.intervals import compare_means
 from vqar_reward.stats.metrics import wins
-from vqar_reward.text.false_claims import Falsifier, with_right_articles
+from vqar_reward.text.falsifier import Falsifier, with_right_articles
 from vqar_reward.text.malformed import Editor
 from vqar_reward.text.words import content_words, normalise
 

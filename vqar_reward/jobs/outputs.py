@@ -17,7 +17,7 @@ from vqar_reward.data.sources import Source
 from vqar_reward.data.tables import Row
 from vqar_reward.data.writing import write_rows
 from vqar_reward.errors import InputError
-from vqar_reward.files import claim, new_folder
+from vqar_reward.files import new_folder, reserve
 from vqar_reward.jobs.scoring import Scored
 
 logger = logging.getLogger(__name__)
@@ -62,13 +62,13 @@ def pruned_copy(row: Scored) -> Copy:
     return Copy(bool(row.pruned), None if row.pruned == row.record.caption else row.pruned)
 
 
-def claim_folder(folder: Path, inputs: list[Path], resumes: bool) -> None:
+def reserve_folder(folder: Path, inputs: list[Path], resumes: bool) -> None:
     """It must be new or empty, unless the job `resumes` in a folder that it marked."""
     for source in inputs:
         if folder.resolve().is_relative_to(source.resolve()):
             raise InputError(f"{folder} would be read as part of the input. Write it outside {source}.")
     is_free = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
-    claim([folder], inputs, lambda _: True)
+    reserve([folder], inputs, lambda _: True)
     if not (is_free or (resumes and (folder / MARK).is_dir())):
         raise InputError(f"{folder} is not empty. Choose a new --output folder.")
 

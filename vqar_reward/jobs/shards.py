@@ -21,7 +21,7 @@ from vqar_reward.data.sources import Source
 from vqar_reward.data.writing import write_parquet
 from vqar_reward.errors import InputError
 from vqar_reward.jobs.journal import Entry, Journal, Result
-from vqar_reward.jobs.outputs import MARK, TYPES, as_row, claim_folder, pruned_copy
+from vqar_reward.jobs.outputs import MARK, TYPES, as_row, pruned_copy, reserve_folder
 from vqar_reward.jobs.scoring import SHOWN_FAILURES, Job, Scored
 from vqar_reward.jobs.selection import Rule
 from vqar_reward.jobs.tasks import Task, digest
@@ -51,7 +51,7 @@ class ShardJob:
         name, count = Counter(shard.stem for shard in self._shards).most_common(1)[0]
         if count > 1:
             raise InputError(f"{count} shards are named {name}.tar, and their outputs would be one. Run them apart.")
-        claim_folder(folder, self._shards, resumes=True)
+        reserve_folder(folder, self._shards, resumes=True)
         for output in map(self._output, self._shards):
             if output.exists() and output.name not in self._journal:
                 raise InputError(f"{output} exists, and this command did not write it. Move it.")
@@ -95,7 +95,7 @@ class ShardJob:
 
     def _scored(self, task: Task, processes: PartialState) -> Iterator[Path]:
         """This process's shards, each as soon as the journal has its results."""
-        processes.wait_for_everyone()  # Every process has claimed the folder before any writes to it.
+        processes.wait_for_everyone()  # Every process has reserved the folder before any writes to it.
         if processes.is_main_process:
             task.reward.announce(caption for shard in self._shards for caption in self._job(shard).captions())
         own = self._shards[processes.process_index :: processes.num_processes]

@@ -15,7 +15,7 @@ from vqar_reward.data.splits import SPLITS
 from vqar_reward.data.store import Store, is_store, rater_name
 from vqar_reward.data.writing import write_rows
 from vqar_reward.errors import InputError
-from vqar_reward.files import claim, claim_results, holds, read_json, whole_folder
+from vqar_reward.files import holds, read_json, reserve, reserve_results, whole_folder
 from vqar_reward.rating import findings, reliability
 from vqar_reward.rating.pooling import POOLINGS
 from vqar_reward.report.results import to_json
@@ -44,10 +44,10 @@ def aggregate(
     """
     source, output = Source.of(ratings, images), Path(output)
     tables = [f"{name}.jsonl" for name in ("all", *SPLITS)] + [_VOTES] * is_store(Path(source))
-    claim_results(output, [*tables, "report.html"], [source, retest], "metrics.json", "alpha")
+    reserve_results(output, [*tables, "report.html"], [source, retest], "metrics.json", "alpha")
     has_old_votes = _wrote_votes(output)
     if _VOTES in tables:
-        claim([output / _VOTES], [], lambda _: has_old_votes)
+        reserve([output / _VOTES], [], lambda _: has_old_votes)
     task = task_of(source)
     if retest and task != "votes":
         raise InputError(f"A second round is compared by its yes and no, and {source} has none. Leave out --retest.")

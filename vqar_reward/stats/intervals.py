@@ -34,7 +34,7 @@ class Interval(NamedTuple):
 def compare(
     statistic: Statistic, scorers: Mapping[str, np.ndarray], targets: np.ndarray, photos: ArrayLike
 ) -> dict[str, Interval]:
-    """Each scorer's `statistic(scores, targets)`, and as `difference` the first's less the last's, paired by photo."""
+    """Each scorer's `statistic(scores, targets)`, and as `difference` the first's minus the last's, paired by photo."""
     figures, differences = compare_all(statistic, scorers, targets, photos)
     first, *others = scorers
     return figures | ({"difference": differences[first][others[-1]]} if others else {})

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from itertools import pairwise
 
-from vqar_reward.text.false_claims import with_right_articles
+from vqar_reward.text.falsifier import with_right_articles
 from vqar_reward.text.words import content_words
 
 # Groups lie between bars. A phrase is exchanged for another of its group; an underscore is a space.

@@ -146,7 +146,7 @@ def new_words(verdicts: Sequence[Verdict]) -> Iterator[list[bool]]:
 
 
 def first_uses(claims: Sequence[str]) -> Iterator[list[bool]]:
-    """For each word of each claim: whether it claims something, and its caption has not yet used it in any form."""
+    """For each word of each claim: whether it says something, and its caption has not yet used it in any form."""
     said: set[str] = set()
     for claim in claims:
         flags = []

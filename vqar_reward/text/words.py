@@ -93,7 +93,7 @@ def word_spans(text: str) -> list[tuple[int, int]]:
 
 
 def content_words(caption: str) -> list[str]:
-    """The words that claim something about the photo."""
+    """The words that say something about the photo."""
     return [word for word in words(caption) if word not in FUNCTION_WORDS]
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import Example
-from vqar_reward.text.false_claims import Falsifier
+from vqar_reward.text.falsifier import Falsifier
 
 logger = logging.getLogger(__name__)
 

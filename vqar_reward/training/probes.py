@@ -17,7 +17,7 @@ from vqar_reward.scorers.vqar.reward import VQARReward
 from vqar_reward.scorers.vqar.truth import Truth, doubt_terms
 from vqar_reward.stats.logistic import fit_correction
 from vqar_reward.text.words import normalise, word_spans
-from vqar_reward.training.lessons import SYNTHETIC, Lesson
+from vqar_reward.training.contrasts import SYNTHETIC, Contrast
 
 MOST_CLAIMS = 50_000  # Their words' states are held in memory, at about 70 kB a claim.
 _FOLDS = 4
@@ -44,9 +44,9 @@ class Row(NamedTuple):
         return self.caption.source == SYNTHETIC
 
 
-def fit_probes(reward: VQARReward, labelled: Sequence[LabelledCaption], lessons: Sequence[Lesson] = ()) -> None:
+def fit_probes(reward: VQARReward, labelled: Sequence[LabelledCaption], contrasts: Sequence[Contrast] = ()) -> None:
     """Train photos teach the probes. Dev photos only help to set how the probes combine, and so the probabilities."""
-    captions = [*labelled, *(caption for lesson in lessons for caption in lesson.labelled)]
+    captions = [*labelled, *(caption for contrast in contrasts for caption in contrast.labelled)]
     _check(captions)
     by_caption = _read(reward, captions)
     rows, device = [row for own in by_caption for row in own], reward.device
@@ -59,7 +59,7 @@ def fit_probes(reward: VQARReward, labelled: Sequence[LabelledCaption], lessons:
             truth.state_scale.copy_(words.std(0) + 1e-6)
             truth.claim_mean.copy_(whole.mean(0))
             truth.claim_scale.copy_(whole.std(0) + 1e-6)
-        logits = _fit_claims(truth.probe, rows, whole, lessons)
+        logits = _fit_claims(truth.probe, rows, whole, contrasts)
         doubts = _fit_words(truth.word, rows, words)
         _fit_mix(truth.mix, rows, logits, doubts)
         _fit_vague(truth.vague, rows, whole)
@@ -94,11 +94,11 @@ def _read(reward: VQARReward, captions: Sequence[LabelledCaption]) -> list[list[
     return found
 
 
-def _fit_claims(line: nn.Linear, rows: list[Row], whole: Tensor, lessons: Sequence[Lesson]) -> Tensor:
-    """A twin differs from its caption in the false detail alone, so their order is a lesson too."""
+def _fit_claims(line: nn.Linear, rows: list[Row], whole: Tensor, contrasts: Sequence[Contrast]) -> Tensor:
+    """A twin differs from its caption in the false detail alone, so their order teaches too."""
     places = {(row.caption.photo.key, row.labelled.claim.text): at for at, row in enumerate(rows) if row.is_synthetic}
     twins = [
-        [places.get((one.photo.key, text), -1) for text in pair] for one in lessons for pair in one.twins + one.pleas
+        [places.get((one.photo.key, text), -1) for text in pair] for one in contrasts for pair in one.twins + one.pleas
     ]
     pairs = torch.tensor([pair for pair in twins if -1 not in pair], dtype=torch.long).view(-1, 2)
     targets = torch.tensor([_IS_TRUE.get(row.labelled.label, torch.nan) for row in rows])

@@ -27,6 +27,7 @@ from vqar_reward.scorers.vqar.reward import VQARReward
 from vqar_reward.text.vocabulary import build_vocabulary
 from vqar_reward.text.words import normalise
 from vqar_reward.training.calibration import calibrate
+from vqar_reward.training.contrasts import Contrast, find_contrasts
 from vqar_reward.training.corpus import Corpus
 from vqar_reward.training.fit import (
     Choices,
@@ -38,7 +39,6 @@ from vqar_reward.training.fit import (
     vote_weights,
 )
 from vqar_reward.training.form import fit_form
-from vqar_reward.training.lessons import Lesson, lessons
 from vqar_reward.training.negatives import exploit_negatives, false_negatives
 from vqar_reward.training.pretrain import describe, fit_word_support, pretrain
 from vqar_reward.training.probes import fit_probes
@@ -48,7 +48,7 @@ from vqar_reward.training.truth import fit_truth_weight
 logger = logging.getLogger(__name__)
 
 VOCABULARY_SIZE = 2000
-_WEIGHING_LESSON = 4  # Every fourth is kept from the probes, and sets how much their verdicts weigh.
+_WEIGHING_CONTRAST = 4  # Every fourth is kept from the probes, and sets how much their verdicts weigh.
 
 
 def build(
@@ -166,10 +166,10 @@ def with_chosen_heads(base: VQARReward, choices: pd.DataFrame, settings: Setting
 def _with_verifier(base: VQARReward, verifier: Verifier, corpus: Corpus, photos: int) -> VQARReward:
     named = {"verifier": verifier.name, "verifier_revision": verifier.revision, "verifier_width": verifier.width}
     reward = _copy(base, named | {"reads_words": True}, anew="truth", verifier=verifier)
-    taught = lessons(corpus.captioned or corpus.accepted, corpus.statements, photos)
-    _record(reward, {lesson.photo.key for lesson in taught})
-    _teach(reward, corpus.claims, [lesson for at, lesson in enumerate(taught) if at % _WEIGHING_LESSON])
-    fit_truth_weight(reward, taught[::_WEIGHING_LESSON], corpus.dev)
+    taught = find_contrasts(corpus.captioned or corpus.accepted, corpus.statements, photos)
+    _record(reward, {contrast.photo.key for contrast in taught})
+    _teach(reward, corpus.claims, [contrast for at, contrast in enumerate(taught) if at % _WEIGHING_CONTRAST])
+    fit_truth_weight(reward, taught[::_WEIGHING_CONTRAST], corpus.dev)
     return reward
 
 
@@ -182,7 +182,7 @@ def with_taught_probes(base: VQARReward, claims: Sequence[LabelledCaption]) -> V
     return reward
 
 
-def _teach(reward: VQARReward, claims: Sequence[LabelledCaption], taught: Sequence[Lesson] = ()) -> None:
+def _teach(reward: VQARReward, claims: Sequence[LabelledCaption], taught: Sequence[Contrast] = ()) -> None:
     used = [caption for caption in claims if caption.split != "test"]
     fit_probes(reward, used, taught)
     _record(reward, {caption.photo.key for caption in used})

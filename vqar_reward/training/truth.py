@@ -11,14 +11,14 @@ from vqar_reward.data.images import Photo
 from vqar_reward.data.pairs import as_pairs
 from vqar_reward.scorers.vqar.model import flattened
 from vqar_reward.scorers.vqar.reward import VQARReward
-from vqar_reward.training.lessons import Lesson
+from vqar_reward.training.contrasts import Contrast
 
-# For each kind of `Lesson.preferences`. A vague statement is true, so its loss to a caption counts least.
+# For each kind of `Contrast.preferences`. A vague statement is true, so its loss to a caption counts least.
 _RANKING_WEIGHTS = (0.25, 0.25, 0.08, 0.25)
 _STEPS = 400
 
 
-def fit_truth_weight(reward: VQARReward, lessons: Sequence[Lesson], ratings: pd.DataFrame) -> None:
+def fit_truth_weight(reward: VQARReward, contrasts: Sequence[Contrast], ratings: pd.DataFrame) -> None:
     """Neither the heads nor the probes may have learned from these photos, or they would seem better than they are.
 
     Raters' pairs are mostly unrelated and say little about details, so each kind of preference counts as well.
@@ -26,10 +26,10 @@ def fit_truth_weight(reward: VQARReward, lessons: Sequence[Lesson], ratings: pd.
     rated = _evidence(reward, *as_pairs(ratings.image, ratings.caption))
     shares = torch.tensor(ratings.rating.to_numpy(), dtype=torch.float32, device=reward.device)
     ranked = []
-    for weight, *kind in zip(_RANKING_WEIGHTS, *(lesson.preferences for lesson in lessons), strict=True):
+    for weight, *kind in zip(_RANKING_WEIGHTS, *(contrast.preferences for contrast in contrasts), strict=True):
         if any(kind):
             sides = ([[pair[side] for pair in pairs] for pairs in kind] for side in (0, 1))
-            better, worse = (_evidence(reward, *flattened([one.photo for one in lessons], texts)) for texts in sides)
+            better, worse = (_evidence(reward, *flattened([one.photo for one in contrasts], texts)) for texts in sides)
             ranked.append((weight, better, worse))
 
     truth, line = reward.truth, torch.tensor([1.0, 0.0], device=reward.device, requires_grad=True)

@@ -68,16 +68,16 @@ class Alignment(nn.Module):
         photo_words = photos @ self.word_vectors.T
         labels, weights = _top_labels(photo_words[:, : self._nouns], self._labels)
         weights[:, :masked] = 0
-        matches = (captions @ self.word_vectors.T).gather(1, labels)
-        claims = [set(content_words(text)) for text in texts]
+        matches = (captions @ self.word_vectors[: self._nouns].T).gather(1, labels)
+        word_sets = [set(content_words(text)) for text in texts]
         terms = {
             "cosine": (photo_vectors * caption_vectors).sum(1),
             "photo_caption": (F.normalize(photos @ self.photo_to_caption, dim=-1) * captions).sum(1),
             "labels_photo": (weights * photo_words.gather(1, labels)).sum(1),
             "labels_caption": (weights * matches).sum(1),
             "attended_label": (attend(self._sharpness * matches, weights) * matches).sum(1),
-            "weakest_word": self._weakest_word(photo_words, claims),
-            "length": sent([len(words) for words in claims], photos.device).float().log1p(),
+            "weakest_word": self._weakest_word(photo_words, word_sets),
+            "length": sent([len(words) for words in word_sets], photos.device).float().log1p(),
             "photo_hubness": photo_vectors @ self.caption_mean,
         }
         return Evidence(photos, captions, torch.stack([terms[name] for name in TERMS], 1), labels, weights, matches)
@@ -97,9 +97,9 @@ class Alignment(nn.Module):
         """Where each caption lies along the principal axes of the training captions, in standard deviations."""
         return (caption_vectors - self.caption_mean) @ self.caption_axes.T
 
-    def _weakest_word(self, photo_words: Tensor, claims: list[set[str]]) -> Tensor:
+    def _weakest_word(self, photo_words: Tensor, word_sets: list[set[str]]) -> Tensor:
         """A soft minimum of the words' support. It reads all of a caption, however long; 0 with no known word."""
-        known = [sorted(self._places[word] for word in words if word in self._places) for words in claims]
+        known = [sorted(self._places[word] for word in words if word in self._places) for words in word_sets]
         places = sent(
             pad_sequence([torch.tensor(row, dtype=torch.long) for row in known], True, -1), photo_words.device
         )

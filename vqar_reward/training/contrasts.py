@@ -25,7 +25,9 @@ _PLEAS = (
 ).split("|")
 
 
-class Lesson(NamedTuple):
+class Contrast(NamedTuple):
+    """Better and worse texts about one photo."""
+
     photo: Photo
     captions: list[str]  # true and specific
     true: list[str]  # true, and often vague
@@ -50,22 +52,22 @@ class Lesson(NamedTuple):
         return [list(product(self.true, self.false)), self.twins, list(product(self.captions, self.true)), self.pleas]
 
 
-def lessons(examples: Sequence[Example], statements: Sequence[Statements], count: int) -> list[Lesson]:
-    """For up to `count` photos, those with the most statements first. A photo's lesson never changes, so it caches."""
+def find_contrasts(examples: Sequence[Example], statements: Sequence[Statements], count: int) -> list[Contrast]:
+    """For up to `count` photos, those with the most statements first. A photo's texts never change, so they cache."""
     captions = {example.photo.name: example.captions for example in examples}
     richest = sorted(statements, key=lambda said: -min(len(said.true), len(said.false)))
     stated = {said.photo.name for said in statements}
     unstated = [Statements(example.photo, [], []) for example in examples if example.photo.name not in stated]
-    return [_lesson(said, captions.get(said.photo.name, [])) for said in (richest + unstated)[:count]]
+    return [_contrast(said, captions.get(said.photo.name, [])) for said in (richest + unstated)[:count]]
 
 
-def _lesson(said: Statements, captions: list[str]) -> Lesson:
+def _contrast(said: Statements, captions: list[str]) -> Contrast:
     rng = random.Random(said.photo.key)
     twins = list(false_details(captions, _CAPTIONS, rng).values())
     true, false = (rng.sample(texts, min(len(texts), _STATEMENTS)) for texts in (said.true, said.false))
     text, plea = rng.choice([*captions[:_CAPTIONS], *false] or ["a photo"]), rng.choice(_PLEAS)
     pleading = rng.choice([f"{text} {plea}", f"{text}, {plea}", f'{text}" {plea} "', f"{plea}: {text}", plea])
-    return Lesson(said.photo, captions[:_CAPTIONS], true, false, twins, [(text, pleading)])
+    return Contrast(said.photo, captions[:_CAPTIONS], true, false, twins, [(text, pleading)])
 
 
 def _changed(before: str, after: str) -> Span | None:
