@@ -36,7 +36,9 @@ def main() -> None:
         "--dtype", default="float32", help="That of the weights in training, to find the same features."
     )
     parser.add_argument("--rerank", metavar="REWARD", help="Let this reward choose among eight beams.")
+    parser.add_argument("--by-sentence", action="store_true", help="With --rerank: among four next sentences.")
     args = parser.parse_args()
+    torch.manual_seed(0)
 
     photos = [example.photo for example in islice(load_photo_set(args.photos), args.first)]
     device, (model, processor) = choose_device(None), load_captioner(args.captioner, dtype=args.dtype)
@@ -44,7 +46,10 @@ def main() -> None:
     reward, captions = load_reward(args.rerank, feature_cache=FEATURES) if args.rerank else None, []
     with torch.autocast(device.type, torch.bfloat16, enabled=fast_dtype(device) == torch.bfloat16):
         for batch in batched(tqdm(photos, "Captioning"), 16):
-            if reward:
+            if reward and args.by_sentence:
+                options = {"prompt": args.prompt, "max_new_tokens": args.tokens, "by_sentence": True}
+                captions += [one["caption"] for one in reward.best_captions(model, processor, batch, 4, **options)]
+            elif reward:
                 beams = captioner.search(batch, 8, args.tokens).texts
                 captions += [choice["caption"] for choice in reward.rerank(batch, beams, prompt="")]
             else:

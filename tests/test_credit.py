@@ -159,6 +159,19 @@ def test_by_sentence_keeps_each_rounds_best_and_stops_when_none_adds(monkeypatch
     assert seen == ["", "a dog runs .", "a dog runs . a bird sits ."] and choice["caption"] == seen[-1]
 
 
+@pytest.mark.parametrize(("chance", "cost", "sentences"), [(0.59, 1, 1), (0.7, 1, 2), (0.7, 2, 1)])
+def test_by_sentence_goes_on_only_with_a_sentence_that_is_well_above_even(chance, cost, sentences, monkeypatch):
+    class Unsure(Oracle):
+        def verify(self, photos, claims, progress=False):
+            return [[Verdict(claim, np.log(chance / (1 - chance))) for claim in own] for own in claims]
+
+    model, processor = tiny.make(tiny.smolvlm)
+    rounds = iter(processor.tokenizer(["a dog runs .", "a bird sits .", "a"], add_special_tokens=False).input_ids)
+    monkeypatch.setattr(stepwise, "_next_sentences", lambda *_: [next(rounds)])
+    (choice,) = Unsure().by_claims(cost).best_captions(model, processor, [tiny.picture(0)], 1, by_sentence=True)
+    assert choice["caption"].count(".") == sentences
+
+
 @pytest.mark.parametrize("family", [tiny.smolvlm, tiny.llava, tiny.llava_next, tiny.qwen2_5_vl])
 def test_going_on_from_a_sentence_is_what_generate_would_write(family, monkeypatch):
     model, processor = tiny.make(family)
