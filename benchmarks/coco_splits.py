@@ -16,7 +16,7 @@ from vqar_reward.data.sources import Source
 from vqar_reward.data.splits import SPLITS, split_of
 from vqar_reward.data.writing import write_rows
 
-TUNING_PHOTOS = 272  # 256 to train on, and 16 for the monitor
+TUNING_PHOTOS = 144  # 128 to train on, and 16 for the monitor
 
 
 def main() -> None:

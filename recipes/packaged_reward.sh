@@ -31,7 +31,7 @@ al., 2021) and edits by Kaushik et al. (2020) and Glockner et al. (2018). The ha
 words are synthetic."
 about_claims="The labelled claims are those of SmolVLM-256M, BLIP-large and BLIP-2 about photos of COCO val2017 (Lin et \
 al., 2014). A large vision model labelled all of them, and no person has checked its labels."
-shared=(--ratings data/flickr8k --captioned-photos data/flickr8k --pretraining-photos 4000 --freeze-heads
+shared=(--ratings data/flickr8k --captioned-photos data/flickr8k --freeze-heads
     --statements data/flickr8k_labels/snli.jsonl --statement-images data/flickr8k/Flicker8k_Dataset
     --feature-cache runs/features)
 
@@ -43,7 +43,7 @@ form=(--extra-captions data/coco/annotations/captions_val2017.json --credit "$cr
     --form-steps 1500 --output runs/fast
 
 # The strict reward: the same, with a verifier. It is packaged without the tensors that the two share.
-[ -f runs/strict/model.safetensors ] || vqar-reward train "${shared[@]}" --model runs/fast \
+[ -f runs/strict/model.safetensors ] || vqar-reward train "${shared[@]}" --model runs/fast --pretraining-photos 4000 \
     --verifier HuggingFaceTB/SmolVLM-500M-Instruct --claims data/coco_labels/claims.jsonl \
     --claims benchmarks/labels/claims.jsonl --claim-images data/coco/val2017 \
     --credit "$credit $about_claims" --output runs/strict

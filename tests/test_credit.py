@@ -13,7 +13,7 @@ from vqar_reward import ClaimVerifier, InputError
 from vqar_reward.captioning import stepwise
 from vqar_reward.text.verdicts import Credit, Verdict
 from vqar_reward.text.words import words
-from vqar_trainers import RewardMonitor, best_of_n, grpo
+from vqar_trainers import RewardMonitor, best_of_n, grpo, object_reward
 from vqar_trainers.captioners import adapt, base
 from vqar_trainers.core.credit import token_credits
 from vqar_trainers.monitor.alarm import alarms
@@ -87,6 +87,18 @@ def test_a_sentence_that_the_limit_cut_earns_nothing():
     assert first == cut < whole
 
 
+def test_each_object_label_is_paid_once_at_the_word_that_names_it():
+    class Tagger(Oracle):
+        def tag(self, photos):
+            return [["dog", "horses", "ball"]] * len(photos)
+
+    reward, text = object_reward(Tagger(), token_limit=7), "Dogs chase a dog and a horse. A ball is"
+    columns = {"image": [tiny.picture(0)] * 2, "completion_ids": [[0] * 6, [0] * 7]}
+    assert reward(completions=[text, text], **columns) == [3, 2]
+    whole, _ = reward.accounts([text, text], **columns)
+    assert [text[start:end] for start, end, _ in whole.credits] == ["Dogs", "horse", "ball"]
+
+
 def test_log_probs_in_chunks_equal_those_at_once_and_so_do_their_gradients(monkeypatch):
     captioner, photos = adapt(*tiny.make(tiny.smolvlm)), [one.photo for one in PHOTOS]
     tokens, found = captioner.sample(photos, 3, 9, 1.0).tokens, []
@@ -100,6 +112,7 @@ def test_log_probs_in_chunks_equal_those_at_once_and_so_do_their_gradients(monke
 @pytest.mark.usefixtures("no_run_report")
 def test_every_recipe_takes_the_tally(run, run_settings, strict_folder, tmp_path, capsys):
     given = run_settings | {"reward_name_or_path": strict_folder, "by_claims": True, "max_steps": 2}
+    given["object_weight"] = 0.5
     run(**given)
     best_of_n.main(flags(**given | {"output_dir": tmp_path / "best"}))
     grpo.main(flags(**given | {"output_dir": tmp_path / "grpo", "per_device_train_batch_size": 3}))

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from vqar_trainers.objectives.ppo import PPOTrainer as PPOTrainer
     from vqar_trainers.objectives.trl_blip import blip_trainer as blip_trainer
     from vqar_trainers.rewards import detail_reward as detail_reward
+    from vqar_trainers.rewards import object_reward as object_reward
     from vqar_trainers.rewards import repetition_reward as repetition_reward
 
 _MODULES = {
@@ -23,6 +24,7 @@ _MODULES = {
     "blip_trainer": "vqar_trainers.objectives.trl_blip",
     "detail_reward": "vqar_trainers.rewards",
     "load_photo_set": "vqar_reward.data.photo_sets",
+    "object_reward": "vqar_trainers.rewards",
     "repetition_reward": "vqar_trainers.rewards",
 }
 __all__ = [*_MODULES]

@@ -66,6 +66,7 @@ class RewardArguments:
     detail_weight: float | None = option(
         None, "Add this times log(1 + distinct content words). By default 2, or with --by_claims 0."
     )
+    object_weight: float = option(0.0, "Add this for each of the photo's 16 object labels that a caption names.")
     repetition_weight: float = option(2.0, "Take this off the reward of a caption that repeats a phrase.")
     instances: str | None = option(None, "A COCO instances file with the photos' objects, to track CHAIR.")
     judge_name_or_path: str = option(DEFAULT_JUDGE, "The SigLIP for best/ and the alarm, if photos lack captions.")

@@ -12,7 +12,7 @@ from vqar_reward.captioning.generation import generate
 from vqar_reward.captioning.loading import load_captioner
 from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import load_photo_set
-from vqar_reward.data.writing import claim_table, write_rows
+from vqar_reward.data.writing import reserve_table, write_rows
 from vqar_reward.runtime import batched, choose_device
 from vqar_trainers.core.config import IMAGE_SPLITTING, PROMPT, option
 
@@ -37,7 +37,7 @@ class CaptionTable:
     ) -> None:
         """`columns` follow `image` and `caption`. They tell an earlier output from another file."""
         self._output, self._columns = Path(output), ["image", "caption", *columns]
-        claim_table(self._output, [source], lambda row: [*row] == self._columns and Path(row["image"]).is_absolute())
+        reserve_table(self._output, [source], lambda row: [*row] == self._columns and Path(row["image"]).is_absolute())
         self.photos = [example.photo for example in islice(load_photo_set(source, images=images), limit)]
         for photo in self.photos:
             photo.check()

@@ -20,7 +20,7 @@ from vqar_trainers.core.publishing import push_model_only, save_model
 from vqar_trainers.core.record import RecordCheckpoints, RunRecord
 from vqar_trainers.core.trainer import CaptionerTrainer
 from vqar_trainers.monitor.callback import RewardMonitor
-from vqar_trainers.rewards import detail_reward, repetition_reward
+from vqar_trainers.rewards import detail_reward, object_reward, repetition_reward
 from vqar_trainers.runs.arguments import DataArguments, RewardArguments
 from vqar_trainers.runs.checkpoints import finished_state, reserve_output_dir, start_output_dir
 from vqar_trainers.runs.dry_run import AnnounceRequests, dry_run
@@ -47,7 +47,7 @@ class Run:
         """The reward functions, whose weights go into the trainer's arguments. The monitor will watch `unseen`."""
         args = self._args
         if args.reward_weights:
-            raise InputError("--reward_weights is for your own scripts. Set --detail_weight or --repetition_weight.")
+            raise InputError("--reward_weights is for your own scripts. Set each one, such as --detail_weight.")
         if given.false_claim_cost is not None and not given.by_claims:
             raise InputError("--false_claim_cost is a price in the tally. Add --by_claims.")
         usual_detail_weight = 0.0 if given.by_claims else 2.0  # The tally itself pays for detail, where that is true.
@@ -76,7 +76,11 @@ class Run:
             embedding_model=given.embedding_model,
             **monitor_options,
         )
-        return [function, detail_reward, repetition_reward]
+        functions = [function, detail_reward, repetition_reward]
+        if given.object_weight:
+            functions.append(object_reward(reward, args.max_completion_length))
+            args.reward_weights.append(given.object_weight)
+        return functions
 
     def train(self, trainer: Trainer) -> None:
         """Train, or resume, and save."""

@@ -28,10 +28,10 @@ def ablate(
 ) -> None:
     """Train one new head for each of the paper's variants and each seed, and compare them on the test split."""
     from vqar_reward import ablate, load_corpus
-    from vqar_reward.data.writing import claim_table, write_rows
+    from vqar_reward.data.writing import reserve_table, write_rows
 
     corpus = load_corpus(grades.source(ratings), None, captioned_photos, (), exploits, settings.pretraining_photos)
-    claim_table(output / "ablations.csv", [ratings], lambda row: list(row)[:2] == ["variant", "seed"])
+    reserve_table(output / "ablations.csv", [ratings], lambda row: list(row)[:2] == ["variant", "seed"])
     base = options.load_vqar(model, device, dtype, feature_cache)
     trials = ablate(corpus, base, settings, variant or VARIANTS, seeds)
     write_rows(output / "ablations.csv", trials.to_dict("records").copy, {})

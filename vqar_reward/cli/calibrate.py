@@ -37,7 +37,7 @@ def calibrate(
     if labelled:  # First, since a caption's score depends on its claims'.
         figures = calibrate_claims(reward, labelled)
         print(
-            "On {claims:,} claims about {photos:,} photos, the mean score less the share that are true went from "
+            "On {claims:,} claims about {photos:,} photos, the mean score minus the share that are true went from "
             "{bias_before:+.3f} to {bias_after:+.3f}, cross-validated by photo.".format(**figures)
         )
     if rated is not None:

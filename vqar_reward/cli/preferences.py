@@ -24,10 +24,10 @@ def preferences(
         raise InputError("Preference pairs hold their photos, which only Parquet can. Name an --output in .parquet.")
 
     from vqar_reward.captioning.prompts import CHAT_PROMPT
-    from vqar_reward.data.writing import claim_table
+    from vqar_reward.data.writing import reserve_table
     from vqar_reward.jobs.preferences import FEATURES, write_preferences
 
-    claim_table(output, [pairs], lambda row: list(row) == list(FEATURES))
+    reserve_table(output, [pairs], lambda row: list(row) == list(FEATURES))
     with rows.scored({pairs: rows.journal_of(output)}, reading) as ((job,), _):
         written, photos = write_preferences(job, prompt or CHAT_PROMPT, margin, output)
     print(f"Wrote a pair for {written:,} of {photos:,} photos to {output}", file=sys.stderr)

@@ -156,7 +156,7 @@ def table_job(
     gallery: Path | None = None,
 ) -> "TableJob":
     """Its outputs are reserved, and its input is checked. `column` is the one that it adds to a table."""
-    from vqar_reward.data.writing import claim_table
+    from vqar_reward.data.writing import reserve_table
     from vqar_reward.jobs.outputs import reserve_folder
     from vqar_reward.jobs.tables import Output, TableJob
 
@@ -164,7 +164,7 @@ def table_job(
         if copies and _is_folder(name) and reading.source(pairs).is_photo_folder:
             reserve_folder(Path(name), [Path(pairs)], resumes=False)
             return Output(Path(name), is_folder=True)
-        claim_table(Path(name), [pairs], lambda row: column in [key for key in row if key != "error"][-1:])
+        reserve_table(Path(name), [pairs], lambda row: column in [key for key in row if key != "error"][-1:])
         return Output(Path(name))
 
     _check_apart(pairs, [name for name in (output, rejected, gallery) if name])

@@ -23,7 +23,7 @@ _CHUNK_ROWS = 1024
 _SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet")
 
 
-def claim_table(path: Path, inputs: Inputs, is_ours: Callable[[Row], bool]) -> None:
+def reserve_table(path: Path, inputs: Inputs, is_ours: Callable[[Row], bool]) -> None:
     """Fail before the work. A table that is there may be replaced if it has no rows, or if its first row `is_ours`."""
     if path.suffix.lower() not in _SUFFIXES or path.is_dir():
         raise InputError(f"Cannot tell the format of {path}. Name a file ending in .csv, .tsv, .jsonl or .parquet.")

@@ -28,7 +28,7 @@ _TERMS = {
     "claims": Term("Claims", "Those that are labelled true or false."),
     "auc": Term("AUC", "How often a true claim scores above a false one. Chance is 0.5."),
     "cosine_auc": Term("Cosine's AUC", "The same for the backbone's plain similarity."),
-    "bias": Term("Bias", "The mean score, less the share of claims that are true."),
+    "bias": Term("Bias", "The mean score minus the share of claims that are true."),
     "false_marked": Term("False claims marked", f"The share that score under {SUPPORTED}."),
     "true_marked": Term("True claims marked", "The same, for those that should not be."),
     "phrase_found": Term("Phrase found", "Among false claims, how often the marked words overlap the false ones."),

@@ -40,7 +40,7 @@ def write_gallery(job: Job, logits: np.ndarray, reward: Scorer, path: Path, kept
 
     report = Report("Caption scores", _answer(job, logits, kept, reward))
     report.paragraph(
-        "A score orders captions by their true claims less their false ones, and is no probability."
+        "A score orders captions by their true claims minus their false ones, and is no probability."
         if isinstance(reward, Tally)
         else "A score is the reward's estimate of the probability that a person accepts the caption."
     )

@@ -124,7 +124,7 @@ def _reliability(report: Report, results: Results) -> None:
     if retest := results.get("retest"):
         figures |= {
             "Pairs rated in both rounds": retest["pairs"],
-            "First round less second: mean": retest["mean"],
+            "First round minus second: mean": retest["mean"],
             "Standard deviation": retest["std"],
             "Share within 0.25": retest["within_0.25"],
         }

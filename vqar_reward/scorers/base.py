@@ -113,7 +113,7 @@ class Scorer(ABC):
     def logits(
         self, images: Images, captions: Captions, *, form: bool = True, pessimism: float = 0.0, progress: bool = False
     ) -> np.ndarray:
-        """Scores before the sigmoid, less `pessimism` times their `uncertainty`."""
+        """Scores before the sigmoid, minus `pessimism` times their `uncertainty`."""
         if not form:
             return self.without_form().logits(images, captions, pessimism=pessimism, progress=progress)
         photos, texts = as_pairs(images, captions)

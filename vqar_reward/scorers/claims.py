@@ -83,7 +83,7 @@ class ClaimVerifier(Scorer):
 
 
 class Tally(Scorer):
-    """Its logit is about the true claims less the false ones. It orders captions, and its score is no probability."""
+    """Its logit is about the true claims minus the false ones. It orders captions, and its score is no probability."""
 
     kind = "tally"
 

@@ -54,7 +54,7 @@ def calibrate(reward: VQARReward, ratings: pd.DataFrame) -> dict[str, float]:
 
 
 def calibrate_claims(reward: VQARReward, claims: Sequence[LabelledCaption]) -> dict[str, float]:
-    """Refit the probabilities of claims in place. Returns their bias, the mean score less the share that are true."""
+    """Refit the probabilities of claims in place. Returns their bias, the mean score minus the share that are true."""
     config = reward.config
     if not reward.checks_truth:
         raise InputError(f"Labelled claims calibrate a verifier, and {reward.name} has none. Pass --model strict.")
