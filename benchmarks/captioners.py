@@ -29,7 +29,8 @@ def main() -> None:
     parser.add_argument("photos")
     parser.add_argument("captioner")
     parser.add_argument("output", type=Path)
-    parser.add_argument("--first", type=int, help="Only this many photos.")
+    parser.add_argument("--skip", type=int, default=0, help="Leave out this many photos at the start.")
+    parser.add_argument("--first", type=int, default=100, help="Of the rest, take this many.")
     parser.add_argument("--prompt")
     parser.add_argument("--tokens", type=int, default=MAX_NEW_TOKENS)
     parser.add_argument(
@@ -40,7 +41,7 @@ def main() -> None:
     args = parser.parse_args()
     torch.manual_seed(0)
 
-    photos = [example.photo for example in islice(load_photo_set(args.photos), args.first)]
+    photos = [example.photo for example in islice(load_photo_set(args.photos), args.skip, args.skip + args.first)]
     device, (model, processor) = choose_device(None), load_captioner(args.captioner, dtype=args.dtype)
     captioner = adapt(model.to(device).requires_grad_(False), processor, args.prompt, FEATURES)
     reward, captions = load_reward(args.rerank, feature_cache=FEATURES) if args.rerank else None, []
@@ -53,7 +54,7 @@ def main() -> None:
                 beams = captioner.search(batch, 8, args.tokens).texts
                 captions += [choice["caption"] for choice in reward.rerank(batch, beams, prompt="")]
             else:
-                captions += map(without_cut_ending, captioner.caption(batch, args.tokens))
+                captions += [without_cut_ending(text) or text for text in captioner.caption(batch, args.tokens)]
     rows = [
         {"image": photo.name, "source": args.output.stem, "caption": caption}
         for photo, caption in zip(photos, captions, strict=True)
