@@ -40,7 +40,8 @@ def benchmark(
             raise InputError("--by-claims needs a model that checks claims. Add --model strict.")
         scorers |= {f"the tally of {name}": scorer.ability("by_claims")() for name, scorer in verifiers.items()}
     first, loading = next(iter(scorers.values())), options.backbone_options(device, dtype, feature_cache)
-    scorers["cosine"] = scorers.pop("cosine", None) or cosine_for(first, **loading)  # The baseline comes last.
+    # The baseline comes last.
+    scorers["cosine"] = scorers.pop("cosine") if "cosine" in scorers else cosine_for(first, **loading)
     scorers = {name: scorer if form else scorer.without_form() for name, scorer in scorers.items()}
 
     results = run.benchmark(scorers, data, output, sets=sets or (), photos=photos)

@@ -70,7 +70,7 @@ def on_preferences(better: Scorers, worse: Scorers, pairs: pd.DataFrame) -> Figu
 
 
 def at_thresholds(
-    scorers: Scorers, cuts: Mapping[str, dict[str, float]], good: np.ndarray, photos: pd.Series
+    scorers: Scorers, cuts: Mapping[str, Mapping[str, float]], good: np.ndarray, photos: pd.Series
 ) -> Figures:
     """Precision, recall and F-beta of each scorer at its own thresholds, which were chosen on other photos."""
     figures = {}
@@ -83,7 +83,7 @@ def at_thresholds(
     return figures
 
 
-def kept_pairs(scorers: Scorers, cuts: Mapping[str, dict[str, float]]) -> dict[str, dict[str, int]]:
+def kept_pairs(scorers: Scorers, cuts: Mapping[str, Mapping[str, float]]) -> dict[str, dict[str, int]]:
     """How many pairs each precision rests on, by measure and then by scorer."""
     kept: dict[str, dict[str, int]] = defaultdict(dict)
     for name, scores in scorers.items():
