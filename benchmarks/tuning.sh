@@ -18,8 +18,8 @@ caption() {  # NAME CAPTIONER FLAG...
 describe() {
     caption "$@" --prompt "$prompt" --tokens 96
 }
-sheets() {  # FAMILY PHOTOS-ON-A-SHEET
-    [ -d "runs/sheets/$1" ] || python benchmarks/labelling.py sheets "runs/sheets/$1" runs/captions/"$1"-*.jsonl \
+sheets() {  # NAME PHOTOS-ON-A-SHEET CAPTIONS...
+    [ -d "runs/sheets/$1" ] || python benchmarks/labelling.py sheets "runs/sheets/$1" "${@:3}" \
         --images data/coco/val2017 --photos "$2"
 }
 
@@ -43,8 +43,9 @@ for reward in tally cosine fast; do
     describe "smol-$reward" "runs/smol-$reward"
 done
 for reward in strict cosine; do
-    describe "smol-by-sentence-$reward" "$smol" --rerank "$reward" --by-sentence
+    describe "sentence-$reward" "$smol" --rerank "$reward" --by-sentence
 done
 
-sheets blip 25
-sheets smol 13
+sheets blip 25 runs/captions/blip-*.jsonl
+sheets paragraphs 13 runs/captions/smol-*.jsonl
+sheets sentences 13 runs/captions/smol-start.jsonl runs/captions/sentence-*.jsonl
