@@ -12,6 +12,7 @@ from PIL import Image, ImageOps
 
 from vqar_reward import VQARReward
 from vqar_reward.captioning.loading import load_captioner
+from vqar_reward.captioning.prompts import MAX_NEW_TOKENS
 from vqar_reward.data.images import Photo
 from vqar_reward.text.health import without_cut_ending
 from vqar_reward.text.verdicts import labels_of
@@ -22,7 +23,7 @@ SHOWN = [Photo(PHOTOS / name) for name in ("astronaut.png", "chelsea.png", "coff
 SIDE = 280
 
 
-def captions_by(name: str, photos: list[Photo], prompt: str | None = None, tokens: int = 32) -> list[str]:
+def captions_by(name: str, photos: list[Photo], prompt: str | None = None, tokens: int = MAX_NEW_TOKENS) -> list[str]:
     model, processor = load_captioner(name)
     return adapt(model.requires_grad_(False), processor, prompt, "runs/features").caption(photos, tokens)
 
