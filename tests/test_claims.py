@@ -66,7 +66,7 @@ def test_claims_are_short_ordered_stretches_of_the_caption(caption):
     ("caption", "foreign"), [("Drei Hunde stehen in der Wiese", True), ("犬が走る", True), ("dog with the a", False)]
 )
 def test_text_in_another_language_is_noticed(caption, foreign):
-    assert looks_foreign(caption, ["dog"]) == foreign
+    assert looks_foreign(caption, {"dog"}) == foreign
 
 
 RUN_ON = f"A man stands {'beside a tall wooden shelf, ' * 6}and wears a hat."

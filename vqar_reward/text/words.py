@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Set
 
 from vqar_reward.errors import InputError
 
@@ -102,7 +102,7 @@ def stem(word: str) -> str:
     return re.sub(r"(.)\1$", r"\1", re.sub(r"(?<=\w{3})(ing|ed|es|s|e)$", "", word))
 
 
-def looks_foreign(caption: str, vocabulary: Collection[str]) -> bool:
+def looks_foreign(caption: str, vocabulary: Set[str]) -> bool:
     """Whether most of its letters lie in words that are neither small English ones nor in `vocabulary`."""
     letters = {True: 0, False: 0}
     for word in filter(str.isalpha, words(caption)):

@@ -171,7 +171,8 @@ class VQARReward(VQARModel, ClaimVerifier):
         doubtful = self.config.sound_form - 3
         doubted = (text for text, form in zip(captions, found.form.tolist(), strict=True) if form < doubtful)
         if self._reads_form and not self._has_warned:
-            for text in islice((text for text in doubted if looks_foreign(text, self.config.vocabulary)), 1):
+            known = set(self.config.vocabulary)
+            for text in islice((text for text in doubted if looks_foreign(text, known)), 1):
                 self._has_warned = True
                 logger.warning(
                     "Warning: the form critic reads only everyday English, so captions such as %r score too low. "
