@@ -172,8 +172,10 @@ def test_by_sentence_keeps_each_rounds_best_and_stops_when_none_adds(monkeypatch
     assert seen == ["", "a dog runs .", "a dog runs . a bird sits ."] and choice["caption"] == seen[-1]
 
 
-@pytest.mark.parametrize(("chance", "cost", "sentences"), [(0.59, 1, 1), (0.7, 1, 2), (0.7, 2, 1)])
-def test_by_sentence_goes_on_only_with_a_sentence_that_is_well_above_even(chance, cost, sentences, monkeypatch):
+@pytest.mark.parametrize(("chance", "cost", "sentences"), [(0.5, 1, 1), (0.6, 1, 2), (0.6, 2, 1)])
+def test_by_sentence_goes_on_only_with_a_sentence_that_pays_at_the_tallys_own_cost(
+    chance, cost, sentences, monkeypatch
+):
     class Unsure(Oracle):
         def verify(self, photos, claims, progress=False):
             return [[Verdict(claim, np.log(chance / (1 - chance))) for claim in own] for own in claims]

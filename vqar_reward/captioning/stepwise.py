@@ -17,7 +17,6 @@ from vqar_reward.runtime import changing_shapes
 from vqar_reward.text.sentences import all_sentences, ends_with_a_stop
 
 MAX_NEW_TOKENS, TEMPERATURE = 96, 0.5  # Warmer samples are false far more often than greedy sentences are.
-CAUTION = 1.5  # times a tally's cost of a false claim. At its own, it would go on with any sentence that is a toss-up.
 _PER_TOKEN = {"attention_mask": 1, "token_type_ids": 0, "mm_token_type_ids": 0}  # and each one's value for text
 
 

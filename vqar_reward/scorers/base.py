@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import expit
 
 from vqar_reward.captioning import generation
-from vqar_reward.captioning.stepwise import CAUTION, write_by_sentence
+from vqar_reward.captioning.stepwise import write_by_sentence
 from vqar_reward.data.images import ImageLike, Photo
 from vqar_reward.data.pairs import as_pairs, as_photos
 from vqar_reward.errors import InputError
@@ -167,10 +167,7 @@ class Scorer(ABC):
         if by_sentence:
             if likelihood_weight:
                 raise InputError("by_sentence chooses by the reward alone. Leave out likelihood_weight.")
-            chooser, photos = self, as_photos(images)
-            if self.checks_truth:
-                tally = self.ability("by_claims")()
-                chooser = tally.by_claims(CAUTION * tally.prices.false_claim)
+            chooser, photos = self.ability("by_claims")() if self.checks_truth else self, as_photos(images)
             settings = num_candidates, chooser.logits, prompt, image_splitting
             texts = [write_by_sentence(captioner, processor, one, *settings, **generate_options) for one in photos]
             return reranking.choose(self.logits, photos, texts, None, 0.0, threshold)
