@@ -23,6 +23,7 @@ from transformers import AutoModel, AutoProcessor
 from vqar_reward import VQARReward
 from vqar_reward.cli.options import print_table
 from vqar_reward.runtime import batched
+from vqar_reward.scorers import unpadded
 from vqar_trainers.runs.dry_run import peak_bytes
 
 Pairs = tuple[list[Path], list[str]]
@@ -65,17 +66,19 @@ def compare(model: Path | None, folder: Path, pairs: int, repeats: int) -> None:
     reward, workload = VQARReward.from_pretrained(model), Workload(folder)
     dtype, backbone = reward.encoders.dtype, reward.config.backbone
     flops, same = matmul_flops(dtype), UsualLoop(backbone, dtype)
-    cases = {"8 captions a photo": (8, same), "nothing shared": (1, same)}
+    cases = {"nothing shared": (1, same, reward), "8 captions a photo": (8, same, reward)}
+    if backbone == unpadded.BACKBONE:
+        cases["8 a photo, unpadded"] = 8, same, VQARReward.from_pretrained(model, unpadded=True)
     if dtype != torch.float32:
-        cases["8 a photo, against float32"] = 8, UsualLoop(backbone, torch.float32)
+        cases["8 a photo, against float32"] = 8, UsualLoop(backbone, torch.float32), reward
 
     table, seen = {}, []
-    for name, (sharing, usual) in cases.items():
+    for name, (sharing, usual, scorer) in cases.items():
         warm_up = workload.new(8, sharing)
-        needs = np.array([operations(usual, warm_up), operations(reward.score, warm_up)])
+        needs = np.array([operations(usual, warm_up), operations(scorer.score, warm_up)])
         inputs = [workload.new(pairs, sharing) for _ in range(repeats)]
-        theirs, ours = np.array([[seconds(usual, *one), seconds(reward.score, *one)] for one in inputs]).T / pairs
-        seen += [pair for one in inputs for pair in zip(*one, strict=True)]
+        theirs, ours = np.array([[seconds(usual, *one), seconds(scorer.score, *one)] for one in inputs]).T / pairs
+        seen += [pair for one in inputs for pair in zip(*one, strict=True) if scorer is reward]
         table[name] = {
             "usual, a second": spread(1 / theirs),
             "ours, a second": spread(1 / ours),

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Make the packaged rewards again, in runs/fast and runs/fast/strict, from the downloads in docs/reward.md.
+# Make the packaged rewards again, in runs/fast and its subfolders, from the downloads in docs/reward.md.
 # A stage whose output exists is not repeated.
 set -euo pipefail
 
@@ -55,3 +55,7 @@ from vqar_reward.scorers.vqar.stored import save_as_addition
 
 save_as_addition(VQARReward.from_pretrained("runs/strict"), Path("runs/fast/strict"))
 END
+
+# The weights for unpadded text, which depend on the backbone alone.
+tower=runs/fast/unpadded/text_tower.safetensors
+[ -f "$tower" ] || python benchmarks/unpadded.py data "$tower"

@@ -44,6 +44,15 @@ def both_rewards_score_explain_and_rerank(given):
 
 
 @check
+def unpadded_text_is_read(given):
+    tower, tokens = tiny.make(tiny.siglip)[0].text_model.requires_grad_(False), torch.randint(20, (2, 16))
+    wakes, resting = torch.arange(15, -1, -1), torch.randn(1, 2, 16, 32)
+    here = Unpadded(wakes, resting).text_vectors(tower, tokens, [3, 9])
+    there = Unpadded(wakes, resting.to(DEVICE)).text_vectors(tower.to(DEVICE), tokens.to(DEVICE), [3, 9])
+    torch.testing.assert_close(there.cpu(), here)
+
+
+@check
 def a_reward_trains(given):
     corpus = load_corpus(given["ratings"])
     settings = Settings(members=1, hidden_size=4, form_steps=2, epochs=1, negatives=8, verifier_photos=8)
@@ -137,6 +146,7 @@ if __name__ == "__main__":  # The device must be there before the libraries look
     from conftest import flags
 
     from vqar_reward import Settings, VQARReward, build, load_corpus
+    from vqar_reward.scorers.unpadded import Unpadded
     from vqar_reward.training.stages import fit
     from vqar_trainers import PPOConfig, PPOTrainer, candidates, load_photo_set
     from vqar_trainers.runs.run import Run

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from vqar_reward.captioning.prompts import CHAT_PROMPT
 from vqar_reward.data.images import Photo
 from vqar_reward.scorers import towers
+from vqar_reward.scorers.unpadded import Unpadded
 from vqar_trainers.captioners import adapt
 from vqar_trainers.captioners.prefix_tree import prefix_tree
 from vqar_trainers.core.trainer import remove_dropout
@@ -83,3 +84,19 @@ def test_the_towers_give_stock_siglips_vectors():
     vision, text = model.vision_model, model.text_model
     torch.testing.assert_close(towers.photo_vectors(vision, pixels), vision(pixels).pooler_output)
     torch.testing.assert_close(towers.text_vectors(text, tokens), text(tokens).pooler_output)
+
+
+@torch.no_grad()
+def test_skipping_positions_is_the_stock_tower_with_their_keys_and_values_replaced():
+    tower = tiny.make(tiny.siglip)[0].text_model
+    tokens, lengths = torch.randint(20, (3, 16)), [2, 15, 7]
+    wakes = torch.cat([torch.randint(1, 17, [15]), torch.tensor([0])])
+    unpadded = Unpadded(wakes, torch.randn(1, 2, 16, 32))
+    found = unpadded.text_vectors(tower, tokens, lengths)
+
+    awake = torch.tensor([[wake <= length for wake in wakes] for length in lengths])[..., None]
+    attention = tower.encoder.layers[1].self_attn
+    for projection, resting in zip((attention.k_proj, attention.v_proj), unpadded.resting[0], strict=True):
+        projection.register_forward_hook(lambda _, __, output, resting=resting: output.where(awake, resting))
+    assert not awake.all()
+    torch.testing.assert_close(found, tower(tokens).pooler_output)

@@ -1,9 +1,11 @@
 """The packaged head on the real SigLIP 2, which is downloaded."""
 
+import pickle
+
 import numpy as np
 import pytest
 
-from vqar_reward import VQARReward, load_ratings
+from vqar_reward import VQARReward, load_ratings, load_reward
 from vqar_reward.data.ratings import photo_keys
 from vqar_reward.evaluation.baseline import beside_cosine
 from vqar_reward.stats import metrics
@@ -113,3 +115,15 @@ def test_the_packaged_head_never_saw_the_test_photos_and_agrees_with_their_rater
     test = rated[rated.split == "test"]
     few = test[test.image.isin(test.image.unique()[:2])]
     assert metrics.auc(beside_cosine(packaged, few.image, few.caption)["reward"], few.rating.to_numpy()) > 0.85
+
+
+def test_unpadded_text_moves_scores_little_and_has_a_cache_of_its_own(packaged, tmp_path):
+    options = {"device": "cpu", "dtype": "float32", "feature_cache": tmp_path}
+    unpadded, captions = load_reward("unpadded", **options), [*CAPTIONS[:2], " ".join(CAPTIONS[1:]), "", "cat"]
+    scores, plain = unpadded.score(CAT, captions), packaged.score(CAT, captions)
+    assert 1e-4 < abs(scores - plain).max() < 0.1 and unpadded.fingerprint != packaged.fingerprint
+    np.testing.assert_allclose(load_reward("fast", **options).score(CAT, captions), plain, atol=1e-5)
+    assert len(list(tmp_path.iterdir())) == 3  # The photos' vectors are shared, and the texts' are not.
+
+    copied = pickle.loads(pickle.dumps(VQARReward.from_pretrained(device="cpu", dtype="float32", unpadded=True)))
+    np.testing.assert_allclose([copied.score(CAT, one)[0] for one in captions], scores, atol=1e-5)

@@ -18,7 +18,7 @@ from safetensors.torch import load_file, save_file
 from scipy.special import expit
 from transformers import AutoModel, AutoTokenizer
 
-from vqar_reward import InputError, VQARReward
+from vqar_reward import InputError, VQARReward, load_reward
 from vqar_reward.scorers.encoders import windows
 from vqar_reward.scorers.vqar.config import VQARConfig
 from vqar_reward.scorers.vqar.form import penalty
@@ -237,3 +237,8 @@ def test_threads_can_share_an_instance(reward_folder):
 def test_imports_stay_light(statement, heavy):
     code = f"import sys; {statement}; print(sorted(set({heavy.split()}) & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+def test_unpadded_text_is_refused_for_another_backbone(reward_folder):
+    with pytest.raises(InputError, match="needs the backbone google/siglip2"):
+        load_reward(reward_folder, unpadded=True)

@@ -53,7 +53,7 @@ class ModelArguments(trl.ModelConfig):
 @dataclass
 class RewardArguments:
     reward_name_or_path: str | None = option(
-        None, "fast, strict, cosine, or a reward's folder, Hub id or URL. By default fast, or with --by_claims strict."
+        None, "fast, unpadded, strict, cosine, a folder, a Hub id or a URL. Default: fast, or with --by_claims strict."
     )
     by_claims: bool = option(False, "Train on the tally, which pays for each true claim and charges for a false one.")
     false_claim_cost: float | None = option(None, "With --by_claims, in true claims. By default the reward's own, 1.")

@@ -8,7 +8,7 @@ from typer import Argument, Option
 from vqar_reward.cli import options
 from vqar_reward.errors import InputError
 
-_MODELS = "fast, strict, cosine, a folder, a Hub id or a URL. Repeatable. Default: fast and strict."
+_MODELS = "fast, unpadded, strict, cosine, a folder, a Hub id or a URL. Repeatable. Default: fast and strict."
 _SETS = "Only this set, such as flickr8k-crowd, pascal50s or sugarcrepe. Repeatable. Default: all that are there."
 
 

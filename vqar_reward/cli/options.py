@@ -29,7 +29,7 @@ ClaimImages = Annotated[Path | None, Option(help="The folder of the photos that 
 Images = Annotated[Path | None, Option(help="The folder that a table's photo names are relative to. Default: its own.")]
 Model = Annotated[
     str | None,
-    Option(help="fast, strict, cosine, a folder, a Hub id or a URL. Default: fast, or strict where claims are needed."),
+    Option(help="fast, unpadded, strict, cosine, a folder, a Hub id or a URL. Default: fast, or strict for claims."),
 ]
 Form = Annotated[bool, Option(help="With --no-form, content alone is scored: for tags and other languages.")]
 ByClaims = Annotated[

@@ -3,6 +3,7 @@
 import math
 import threading
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from operator import attrgetter
 from typing import Any, TypeVar
 
@@ -14,8 +15,8 @@ from transformers import AutoConfig, AutoModel, AutoProcessor
 
 from vqar_reward.data.images import Photo
 from vqar_reward.errors import InputError, without_message
-from vqar_reward.runtime import PLAIN_KERNELS, inference, sent
-from vqar_reward.scorers import towers
+from vqar_reward.runtime import PLAIN_KERNELS, batched, inference, sent
+from vqar_reward.scorers import towers, unpadded
 from vqar_reward.scorers.frozen import Frozen
 from vqar_reward.text.words import normalise
 
@@ -38,6 +39,12 @@ def windows(tokens: list[Token], size: int) -> list[list[Token]]:
 class Encoders(Frozen):
     role = "backbone"
 
+    def __init__(self, name: str, *args: Any, skips_padding: bool = False, **options: Any) -> None:
+        if skips_padding and name != unpadded.BACKBONE:
+            raise InputError(f"unpadded=True needs the backbone {unpadded.BACKBONE}, not {name}. Leave it out.")
+        self.skips_padding = skips_padding
+        super().__init__(name, *args, **options)
+
     def _load(self, source: str, **options: Any) -> None:
         # transformers checks its own SigLIP defaults against each other, and warns about ids that no model uses.
         with without_message("transformers.configuration_utils", "between 0 and 31999), got 4940"):
@@ -46,6 +53,7 @@ class Encoders(Frozen):
                 raise InputError(f"{source} is a {config.model_type} model. Use a fixed-resolution SigLIP or SigLIP 2.")
             self._processor = AutoProcessor.from_pretrained(source, **options)
             model = AutoModel.from_pretrained(source, dtype=torch.float32, **PLAIN_KERNELS, **options)
+        self._unpadded = unpadded.adapt(model.text_model, self.device) if self.skips_padding else None
         towers.multiply_in(self.dtype, model.vision_model, model.text_model)
         self._model = model.to(self.device).eval().requires_grad_(False)
         images = self._processor.image_processor
@@ -55,7 +63,16 @@ class Encoders(Frozen):
         self._context: int = config.text_config.max_position_embeddings
         self._tokenizer_lock = threading.Lock()  # A fast tokenizer changes its own settings on each call.
         self._batch_size = 8 if self.device.type == "cpu" else 64
-        self._photo_cache, self._text_cache = self._cache("photos"), self._cache("texts")
+        self._variant = f" unpadded {unpadded.digest()}" if self.skips_padding else ""
+        self._photo_cache, self._text_cache = self._cache("photos"), self._cache(f"texts{self._variant}")
+
+    @property
+    def identity(self) -> str:
+        return super().identity + self._variant
+
+    @property
+    def description(self) -> str:
+        return super().description + (", with unpadded text" if self.skips_padding else "")
 
     def photos(self, photos: Sequence[Photo], progress: str | None = None) -> Tensor:
         """Unit vectors, (photos, width)."""
@@ -94,6 +111,11 @@ class Encoders(Frozen):
                 list(texts), add_special_tokens=False, split_special_tokens=True, verbose=False
             )["input_ids"]
 
+    def padded(self, rows: list[list[int]]) -> Tensor:
+        """SigLIP reads its last position and attends to the padding, so every row must fill the whole context."""
+        end, pad = self._processor.tokenizer.eos_token_id, self._processor.tokenizer.pad_token_id
+        return torch.tensor([[*row, end] + [pad] * (self._context - 1 - len(row)) for row in rows])
+
     def form_tokens(self, texts: Sequence[str]) -> list[list[int]]:
         """With a leading space, a word has the same token at the start of a text as anywhere else."""
         return self.tokenize([f" {text}" if text else "" for text in texts])
@@ -118,16 +140,15 @@ class Encoders(Frozen):
         return F.normalize(vectors, dim=-1)
 
     def _encode_texts(self, texts: list[str]) -> Tensor:
-        tokenizer = self._processor.tokenizer
         pieces = [windows(tokens, self._context - 1) for tokens in self.tokenize(texts)]
-        # SigLIP reads its last position and attends to the padding, so every row must fill the whole context.
-        rows = [
-            [*window, tokenizer.eos_token_id] + [tokenizer.pad_token_id] * (self._context - 1 - len(window))
-            for text in pieces
-            for window in text
-        ]
+        batches = batched(chain.from_iterable(pieces), 2 * self._batch_size)
         with inference(self.device):
-            batches = sent(rows, self.device).split(2 * self._batch_size)
-            vectors = torch.cat([towers.text_vectors(self._model.text_model, batch) for batch in batches])
+            vectors = torch.cat([self._text_vectors(batch) for batch in batches])
         by_text = F.normalize(vectors, dim=-1).split([len(text) for text in pieces])
         return F.normalize(torch.stack([text.mean(0) for text in by_text]), dim=-1)
+
+    def _text_vectors(self, rows: list[list[int]]) -> Tensor:
+        tower, tokens = self._model.text_model, sent(self.padded(rows), self.device)
+        if self._unpadded is None:
+            return towers.text_vectors(tower, tokens)
+        return self._unpadded.text_vectors(tower, tokens, list(map(len, rows)))

@@ -42,9 +42,14 @@ class Frozen:
             self.revision = revision if self._is_local else self._folder.name
             self._load(source, revision=self.revision, **hub_options)
 
-    @cached_property
+    @property
     def identity(self) -> str:
-        """All that its outputs depend on. The files of a local folder can be replaced, so they count by content."""
+        """All that its outputs depend on."""
+        return self._files_identity
+
+    @cached_property
+    def _files_identity(self) -> str:
+        """The files of a local folder can be replaced, so they count by content."""
         if not self._is_local:
             return f"{self.name}@{self.revision} {self.dtype}"
         digest = hashlib.sha256()
@@ -68,7 +73,7 @@ class Frozen:
         raise NotImplementedError
 
     def _cache(self, kind: str, ragged: bool = False) -> FeatureCache:
-        encoder = f"{self.identity} {kind}" if self._feature_cache else kind
+        encoder = f"{self._files_identity} {kind}" if self._feature_cache else kind
         return FeatureCache(encoder, self._feature_cache, ragged=ragged)
 
     def _files(self) -> list[Path]:

@@ -16,8 +16,9 @@ def load_reward(name: str | os.PathLike | None = None, **options: Any) -> Scorer
     """The scorer of that name, ready to score.
 
     Args:
-        name: "fast", which is the default; "strict"; "cosine", the calibrated baseline; a reward's folder or Hub
-            id; the URL of `vqar-reward serve`; or that of a chat model, which ends in /v1. A folder wins over a name.
+        name: "fast", which is the default; "unpadded", the same with `unpadded=True`; "strict"; "cosine", the
+            calibrated baseline; a reward's folder or Hub id; the URL of `vqar-reward serve`; or that of a chat model,
+            which ends in /v1. A folder wins over a name.
         options: As for `VQARReward.from_pretrained`, such as `device`, `dtype` and `feature_cache`.
     """
     if str(name).startswith(("http://", "https://")):
@@ -26,6 +27,8 @@ def load_reward(name: str | os.PathLike | None = None, **options: Any) -> Scorer
         return Remote(str(name), baseline=cache(partial(load_reward, "cosine", **options)))
     if name == "cosine" and not Path(name).is_dir():
         return VQARReward.from_pretrained(**options).baseline()
+    if name == "unpadded" and not Path(name).is_dir():
+        name, options = "fast", options | {"unpadded": True}
     return VQARReward.from_pretrained(name, **options).preload()
 
 

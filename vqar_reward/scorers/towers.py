@@ -49,18 +49,30 @@ def text_vectors(tower: Any, tokens: Tensor) -> Tensor:
     return tower.head(tower.final_layer_norm(_apply(last, states, start=-1)[:, 0]))  # Only this position is read.
 
 
+def attention_input(layer: Any, states: Tensor) -> Tensor:
+    return layer.layer_norm1(states).to(layer.mlp.fc1.weight.dtype)
+
+
+def attend(layer: Any, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+    heads = (part.unflatten(2, (layer.self_attn.num_heads, -1)).transpose(1, 2) for part in (queries, keys, values))
+    return F.scaled_dot_product_attention(*heads).transpose(1, 2).flatten(2)
+
+
+def after_attention(layer: Any, states: Tensor, attended: Tensor) -> Tensor:
+    mlp, states = layer.mlp, states + layer.self_attn.out_proj(attended)
+    return states + mlp.fc2(_activate(mlp, mlp.fc1(layer.layer_norm2(states).to(attended.dtype))))
+
+
 def _apply(layer: Any, states: Tensor, start: int = 0) -> Tensor:
     """The layer's output for the positions from `start` on."""
-    attention, mlp, dtype = layer.self_attn, layer.mlp, layer.mlp.fc1.weight.dtype
-    normed = layer.layer_norm1(states).to(dtype)
+    attention, normed = layer.self_attn, attention_input(layer, states)
     parts = attention.q_proj(normed[:, start:]), attention.k_proj(normed), attention.v_proj(normed)
-    heads = (part.unflatten(2, (attention.num_heads, -1)).transpose(1, 2) for part in parts)
-    states = states[:, start:] + attention.out_proj(F.scaled_dot_product_attention(*heads).transpose(1, 2).flatten(2))
-    return states.add_(mlp.fc2(_activate(mlp, mlp.fc1(layer.layer_norm2(states).to(dtype)))))
+    return after_attention(layer, states[:, start:], attend(layer, *parts))
 
 
 def _activate(mlp: Any, values: Tensor) -> Tensor:
-    if mlp.config.hidden_act != "gelu_pytorch_tanh" or not values.is_cpu or values.dtype != torch.float32:
+    is_plain = values.is_cpu and values.dtype == torch.float32 and not values.requires_grad
+    if mlp.config.hidden_act != "gelu_pytorch_tanh" or not is_plain:
         return mlp.activation_fn(values)
     # The same function by 1 + tanh(z) = 2 sigmoid(2z). torch's tanh is slow on some CPUs: a tenth of the pass.
     slope = values.new_tensor(_GELU_SLOPE)

@@ -34,6 +34,7 @@ class Stored(OwnWeights):
 
     config_class = VQARConfig
     config: VQARConfig
+    _skips_padding = False
 
     def __init__(self, config: VQARConfig) -> None:
         super().__init__(config)
@@ -49,6 +50,7 @@ class Stored(OwnWeights):
         device: str | torch.device | None = None,
         dtype: str | torch.dtype | None = None,
         feature_cache: str | os.PathLike | None = None,
+        unpadded: bool = False,
         **kwargs: Any,
     ) -> Self:
         """Load "fast", which is the default, or "strict", or a reward from a folder or the Hub. A folder wins.
@@ -57,6 +59,7 @@ class Stored(OwnWeights):
             device: By default the accelerator, if there is one.
             dtype: The frozen models'. By default bfloat16 where the hardware has it. The head is always float32.
             feature_cache: A folder that keeps the frozen models' outputs between runs.
+            unpadded: Read a short caption in under half the time, with slightly different scores. It is not saved.
             kwargs: As for any `transformers` model, such as `revision`, `token` and `local_files_only`.
         """
         name = str(PACKAGED if pretrained_model_name_or_path is None else pretrained_model_name_or_path)
@@ -80,7 +83,7 @@ class Stored(OwnWeights):
             reward, info = super().from_pretrained(source, *args, **kwargs)
         if missing := info["missing_keys"]:
             raise InputError(f"{name} lacks the tensor {min(missing)}, so its scores would be random. Copy it again.")
-        reward.name_or_path, reward._frozen_options = name, options
+        reward.name_or_path, reward._frozen_options, reward._skips_padding = name, options, unpadded
         for role in reward._roles if reward.config.includes_backbone else ():
             with loading(role, name):
                 inside = Path(kwargs.get("subfolder", ""), role)
@@ -136,19 +139,20 @@ class Stored(OwnWeights):
         return self
 
     def share_backbone(self, other: "Stored") -> Self:
-        """Use `other`'s loaded backbone and its cached vectors, if both name the same one."""
-        if self.config.backbone == other.config.backbone:
+        """Use `other`'s loaded backbone and its cached vectors, if both name the same one and read text alike."""
+        if (self.config.backbone, self._skips_padding) == (other.config.backbone, other._skips_padding):
             self.encoders = other.encoders
         return self
 
     def load_frozen_as(self, other: "Stored", roles: list[str]) -> None:
         """On another device or in another process, load these frozen models from where `other` does."""
-        self._frozen_options = other._frozen_options
+        self._frozen_options, self._skips_padding = other._frozen_options, other._skips_padding
         self._copies = {role: folder for role, folder in other._copies.items() if role in roles}
 
     @property
     def encoders(self) -> Encoders:
-        return self._model_of(Encoders, self.config.backbone, self.config.backbone_revision)
+        config = self.config
+        return self._model_of(Encoders, config.backbone, config.backbone_revision, skips_padding=self._skips_padding)
 
     @encoders.setter
     def encoders(self, encoders: Encoders) -> None:

@@ -1,0 +1,156 @@
+"""Fit the packaged weights with which the text tower skips its padding.
+
+    python benchmarks/unpadded.py data vqar_reward/pretrained/unpadded/text_tower.safetensors
+
+The student is the same tower with a LoRA. It learns the plain tower's vectors, and sees no photo and no rating.
+"""
+
+import argparse
+import json
+import random
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import peft
+import torch
+from safetensors.torch import save_file
+from torch import Tensor
+from torch.nn import functional as F
+from tqdm.auto import tqdm
+from transformers import AutoModel, get_linear_schedule_with_warmup
+
+from vqar_reward import VQARReward
+from vqar_reward.data.claims import load_claims
+from vqar_reward.data.flickr8k import Flickr8k
+from vqar_reward.data.statements import load_statements
+from vqar_reward.runtime import batched
+from vqar_reward.scorers import towers
+from vqar_reward.scorers.encoders import Encoders
+from vqar_reward.scorers.unpadded import BACKBONE, Unpadded
+from vqar_reward.scorers.vqar.alignment import word_prompt
+from vqar_reward.text.words import normalise
+
+POSITIONS, HELD_OUT, BATCH = 64, 128, 16
+LEAST_SPREAD = 22.0  # A position that holds a token spreads by 25 to 29, and one that only echoes it by under 20.
+LAYERS = ["q_proj", "k_proj", "v_proj", "out_proj", "fc1", "fc2"]
+
+
+def draw_texts(data: Path, words: list[str], count: int) -> list[str]:
+    """Of many kinds, and none about a photo on which scorers are compared. A smaller draw begins a larger one."""
+    flickr, coco = Flickr8k(data / "flickr8k"), data / "coco"
+    compared = {int(path.stem) for path in (coco / "val2017").iterdir()}
+    people = json.loads((coco / "annotations/captions_val2017.json").read_text())["annotations"]
+    machines = [row for path in sorted((coco / "results").iterdir()) for row in json.loads(path.read_text())]
+    described = load_claims(Path(__file__).parent / "labels/claims.jsonl", coco / "val2017", ["train"])
+    said = load_statements(data / "flickr8k_labels/snli.jsonl", flickr.photos)
+    kinds = [
+        (30, [text for texts in flickr.split("train").values() for text in texts]),
+        (30, [row["caption"] for row in people if row["image_id"] not in compared]),
+        (10, [row["caption"] for row in machines if row["image_id"] not in compared]),
+        (15, [one.claim.text for row in described for one in row.claims]),
+        (2, [row.caption for row in described]),
+        (10, [text for one in said for text in one.true + one.false]),
+        (3, [*words, *map(word_prompt, words)]),
+    ]
+    shares, pools = zip(*kinds, strict=True)
+    rng, texts = random.Random(0), dict[str, None]()
+    while len(texts) < count:
+        texts[normalise(rng.choice(rng.choices(pools, shares)[0]))] = None
+    return list(texts)
+
+
+@torch.no_grad()
+def waking_lengths(tower: Any, teacher: Encoders, tokens: list[int]) -> Tensor:
+    """For each position, the shortest length at which it depends on a text's words after the first layer."""
+    first, second = tower.encoder.layers[:2]
+    rng, wakes = random.Random(0), torch.full([POSITIONS], POSITIONS)
+    for length in reversed(range(1, 41)):  # Later tokens get no position of their own.
+        states = first(tower.embeddings(teacher.padded([rng.sample(tokens, length) for _ in range(24)])), None)
+        wakes[towers.attention_input(second, states).var(0).sum(1).sqrt() > LEAST_SPREAD] = length
+    wakes[-1] = 0
+    return wakes
+
+
+@torch.no_grad()
+def resting_means(tower: Any, tokens: Tensor, asleep: Tensor) -> Tensor:
+    """Each position's mean keys and values over the texts for which it is not computed."""
+    shares, seen = asleep / asleep.sum(0).clamp(min=1), defaultdict(list)
+    watched = [getattr(layer.self_attn, name) for layer in tower.encoder.layers[1:] for name in LAYERS[1:3]]
+    hooks = [one.register_forward_hook(lambda module, _, output: seen[module].append(output)) for one in watched]
+    for batch in tokens.split(BATCH):
+        towers.text_vectors(tower, batch)
+    for hook in hooks:
+        hook.remove()
+    means = [(torch.cat(seen[module]) * shares[..., None]).sum(0) for module in watched]
+    return torch.stack(means).unflatten(0, (-1, 2))
+
+
+class Lessons:
+    """Texts with the plain tower's vectors."""
+
+    def __init__(self, texts: list[str], teacher: Encoders) -> None:
+        fitting = {text: row for text, row in zip(texts, teacher.tokenize(texts), strict=True) if len(row) < POSITIONS}
+        self.vectors = teacher.texts(list(fitting), "Encoding captions").clone()
+        self.tokens, self.lengths = teacher.padded(list(fitting.values())), list(map(len, fitting.values()))
+
+    def cosines(self, student: Unpadded, tower: Any, rows: list[int]) -> Tensor:
+        vectors = student.text_vectors(tower, self.tokens[rows], [self.lengths[row] for row in rows])
+        return F.cosine_similarity(vectors, self.vectors[rows])
+
+
+def distil(student: Unpadded, tower: Any, lessons: Lessons, epochs: int, rate: float) -> None:
+    rng, rows = random.Random(0), range(HELD_OUT, len(lessons.lengths))
+    batches = [batch for _ in range(epochs) for batch in batched(rng.sample(rows, len(rows)), BATCH)]
+    learned = [student.resting.requires_grad_(), *(weight for weight in tower.parameters() if weight.requires_grad)]
+    optimizer = torch.optim.Adam(learned, rate, fused=True)
+    schedule = get_linear_schedule_with_warmup(optimizer, 10, len(batches))
+
+    @torch.no_grad()
+    def report() -> None:
+        cosines = lessons.cosines(student, tower, list(range(HELD_OUT)))
+        tqdm.write(f"Held-out cosine to the plain tower: mean {cosines.mean():.4f}, least {cosines.min():.4f}")
+
+    for step, batch in enumerate(tqdm(batches, "Distilling")):
+        if step % 100 == 0:
+            report()
+        (1 - lessons.cosines(student, tower, batch)).mean().backward()
+        torch.nn.utils.clip_grad_norm_(learned, 1.0)
+        optimizer.step()
+        schedule.step()
+        optimizer.zero_grad()
+    report()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("output", type=Path)
+    parser.add_argument("--texts", type=int, default=3000)
+    parser.add_argument("--epochs", type=int, default=1)
+    parser.add_argument("--rank", type=int, default=16)
+    parser.add_argument("--learning-rate", type=float, default=5e-4)
+    args = parser.parse_args()
+    torch.manual_seed(0)
+
+    reward = VQARReward.from_pretrained(device="cpu", dtype="float32", feature_cache="runs/features")
+    teacher, words = reward.encoders, reward.config.vocabulary
+    tower = AutoModel.from_pretrained(BACKBONE, revision=teacher.revision).text_model
+    lessons = Lessons(draw_texts(args.data, words, args.texts), teacher)
+
+    wakes = waking_lengths(tower, teacher, [row[0] for row in teacher.form_tokens(words)])
+    sample = slice(HELD_OUT, 2 * HELD_OUT)
+    asleep = wakes > torch.tensor(lessons.lengths[sample])[:, None]
+    student = Unpadded(wakes, resting_means(tower, lessons.tokens[sample], asleep))
+    print(f"Positions computed for a text: {student.awake(lessons.lengths).sum(1).float().mean():.1f} of {POSITIONS}")
+
+    # With alpha equal to the rank, the update is the plain product of the two matrices.
+    peft.inject_adapter_in_model(peft.LoraConfig(r=args.rank, lora_alpha=args.rank, target_modules=LAYERS), tower)
+    distil(student, tower, lessons, args.epochs, args.learning_rate)
+    weights = peft.get_peft_model_state_dict(tower) | {"resting": student.resting.detach()}
+    args.output.parent.mkdir(parents=True, exist_ok=True)
+    save_file({name: tensor.half() for name, tensor in weights.items()} | {"wakes": wakes}, args.output)
+
+
+if __name__ == "__main__":
+    main()
