@@ -35,6 +35,10 @@ for reward in cosine fast; do
         --learning_rate 5e-4 --beta 0.01 --max_steps 24 --eval_steps 24
 done
 
+# The verifier learns from labels of what smol-tally wrote about its own tuning photos, and the same run is made again.
+[ -d runs/refit ] || vqar-reward train --claims benchmarks/labels/refit.jsonl --images data/coco/val2017 --output runs/refit
+tune smol-refit --config recipes/configs/paragraphs.yaml --reward_name_or_path runs/refit
+
 # BLIP's settings were chosen on the first 128 test photos, so those are left out.
 caption blip-start "$blip" --skip 128
 describe smol-start "$smol"
@@ -42,10 +46,13 @@ for reward in tally cosine fast; do
     caption "blip-$reward" "runs/blip-$reward" --skip 128
     describe "smol-$reward" "runs/smol-$reward"
 done
+describe smol-refit runs/smol-refit
+# When by_sentence stops was settled on the first 100 test photos, so those are left out.
+describe sentence-greedy "$smol" --skip 100 --first 80
 for reward in strict cosine; do
-    describe "sentence-$reward" "$smol" --rerank "$reward" --by-sentence
+    describe "sentence-$reward" "$smol" --skip 100 --first 80 --rerank "$reward" --by-sentence
 done
 
 sheets blip 25 runs/captions/blip-*.jsonl
 sheets paragraphs 13 runs/captions/smol-*.jsonl
-sheets sentences 13 runs/captions/smol-start.jsonl runs/captions/sentence-*.jsonl
+sheets sentences 13 runs/captions/sentence-*.jsonl
