@@ -53,7 +53,8 @@ def draw_texts(data: Path, words: list[str], count: int) -> list[str]:
         (10, [text for one in said for text in one.true + one.false]),
         (3, [*words, *map(word_prompt, words)]),
     ]
-    shares, pools = zip(*kinds, strict=True)
+    # Where all of val2017 is downloaded, no COCO caption is left.
+    shares, pools = zip(*((share, pool) for share, pool in kinds if pool), strict=True)
     rng, texts = random.Random(0), dict[str, None]()
     while len(texts) < count:
         texts[normalise(rng.choice(rng.choices(pools, shares)[0]))] = None

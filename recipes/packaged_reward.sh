@@ -43,9 +43,10 @@ form=(--extra-captions data/coco/annotations/captions_val2017.json --credit "$cr
     --form-steps 1500 --output runs/fast
 
 # The strict reward: the same, with a verifier. It is packaged without the tensors that the two share.
+claims=(--claims benchmarks/labels/claims.jsonl)
+[ ! -f data/coco_labels/claims.jsonl ] || claims=(--claims data/coco_labels/claims.jsonl "${claims[@]}")
 [ -f runs/strict/model.safetensors ] || vqar-reward train "${shared[@]}" --model runs/fast --pretraining-photos 4000 \
-    --verifier HuggingFaceTB/SmolVLM-500M-Instruct --claims data/coco_labels/claims.jsonl \
-    --claims benchmarks/labels/claims.jsonl --claim-images data/coco/val2017 \
+    --verifier HuggingFaceTB/SmolVLM-500M-Instruct "${claims[@]}" --claim-images data/coco/val2017 \
     --credit "$credit $about_claims" --output runs/strict
 python - <<'END'
 from pathlib import Path

@@ -5,7 +5,8 @@ import pickle
 import numpy as np
 import pytest
 
-from vqar_reward import VQARReward, load_ratings, load_reward
+from vqar_reward import InputError, VQARReward, load_ratings, load_reward
+from vqar_reward.cli.options import load_vqar
 from vqar_reward.data.ratings import photo_keys
 from vqar_reward.evaluation.baseline import beside_cosine
 from vqar_reward.stats import metrics
@@ -124,6 +125,13 @@ def test_unpadded_text_moves_scores_little_and_has_a_cache_of_its_own(packaged, 
     assert 1e-4 < abs(scores - plain).max() < 0.1 and unpadded.fingerprint != packaged.fingerprint
     np.testing.assert_allclose(load_reward("fast", **options).score(CAT, captions), plain, atol=1e-5)
     assert len(list(tmp_path.iterdir())) == 3  # The photos' vectors are shared, and the texts' are not.
+    cosines = [reward.baseline().logits(CAT, captions) for reward in (unpadded, packaged)]
+    np.testing.assert_allclose(*cosines, atol=1e-4)
 
     copied = pickle.loads(pickle.dumps(VQARReward.from_pretrained(device="cpu", dtype="float32", unpadded=True)))
     np.testing.assert_allclose([copied.score(CAT, one)[0] for one in captions], scores, atol=1e-5)
+
+
+def test_no_reward_is_made_from_unpadded_text():
+    with pytest.raises(InputError, match="Pass --model fast"):
+        load_vqar("unpadded", "cpu", "float32", None)

@@ -135,6 +135,8 @@ def load_vqar(model: str | None, device: str | None, dtype: str | None, feature_
 
     if not isinstance(reward := load_reward(model, device, dtype, feature_cache), VQARReward):
         raise InputError(f"{reward.name} has no weights to train or calibrate. Pass a VQAR reward as --model.")
+    if reward.encoders.skips_padding:
+        raise InputError("A saved reward reads padded text, so it must learn from that. Pass --model fast.")
     return reward
 
 

@@ -129,10 +129,11 @@ class VQARReward(VQARModel, ClaimVerifier):
         return self.config.vocabulary[: self.config.nouns]
 
     def baseline(self) -> Cosine:
-        """The backbone's cosine, calibrated on the same ratings. It shares the backbone and its cached vectors."""
+        """The backbone's plain cosine, calibrated on the same ratings. It shares the reward's cached vectors."""
         config = self.config
         scale, bias = config.cosine_calibration
-        return Cosine(self.encoders, Calibration(scale, bias, config.cosine_thresholds, config.calibration_photos))
+        calibration = Calibration(scale, bias, config.cosine_thresholds, config.calibration_photos)
+        return Cosine(self.plain_encoders, calibration)
 
     def forward(self, images: Images, captions: Captions, progress: bool = False, masked_labels: int = 0) -> Judgement:
         """The parts of each pair's logit, on the CPU. `masked_labels` hides each photo's best object labels."""

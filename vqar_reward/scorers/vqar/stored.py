@@ -159,6 +159,13 @@ class Stored(OwnWeights):
         self._frozen[encoders.role] = encoders
 
     @property
+    def plain_encoders(self) -> Encoders:
+        """The backbone as it was published. Unpadded text changes its weights, so such a reward loads it again."""
+        if not self._skips_padding:
+            return self.encoders
+        return self._model_of(Encoders, self.config.backbone, self.config.backbone_revision, slot="plain backbone")
+
+    @property
     def verifier(self) -> Verifier:
         config = self.config
         if config.verifier is None:
@@ -187,14 +194,13 @@ class Stored(OwnWeights):
     def _roles(self) -> list[str]:
         return [Encoders.role, Verifier.role] if self.config.verifier else [Encoders.role]
 
-    def _model_of(self, kind: type[Model], name: str, revision: str | None, **options: Any) -> Model:
+    def _model_of(self, kind: type[Model], name: str, revision: str | None, slot: str = "", **options: Any) -> Model:
+        slot = slot or kind.role
         with _LOADING:
-            if kind.role not in self._frozen or self._frozen[kind.role].device != self.device:
+            if slot not in self._frozen or self._frozen[slot].device != self.device:
                 copy = self._copies.get(kind.role)
-                self._frozen[kind.role] = kind(
-                    name, revision, self.device, folder=copy, **self._frozen_options | options
-                )
-            return self._frozen[kind.role]
+                self._frozen[slot] = kind(name, revision, self.device, folder=copy, **self._frozen_options | options)
+            return self._frozen[slot]
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy in another process loads its own frozen models."""
