@@ -170,7 +170,7 @@ class Stored(OwnWeights):
         config = self.config
         if config.verifier is None:
             raise AttributeError("Only a strict reward has a verifier.")
-        asking = {"question": config.verifier_question, "depth": config.verifier_depth}
+        asking: dict[str, Any] = {"question": config.verifier_question, "depth": config.verifier_depth}
         return self._model_of(Verifier, config.verifier, config.verifier_revision, **asking)
 
     @verifier.setter
