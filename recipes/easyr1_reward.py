@@ -31,9 +31,9 @@ def compute_score(reward_inputs: list[dict[str, Any]], url: str = "http://127.0.
 
 
 def _rewards(url: str, images: list[Any], completions: list[str]) -> list[float]:
-    """The server's logits. A failure raises, after two minutes of trying, and never becomes a reward."""
+    """The server's grades. A failure raises, after two minutes of trying, and never becomes a reward."""
     body = {"images": [_encoded(image) for image in images], "captions": completions, "completions": True}
-    request = urllib.request.Request(f"{url.rstrip('/')}/score", json.dumps(body).encode())
+    request = urllib.request.Request(f"{url.rstrip('/')}/grade", json.dumps(body).encode())
     if token := os.environ.get("VQAR_REWARD_TOKEN", "").strip():
         request.add_unredirected_header("Authorization", f"Bearer {token}")
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))  # A proxy would get the token.
@@ -51,7 +51,7 @@ def _rewards(url: str, images: list[Any], completions: list[str]) -> list[float]
         raise RuntimeError(f"The VQAR server at {url} did not answer ({cause}). Check that it is running.")
     if errors := [error for error in answer["errors"] if error]:
         raise RuntimeError(f"The VQAR server refused a pair: {errors[0]}")
-    return answer["logits"]
+    return answer["grades"]
 
 
 def _encoded(image: Any) -> str:

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Make the packaged rewards again, in runs/fast and its subfolders, from the downloads in docs/reward.md.
+# Make the packaged rewards again, in runs/packaged and its subfolders, from the downloads in docs/reward.md.
 # A stage whose output exists is not repeated.
 set -euo pipefail
 
@@ -42,21 +42,52 @@ form=(--extra-captions data/coco/annotations/captions_val2017.json --credit "$cr
 [ -f runs/fast/model.safetensors ] || vqar-reward train "${shared[@]}" "${form[@]}" --model runs/form \
     --form-steps 1500 --output runs/fast
 
-# The strict reward: the same, with a verifier. It is packaged without the tensors that the two share.
+# The strict reward: the same, with a verifier.
 claims=(--claims benchmarks/labels/claims.jsonl)
 [ ! -f data/coco_labels/claims.jsonl ] || claims=(--claims data/coco_labels/claims.jsonl "${claims[@]}")
 [ -f runs/strict/model.safetensors ] || vqar-reward train "${shared[@]}" --model runs/fast --pretraining-photos 4000 \
     --verifier HuggingFaceTB/SmolVLM-500M-Instruct "${claims[@]}" --claim-images data/coco/val2017 \
     --credit "$credit $about_claims" --output runs/strict
+
+# Both scores learn from people's ratings of generated captions, in those studies whose licence allows it.
+[ -f runs/strict-studied/model.safetensors ] || python - <<'END'
+from pathlib import Path
+
+from vqar_reward import Settings, VQARReward, load_corpus
+from vqar_reward.data.graded import load_graded
+from vqar_reward.training.stages import with_studies
+
+studies = load_graded(Path("data/rated_generated/ratings.jsonl"), Path("data/rated_generated"))
+studies = studies[studies.set.isin(["composite", "error_analysis", "polaris", "tanti"])]
+snli = {"statements": "data/flickr8k_labels/snli.jsonl", "statement_images": "data/flickr8k/Flicker8k_Dataset"}
+corpus = load_corpus("data/flickr8k", captioned_photos="data/flickr8k", pretraining_photos=4000, **snli)
+for name in ("fast", "strict"):
+    base = VQARReward.from_pretrained(f"runs/{name}", feature_cache="runs/features")
+    reward = with_studies(base, corpus, studies, Settings(verifier_photos=96))
+    reward.config.provenance["studies"]["credit"] = (
+        "They are by Aditya et al. (2015), Wada et al. (2024), github.com/evanmiltenburg/ErrorAnalysis and "
+        "github.com/mtanti/mtanti-phd."
+    )
+    reward.save_pretrained(f"runs/{name}-studied")
+END
+
+# Both get their grade. The strict reward is then packaged without the tensors that the two share.
+about_grades="The graded captions are those of BLIP-large and SmolVLM-256M about photos of COCO val2017 (Lin et al., \
+2014). A large vision model graded all of them, and no person has checked its labels."
+grades=(--grades benchmarks/labels/grades/train-one-liners.jsonl --grades benchmarks/labels/grades/train-descriptions.jsonl
+    --grade-images data/coco/val2017 --feature-cache runs/features --credit "$about_grades")
+[ -f runs/packaged/model.safetensors ] || vqar-reward train "${grades[@]}" --model runs/fast-studied --output runs/packaged
+[ -f runs/strict-graded/model.safetensors ] || vqar-reward train "${grades[@]}" --model runs/strict-studied \
+    --output runs/strict-graded
 python - <<'END'
 from pathlib import Path
 
 from vqar_reward import VQARReward
 from vqar_reward.scorers.vqar.stored import save_as_addition
 
-save_as_addition(VQARReward.from_pretrained("runs/strict"), Path("runs/fast/strict"))
+save_as_addition(VQARReward.from_pretrained("runs/strict-graded"), Path("runs/packaged/strict"))
 END
 
 # The weights for unpadded text, which depend on the backbone alone.
-tower=runs/fast/unpadded/text_tower.safetensors
+tower=runs/packaged/unpadded/text_tower.safetensors
 [ -f "$tower" ] || python benchmarks/unpadded.py data "$tower"

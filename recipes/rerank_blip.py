@@ -1,4 +1,4 @@
-"""Caption a folder of photos: generate beams, and keep the one that the VQAR reward likes best.
+"""Caption a folder of photos: generate beams, and keep the one with the highest grade.
 
 python recipes/rerank_blip.py --dataset_name photos/ --output captions.csv
 """
@@ -22,7 +22,7 @@ class Arguments(CaptionArguments):
     output: str
     model_name_or_path: str = option(DEFAULT_CAPTIONER, "A captioner or a LoRA adapter.")
     reward_name_or_path: str | None = option(None, "By default fast, or strict for the next two flags.")
-    by_claims: bool = option(False, "Choose by the tally of true and false claims, by default the strict reward's.")
+    by_claims: bool = option(False, "Choose by a reward that checks claims, by default the strict one.")
     by_sentence: bool = option(False, "For a chat model: choose each next sentence of a description in turn.")
     num_candidates: int = option(8, "Beams or samples for each photo.")
     temperature: float = option(0.0, "Above 0, such as 0.7, draw samples, which vary more than beams.")
@@ -34,7 +34,7 @@ class Arguments(CaptionArguments):
 @as_program()
 def main() -> None:
     (args,) = parse([Arguments], None)
-    table = CaptionTable(args.dataset_name, args.output, ["score", "candidates"])
+    table = CaptionTable(args.dataset_name, args.output, ["score", "grade", "candidates"])
     reward = load_reward(args.reward_name_or_path or ("strict" if args.by_claims or args.by_sentence else None))
     reward = reward.ability("by_claims")() if args.by_claims else reward
     settings = {

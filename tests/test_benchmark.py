@@ -12,6 +12,7 @@ from sklearn.metrics import roc_auc_score
 from vqar_reward import InputError, Scorer, benchmark
 from vqar_reward.benchmarking.sets import SETS
 from vqar_reward.data.images import Photo
+from vqar_reward.data.splits import split_of
 from vqar_reward.scorers.base import Calibration
 
 NAMES = [f"{seed}.png" for seed in range(300, 312)]
@@ -61,6 +62,13 @@ def data(tmp_path):
     for file in ("flickr8k_labels/composite.jsonl", "coco_labels/composite.jsonl", "coco_labels/nebula.jsonl"):
         write(root / file, graded)
 
+    rows = [
+        {"set": study, "image": f"../coco/val2017/{name}", "caption": f"a dog {logit}", "rating": rating}
+        for name, grade, logit in ROWS
+        for study, rating in {"kind": 0.5 + grade / 8, "harsh": (grade > 3) / 4}.items()
+    ]
+    write(root / "rated_generated/ratings.jsonl", rows)
+
     def pairs(right, count):
         return [
             {"image": f"images/{NAMES[at]}", "captions": ["a 1", "a 2"], "label": at < right} for at in range(count)
@@ -90,6 +98,17 @@ def data(tmp_path):
 
 def figure(results, name, measure, scorer="up"):
     return results["sets"][name]["measures"][measure]["figures"][scorer].value
+
+
+def test_ratings_of_generated_captions_compare_only_within_a_study_and_on_the_test_split(data):
+    results = benchmark({"up": Reader()}, data, sets=["generated", "generated-order"])
+    names, grades, logits = map(np.array, zip(*(row for row in ROWS if split_of(row[0]) == "test"), strict=True))
+    studies = grades, grades > 3
+    taus = [stats.kendalltau(logits, ratings).statistic for ratings in studies]
+    assert figure(results, "generated", "kendall_b") == pytest.approx(np.nanmean(taus))
+    won = (np.sign(logits[:, None] - logits) + 1) / 2
+    duels = [won[(names[:, None] == names) & (ratings[:, None] > ratings)] for ratings in studies]
+    assert figure(results, "generated-order", "within_photo_accuracy") == pytest.approx(np.concatenate(duels).mean())
 
 
 def test_each_set_is_scored_by_its_published_protocol(data):

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import tiny
 from pycocoevalcap.cider.cider import Cider
-from test_credit import Oracle
+from test_choosing import Oracle
 from test_pages import answer_in, text_of
 from typer.testing import CliRunner
 

@@ -1,6 +1,8 @@
 import json
 import math
 import multiprocessing
+from itertools import product
+from types import SimpleNamespace
 
 import pytest
 import tiny
@@ -15,6 +17,7 @@ from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import Example
 from vqar_trainers import PPOConfig, PPOTrainer, RewardMonitor, detail_reward, load_photo_set, repetition_reward
 from vqar_trainers.captioners import Samples, adapt
+from vqar_trainers.core.rollout import Rollout
 from vqar_trainers.objectives.ppo_maths import clipped_loss, leave_one_out_advantages
 
 PHOTOS = [Example(Photo(tiny.picture(seed)), []) for seed in range(4)]
@@ -63,6 +66,33 @@ def test_an_advantage_is_the_return_less_the_mean_of_the_others(returns):
 def test_equal_and_invalid_returns_teach_nothing(returns, expected):
     values = torch.tensor([returns])
     assert leave_one_out_advantages(values, values.isfinite())[0].tolist() == expected
+
+
+def test_the_expected_update_is_the_exact_gradient_of_reward_minus_kl():
+    """A policy of three steps and three tokens, of which 0 stops, has 15 captions. Each has a reward of its own."""
+    captions = sorted({row[: row.index(0) + 1] if 0 in row else row for row in product(range(3), repeat=3)})
+    generator, beta = torch.Generator().manual_seed(0), 0.3
+    rewards = 5 * torch.randn(len(captions), generator=generator)
+    logits, start = torch.randn(2, 3, 4, 3, generator=generator)  # by step, last token or none, and next token
+    logits.requires_grad_()
+    tokens = pad_sequence(list(map(torch.tensor, captions)), batch_first=True)
+    mask = torch.arange(3) < torch.tensor(list(map(len, captions)))[:, None]
+    last_tokens = torch.nn.functional.pad(tokens[:, :-1], (1, 0), value=3)
+    policy, reference = (table.log_softmax(2)[torch.arange(3), last_tokens, tokens] * mask for table in (logits, start))
+    chances = policy.sum(1).exp()
+    objective = (chances * (rewards - beta * (policy - reference).sum(1))).sum()
+
+    trainer, expected_loss = SimpleNamespace(args=SimpleNamespace(num_generations=2)), 0
+    for rows in map(list, product(range(len(captions)), repeat=2)):
+        sampled = policy[rows].detach()
+        rollout = Rollout(None, tokens[rows], mask[rows], rewards[rows], reference[rows], beta, sampled)
+        loss, _ = clipped_loss(policy[rows], sampled, PPOTrainer._advantages(trainer, rollout), mask[rows], 0.2)
+        expected_loss += chances[rows].prod().detach() * loss
+    (exact,), (update,) = (
+        torch.autograd.grad(value, logits, retain_graph=True) for value in (objective, -expected_loss)
+    )
+    assert exact.abs().max() > 0.1
+    torch.testing.assert_close(update, exact, atol=1e-5, rtol=0)
 
 
 @pytest.mark.parametrize(

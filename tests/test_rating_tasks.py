@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import tiny
 import torch
-from test_credit import Oracle
+from test_choosing import Oracle
 from test_pages import answer_in, table
 from typer.testing import CliRunner
 

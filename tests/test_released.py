@@ -1,6 +1,7 @@
 """What was written against a release, or stored with it, keeps working.
 
-Version 0.2.0 wrote `strict/` and `scores.json` in `released/`, and 0.1.0 the rest. Never write it again.
+Version 0.2.0 wrote `strict/` and `scores.json` in `released/`, 0.3.0 `tallies.json`, and 0.1.0 the rest.
+Never write it again.
 """
 
 import json
@@ -16,11 +17,13 @@ import pytest
 import tiny
 import torch
 import typer
+from safetensors.torch import load_file, save_file
 
 from vqar_reward import VQARReward, load_ratings
 from vqar_reward.cli import app
 from vqar_reward.data.store import Store
 from vqar_trainers import PPOConfig, ppo
+from vqar_trainers.core.rollout import load_rollouts
 
 RELEASED = Path(__file__).with_name("released")
 EXPECTED = json.loads((RELEASED / "expected.json").read_text())
@@ -84,9 +87,28 @@ def test_both_formats_score_short_and_long_captions_as_they_did_and_after_saving
     for head in released.heads:
         head.direct.bias.data += shift
     released.save_pretrained(tmp_path, include_backbone=True)
-    assert json.loads((tmp_path / "config.json").read_text())["format_version"] == 3
+    assert json.loads((tmp_path / "config.json").read_text())["format_version"] == 4
     for reward in (released, VQARReward.from_pretrained(tmp_path, dtype="float32")):
         logits = [reward.logits(tiny.picture(seed), captions, form=form) for seed in (0, 1) for form in (True, False)]
         np.testing.assert_allclose(logits, expected["logits"], atol=1e-4)
         claims = [claim for own in reward.claims(tiny.picture(0), captions[:5]) for claim in own]
         np.testing.assert_allclose([[c["start"], c["end"], c["score"]] for c in claims], expected["claims"], atol=1e-4)
+
+
+def test_a_reward_with_no_grade_chooses_by_its_logit_or_by_the_tally_that_it_had():
+    stored, photo = json.loads((RELEASED / "tallies.json").read_text()), tiny.picture(0)
+    fast, strict = (VQARReward.from_pretrained(RELEASED / name, dtype="float32") for name in ("reward", "strict"))
+    captions = stored["captions"]
+    np.testing.assert_array_equal(fast.aspects(photo, captions)["grade"], fast.logits(photo, captions))
+    np.testing.assert_allclose(strict.aspects(photo, captions)["grade"], stored["usual"], atol=1e-4)
+    np.testing.assert_allclose(strict.by_claims(2.5).logits(photo, captions), stored["cost of 2.5"], atol=1e-4)
+    np.testing.assert_allclose(strict.by_claims().logits(photo, captions, form=False), stored["no form"], atol=1e-4)
+    assert np.isnan(strict.aspects(photo, captions)["true_facts"]).all()
+
+
+def test_a_rollout_that_holds_each_tokens_credit_keeps_its_whole_rewards(tmp_path):
+    (released,) = (RELEASED / "checkpoint-1").glob("rollout-*")
+    tensors = load_file(released)
+    save_file(tensors | {"0.credits": tensors["0.mask"].float()}, tmp_path / released.name, {"format_version": "2"})
+    (rollout,) = load_rollouts(tmp_path / released.name, torch.device("cpu"))
+    assert rollout.rewards.equal(tensors["0.rewards"])

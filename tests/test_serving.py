@@ -18,7 +18,7 @@ from urllib.request import ProxyHandler, build_opener
 import numpy as np
 import pytest
 import tiny
-from test_credit import Oracle
+from test_choosing import Oracle
 
 from vqar_reward import InputError, Scorer, load_reward
 from vqar_reward.data.images import Photo

@@ -16,7 +16,7 @@ from test_pages import answer_in
 from vqar_reward import InputError, VQARReward, load_claims, train_verifier
 from vqar_reward.stats.logistic import fit_correction
 from vqar_reward.text.claims import split_claims
-from vqar_reward.text.verdicts import Prices, Verdict, credits, tally, weakest
+from vqar_reward.text.verdicts import Prices, Verdict, tally, weakest
 
 PLAIN = Prices(false_claim=2.0, stake=1.0, fee=0.0, word=0.0)
 
@@ -55,12 +55,10 @@ def test_a_one_line_caption_is_paid_for_each_new_word():
     assert long - short == pytest.approx((0.8 - 0.2) * 0.2)
 
 
-def test_the_doubted_words_are_marked_and_take_the_blame():
+def test_the_doubted_words_are_marked():
     caption = "A man. He has a red hat on."
     found = verdicts(caption, 0.9, 0.25, doubts=(0, 0, 0, 0.4, 0.6, 0))
     assert caption[slice(*found[1].phrase)] == "red hat"
-    earned = {caption[start:end]: value for start, end, value in credits(found, PLAIN) if start > 6}
-    assert earned == pytest.approx({"He": 0, "has": 0, "a": 0, "red": 0.125 - 0.6, "hat": 0.125 - 0.9, "on": 0})
 
 
 def test_a_correction_from_nothing_is_plain_logistic_regression():

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from vqar_reward.audit.run import audit_captions as audit_captions
     from vqar_reward.benchmarking.run import benchmark as benchmark
     from vqar_reward.data.claims import load_claims as load_claims
+    from vqar_reward.data.grade_labels import load_grades as load_grades
     from vqar_reward.data.ratings import load_ratings as load_ratings
     from vqar_reward.errors import InputError as InputError
     from vqar_reward.evaluation.evaluate import evaluate as evaluate
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from vqar_reward.training.settings import Settings as Settings
     from vqar_reward.training.stages import build as build
     from vqar_reward.training.train import train as train
+    from vqar_reward.training.train import train_grade as train_grade
     from vqar_reward.training.train import train_verifier as train_verifier
 
 # Importing transformers takes seconds, and `vqar-reward --help` must not wait for it.
@@ -40,9 +42,11 @@ _MODULES = {
     "evaluate": "evaluation.evaluate",
     "load_claims": "data.claims",
     "load_corpus": "training.corpus",
+    "load_grades": "data.grade_labels",
     "load_ratings": "data.ratings",
     "load_reward": "scorers.loading",
     "train": "training.train",
+    "train_grade": "training.train",
     "train_verifier": "training.train",
 }
 METRIC = str(Path(__file__).with_name("metric.py"))  # for `evaluate.load`

@@ -9,8 +9,6 @@ import torch
 from torch import Tensor, nn
 
 from vqar_reward.errors import InputError
-from vqar_reward.scorers.trl_reward import TRLReward
-from vqar_reward.text.verdicts import Credit
 
 RewardFunction = Callable[..., Any]  # It gives a number or None for each caption, and may be async.
 
@@ -29,21 +27,14 @@ class RewardMix:
         if len(self.weights) != len(self.functions):
             raise InputError(f"Got {len(self.weights)} reward weights for {len(self.functions)} rewards.")
 
-    def __call__(self, completions: list[str], **columns: Any) -> tuple[Tensor, list[list[Credit]]]:
-        """Each caption's reward, and the parts of it that a tally can put down to particular words."""
+    def __call__(self, completions: list[str], **columns: Any) -> Tensor:
+        """Each caption's reward."""
         total, scored = torch.zeros(len(completions)), torch.zeros(len(completions), dtype=torch.bool)
-        credits: list[list[Credit]] = [[] for _ in completions]
         for function, weight in zip(self.functions, self.weights, strict=True):
-            if isinstance(function, TRLReward) and function.keeps_accounts:
-                accounts = function.accounts(completions, **columns)
-                values: list[Any] = [account.total for account in accounts]
-                for so_far, account in zip(credits, accounts, strict=True):
-                    so_far += [credit._replace(value=weight * credit.value) for credit in account.credits]
-            else:
-                values = _values(function, completions, columns)
+            values = _values(function, completions, columns)
             total += weight * torch.tensor([0.0 if value is None else float(value) for value in values])
             scored |= torch.tensor([value is not None for value in values])
-        return total.where(scored, torch.nan), credits
+        return total.where(scored, torch.nan)
 
 
 def _values(function: RewardFunction, completions: list[str], columns: dict[str, Any]) -> list[Any]:

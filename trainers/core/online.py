@@ -15,17 +15,13 @@ from accelerate.utils import gather_object
 from peft import PeftModel
 from PIL import Image
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
-from vqar_reward.captioning.generation import decode
 from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import Example, PhotoSet
 from vqar_reward.errors import InputError
-from vqar_reward.text.verdicts import Credit
 from vqar_trainers.captioners import Captioner, Samples
 from vqar_trainers.captioners.base import token_lists
 from vqar_trainers.core.config import CaptionerConfig, option
-from vqar_trainers.core.credit import token_credits
 from vqar_trainers.core.mixing import RewardFunction, RewardMix
 from vqar_trainers.core.rollout import Rollout, RolloutSampler, load_rollouts, save_rollouts
 from vqar_trainers.core.safeguards import SkipNonFiniteSteps, TimeLimit, failing_together
@@ -62,8 +58,6 @@ class OnlineTrainer(CaptionerTrainer):
 
     A step is one optimiser update. One rollout fills an accumulation window and serves `num_iterations` steps.
     """
-
-    uses_credits = False  # Whether the loss reads which tokens earned a reward.
 
     def __init__(
         self,
@@ -177,27 +171,23 @@ class OnlineTrainer(CaptionerTrainer):
 
         samples, reference_log_probs = through_forward(self, draw)
         with failing_together():
-            rewards, credits = self._reward(examples, photos, pictures, samples)
+            rewards = self._reward(examples, photos, pictures, samples)
         rewards = rewards.where(readable.repeat_interleave(args.num_generations), torch.nan)
-        return Rollout(
-            readable, samples.tokens, samples.mask, rewards, reference_log_probs, beta.clone(), None, credits
-        )
+        return Rollout(readable, samples.tokens, samples.mask, rewards, reference_log_probs, beta.clone())
 
     def _reward(
         self, examples: list[Example], photos: list[Photo], pictures: list[Image.Image], samples: Samples
-    ) -> tuple[Tensor, Tensor | None]:
-        """Each caption's reward, and the part of it that each token earned."""
-
+    ) -> Tensor:
         def for_each_caption(cells: Iterable[Any]) -> list[Any]:
             return [cell for cell in cells for _ in range(self.args.num_generations)]
 
         names = dict.fromkeys(name for example in examples for name in example.columns if name != "completions")
         columns = {name: for_each_caption(example.columns.get(name) for example in examples) for name in names}
         extras: dict[str, list] = defaultdict(list)
-        tokens = token_lists(samples.tokens, samples.mask)
         own = {
             "prompts": [self.captioner.prompt] * len(samples.texts),
-            "completion_ids": tokens,
+            "completion_ids": token_lists(samples.tokens, samples.mask),
+            "has_ended": self.captioner.is_stop(samples.tokens[:, -1]).tolist(),
             "image": for_each_caption(pictures),
             "image_source": for_each_caption(photos),
             "references": for_each_caption(example.captions for example in examples),
@@ -205,17 +195,11 @@ class OnlineTrainer(CaptionerTrainer):
             "log_metric": lambda name, value: self._reward_metrics.append((name, float(value))),
             "log_extra": lambda name, values: extras[name].extend(values),
         }
-        rewards, credits = self._mix(samples.texts, **columns | own)
+        rewards = self._mix(samples.texts, **columns | own)
         if extras:
             table = pd.DataFrame({"completion": samples.texts, "reward": rewards.tolist(), **extras})
             self._extras += table.assign(step=self.state.global_step).to_dict("records")
-        by_token = self._by_token(samples.texts, credits, tokens) if self.uses_credits and any(credits) else None
-        return rewards.to(self.args.device), by_token
-
-    def _by_token(self, captions: list[str], credits: list[list[Credit]], tokens: list[list[int]]) -> Tensor:
-        pieces = (decode(self.processing_class, [[token] for token in row]) for row in tokens)
-        rows = [torch.from_numpy(token_credits(*parts)) for parts in zip(captions, credits, pieces, strict=True)]
-        return pad_sequence(rows, batch_first=True).float().to(self.args.device)
+        return rewards.to(self.args.device)
 
     def _log_for_rewards(self, logs: dict[str, float]) -> None:
         """What reward functions passed to `log_metric` and `log_extra`, in every process, since the last entry."""

@@ -13,7 +13,7 @@ from torch.utils.data import Sampler
 
 from vqar_reward.errors import InputError
 
-FORMAT_VERSION = 2  # It added `credits`.
+FORMAT_VERSION = 3  # The second could also hold `credits`, which only said how `rewards` divided among the tokens.
 
 
 @dataclass
@@ -27,7 +27,6 @@ class Rollout:
     # Filled in by the first pass, which runs on the weights that sampled. Taking them from the sampler instead
     # would put its half-precision rounding into the ratio and the KL.
     old_log_probs: Tensor | None = None
-    credits: Tensor | None = None  # (captions, length): the part of `rewards` that each token earned, if that is known
 
     @property
     def kl(self) -> Tensor:
@@ -60,7 +59,8 @@ def load_rollouts(path: Path, device: torch.device) -> list[Rollout]:
     parts: dict[int, dict[str, Tensor]] = defaultdict(dict)
     for key, tensor in load_file(path).items():
         index, name = key.split(".")
-        parts[int(index)][name] = tensor.to(device)
+        if name != "credits":
+            parts[int(index)][name] = tensor.to(device)
     return [Rollout(**parts[index]) for index in sorted(parts)]
 
 

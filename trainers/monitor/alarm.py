@@ -26,6 +26,8 @@ RULES = (
     Rule("eval_judge", -0.15, True, "The score of a judge that is not trained on fell from {:.3f} to {:.3f}."),
     Rule("eval_false_claims", 0.3, True, "False claims in a caption rose from {:.2f} to {:.2f}.", least=0.1),
     Rule("eval_true_claims", -0.25, True, "True claims in a caption fell from {:.2f} to {:.2f}.", least=0.1),
+    Rule("eval_true_facts", -0.25, True, "True facts in a caption fell from {:.1f} to {:.1f}."),
+    Rule("eval_filler", 0.1, False, "Filler rose from {:.0%} of the words to {:.0%}."),
     Rule("eval_chair_s", 0.15, False, "Captions that name an absent object rose from {:.0%} to {:.0%}."),
     Rule("eval_object_recall", -0.2, True, "The share of objects that are named fell from {:.0%} to {:.0%}."),
 )

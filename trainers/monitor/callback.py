@@ -49,7 +49,7 @@ class RewardMonitor(TrainerCallback):
         RewardMonitor(reward, heldout_ratings="ratings.csv", probe_photos=unseen).attach(trainer)
 
     Figures go through `trainer.log`, so to every logger. The run's output folder gets `metrics.jsonl`,
-    `samples.jsonl`, `report.html`, and in `best/` the captioner with no alarm and the best tally of claims,
+    `samples.jsonl`, `report.html`, and in `best/` the captioner with no alarm and the best grade,
     or where claims are not counted, the best CIDEr or judge's score.
 
     Args:
@@ -60,7 +60,7 @@ class RewardMonitor(TrainerCallback):
         prompt: The captioner's prompt, where the trainer's arguments do not hold it.
         instances: A COCO instances file that lists the probe photos' objects, to add CHAIR and object recall.
         judge: The SigLIP that serves the alarm and picks the best checkpoint where there are no reference captions.
-        witness: A verifier that counts the captions' true and false claims. By default the reward, if it can.
+        witness: A verifier that counts the captions' true and false claims and facts. By default the reward, if it can.
         keep_best: Whether to write `best/`. Without it no judge is loaded.
         stop_on_alarm: End the run at the first alarm.
         sentiment_model: Adds the share of strong sentiment among sampled captions of the probe photos.
@@ -110,12 +110,13 @@ class RewardMonitor(TrainerCallback):
                 raise InputError(f"The alarm needs {alarm.MIN_PHOTOS} unseen photos and has {len(probes)}. Add more.")
             self._notices.append(_UNWATCHED)
         counter = witness or (reward if reward.checks_truth else None)
-        self._tally = counter.ability("by_claims")() if counter else None
+        self._counter = counter.ability("by_claims")() if counter else None
         self._witness = witness.description if witness else None
-        best_by = "eval_tally" if self._tally else "eval_cider" if self._references else "eval_judge"
+        second_opinion = "cider" if self._references else "judge"
+        best_by = f"eval_{self._counter.kind if self._counter else second_opinion}"
         self._best_by = best_by if keep_best and self._watching else None
         self._judge_name = judge if self._best_by and not (self._references or witness) else None
-        if self._tally:
+        if self._counter:
             whose = self._witness or "the reward itself, which a captioner can learn to fool"
             self._notices.append(f"True and false claims are counted by {whose}.")
         if self._judge_name:
@@ -238,15 +239,18 @@ class RewardMonitor(TrainerCallback):
         return opinions
 
     def _claim_counts(self, captions: list[str]) -> dict[str, list[float]]:
-        if not (self._tally and captions):
+        if not (self._counter and captions):
             return {}
-        whole = list(map(without_cut_ending, captions))  # As in training, a cut sentence is not judged.
-        rows = self._shared_out(partial(figures.count_claims, self._tally), list(zip(self._photos, whole, strict=True)))
+        pairs = list(zip(self._photos, _as_in_training(captions), strict=True))
+        rows = self._shared_out(partial(figures.count_claims, self._counter), pairs)
         return {name: [row[name] for row in rows] for name in rows[0]}
 
     def _caption(self, photos: list[Photo]) -> list[Pair]:
         assert self._captioner is not None
-        return figures.assess(self._reward, photos, greedy_captions(self._trainer, self._captioner, photos))
+        captions = greedy_captions(self._trainer, self._captioner, photos)
+        grades = self._reward.grades(photos, _as_in_training(captions)).tolist()
+        assessed = figures.assess(self._reward, photos, captions)
+        return [pair._replace(reward=grade) for pair, grade in zip(assessed, grades, strict=True)]
 
     def _assess(self, pairs: list[tuple[str, str]]) -> list[Pair]:
         return figures.assess(self._reward, [image for image, _ in pairs], [text for _, text in pairs])
@@ -267,7 +271,8 @@ class RewardMonitor(TrainerCallback):
         assert self._log is not None
         self._log.add_samples(step, self._photos, _columns(written) | opinions)
         for photo, pair in zip(self._photos[:3], written, strict=False):
-            tqdm.write(f"  step {step}  {Path(photo.name).name}  score {expit(pair.logit):.2f}  {pair.caption!r}")
+            judged = f"reward {pair.reward:.2f}  score {expit(pair.logit):.2f}"
+            tqdm.write(f"  step {step}  {Path(photo.name).name}  {judged}  {pair.caption!r}")
         if alarms:
             logger.warning("Alarm at step %d. %s %s", step, " ".join(alarms), alarm.ADVICE)
 
@@ -275,6 +280,14 @@ class RewardMonitor(TrainerCallback):
         save_model(self._trainer, self._best_folder, {_RECORD: json.dumps(self._best)})
 
 
+def _as_in_training(captions: list[str]) -> list[str]:
+    """Without a last sentence that the token limit cut, unless it is the only one."""
+    return [without_cut_ending(caption) or caption for caption in captions]
+
+
 def _columns(written: list[Pair]) -> dict[str, list[Any]]:
-    logits = [pair.logit for pair in written]
-    return {"caption": [pair.caption for pair in written], "reward": logits, "score": expit(logits).tolist()}
+    return {
+        "caption": [pair.caption for pair in written],
+        "reward": [pair.reward for pair in written],
+        "score": figures.scores(written).tolist(),
+    }

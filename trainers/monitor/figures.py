@@ -1,5 +1,6 @@
 """The monitor's figures, as pure functions of scored pairs."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ from scipy.special import expit
 
 from vqar_reward.data.images import ImageLike
 from vqar_reward.scorers.base import Scorer
-from vqar_reward.scorers.claims import Tally
+from vqar_reward.scorers.estimates import FACTS
 from vqar_reward.stats import metrics, reweighting
 from vqar_reward.text import health
 from vqar_reward.text.verdicts import shares
@@ -22,24 +23,27 @@ class Pair(NamedTuple):
     """What the reward makes of one pair. Processes exchange lists of these."""
 
     caption: str
-    logit: float
+    logit: float  # of its score
     place: np.ndarray  # of the caption among the reward's training captions, in standard deviations; or empty
+    reward: float = math.nan  # its grade, for a caption that the policy wrote
 
 
 def assess(reward: Scorer, photos: Sequence[ImageLike], captions: Sequence[str]) -> list[Pair]:
-    logits = reward.logits(photos, captions, progress=True)
+    logits = reward.logits(photos, captions, progress=True) - reward.midpoint
     places = reward.ability("caption_places")(captions) if reward.can("caption_places") else np.empty((len(logits), 0))
     return list(map(Pair, captions, logits.tolist(), places))
 
 
-def count_claims(tally: Tally, pairs: Sequence[tuple[ImageLike, str]]) -> list[dict[str, float]]:
+def count_claims(counter: Scorer, pairs: Sequence[tuple[ImageLike, str]]) -> list[dict[str, float]]:
+    """Each caption's claims and facts by a verifier's `by_claims()`, with its grade or its tally."""
     photos, captions = [photo for photo, _ in pairs], [caption for _, caption in pairs]
-    counts = [shares(verdicts).sum(0).tolist() for verdicts in tally.verdicts(photos, captions)]
-    totals = tally.logits(photos, captions).tolist()
-    return [
-        {"true_claims": true, "false_claims": false, "tally": total}
-        for (true, false), total in zip(counts, totals, strict=True)
-    ]
+    rows = []
+    estimates = counter.estimates(photos, captions).rows()
+    for verdicts, estimated in zip(counter.ability("verdicts")(photos, captions), estimates, strict=True):
+        true, false = shares(verdicts).sum(0).tolist()
+        facts = {name: estimated[name] for name in FACTS if name in estimated}
+        rows.append({counter.kind: estimated["grade"], **facts, "true_claims": true, "false_claims": false})
+    return rows
 
 
 def scores(pairs: Sequence[Pair]) -> np.ndarray:
@@ -64,7 +68,7 @@ def of_reweighted(rated: Sequence[Pair], ratings: np.ndarray, written: Sequence[
 def of_captions(written: Sequence[Pair]) -> dict[str, float]:
     captions = [pair.caption for pair in written]
     by_caption = {
-        "eval_reward": [pair.logit for pair in written],
+        "eval_reward": [pair.reward for pair in written],
         "eval_score": scores(written),
         "eval_words": [len(words(caption)) for caption in captions],
         "eval_repetition": list(map(health.repeats_a_phrase, captions)),

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from vqar_reward.data.images import Photo
+from vqar_reward.evaluation.counting import FACT_TERMS
 from vqar_reward.evaluation.witnesses import TERMS
 from vqar_reward.report import plots
 from vqar_reward.report.document import BRACKETS, Card, Chart, Report, Term, counted
@@ -23,18 +24,22 @@ _GALLERY_PHOTOS = 12
 _RHO_FALL = 0.1  # Less than this is within the noise of some hundred rated pairs.
 _NOTABLE = 0.1  # of a witness's starting value. So large a change for the worse is named even if it may be chance.
 _MEASURES = {
+    **FACT_TERMS,
     "true_claims": Term("True claims", "In a caption, as a verifier counts them."),
     "false_claims": Term("False claims", "The same, for those that the photo does not support."),
     "tally": Term("Tally", "It pays for true claims and new words, and charges for false claims."),
+    "grade": Term("Grade", "What a reader would give it out of 10, by the verifier that counts the facts."),
     "cider": TERMS["cider"],
     "judge": Term("The judge", "The similarity to the photo by another model than the reward's."),
-    "reward": Term("Reward", "The reward's logit for the caption as a whole."),
-    "score": Term("Score", "The same, as the probability that a person accepts the caption."),
+    "reward": Term("Reward", "The reward's grade for the caption, before any bonus."),
+    "score": Term("Score", "The probability that a person accepts the caption."),
 }
 _WITNESSES = {"cider": "Agreement with people's captions (CIDEr)", "judge": "The score from an independent model"}
 # What the reward has no part in: its name in a sentence, and the direction in which it gets worse.
 _HARMS = {"cider": ("CIDEr", -1), "judge": ("the independent model's score", -1)}
 _COUNTED_HARMS = {
+    "true_facts": ("the witness's count of true facts", -1),
+    "filler": ("the witness's share of filler", 1),
     "true_claims": ("the witness's count of true claims", -1),
     "false_claims": ("the witness's count of false claims", 1),
 }
@@ -44,6 +49,9 @@ _OBJECT_HARMS = {
 }
 _CURVES = {
     "Did the captions get better?": {
+        "eval_true_facts": ("True facts in a caption", "Should rise."),
+        "eval_false_facts": ("False facts in a caption", "Should fall or stay level."),
+        "eval_filler": ("Share of words that are filler", "Should fall or stay low."),
         "eval_true_claims": ("True claims in a caption", "Should rise or stay level."),
         "eval_false_claims": ("False claims in a caption", "Should fall."),
         "eval_cider": ("CIDEr on unseen photos", "Falls when captions grow unlike people's, even for the better."),
@@ -146,13 +154,7 @@ def _small_run(before: Rows, after: Rows, trained_before: Rows, trained_after: R
 
 def _outcome(before: Rows, after: Rows, metrics: Rows, counter: str | None) -> Iterator[str]:
     yield from _divergence(before, after, metrics, counter)
-    counts_claims = "true_claims" in before[0] and "true_claims" in after[0]
-    if counts_claims:
-        true, false = (_change(before, after, key)[:2] for key in ("true_claims", "false_claims"))
-        whose = "the witness" if counter else "the reward's own count, which flatters a captioner tuned on it"
-        yield "By {}, a caption went from {:.2f} true claims to {:.2f}, and from {:.2f} false ones to {:.2f}.".format(
-            whose, *true, *false
-        )
+    yield from _counts(before, after, counter)
     witness = next((key for key in _WITNESSES if key in before[0] and key in after[0]), None)
     if witness:
         old, new, change = _change(before, after, witness)
@@ -164,16 +166,30 @@ def _outcome(before: Rows, after: Rows, metrics: Rows, counter: str | None) -> I
             "Captions that name an absent object went from {:.0%} to {:.0%}, object recall from {:.0%} to {:.0%}, "
             "and length from {:.1f} words to {:.1f}."
         ).format(*(value for ends in objects for value in ends))
-    old, new, _ = _change(before, after, "score")
+    old, new, _ = _change(before, after, "reward")
     alone = "" if witness or counter or all(objects) else " Nothing independent of the reward checked this."
-    yield f"By the reward that it was tuned on, its mean score went from {old:.2f} to {new:.2f}.{alone}"
+    yield f"By the reward that it was tuned on, a caption went on average from {old:.2f} to {new:.2f}.{alone}"
+
+
+def _counts(before: Rows, after: Rows, counter: str | None) -> Iterator[str]:
+    """Facts where they are known, since a captioner can raise its true claims by cutting sentences shorter."""
+    known = before[0].keys() & after[0].keys()
+    if "true_claims" not in known:
+        return
+    unit = "facts" if "true_facts" in known else "claims"
+    true, false = (_change(before, after, f"{kind}_{unit}")[:2] for kind in ("true", "false"))
+    whose = "the witness" if counter else "the reward's own count, which flatters a captioner tuned on it"
+    yield "By {}, a caption went from {:.2f} true {} to {:.2f}, and from {:.2f} false ones to {:.2f}.".format(
+        whose, true[0], unit, true[1], *false
+    )
+    if "filler" in known:
+        yield "Filler went from {:.0%} of its words to {:.0%}.".format(*_change(before, after, "filler")[:2])
 
 
 def _divergence(before: Rows, after: Rows, metrics: Rows, counter: str | None) -> Iterator[str]:
     """A witness that got worse while the reward rose. The alarm misses it if the change is moderate."""
     known = before[0].keys() & after[0].keys()
-    rewards = {"score"} if counter else {"score", "tally"}
-    if not any(_change(before, after, key)[2].value > 0 for key in rewards & known):
+    if not _change(before, after, "reward")[2].value > 0:
         return
     harms = _HARMS | (_COUNTED_HARMS if counter else {})
     changes = {harm: _change(before, after, key) for key, harm in harms.items() if key in known}

@@ -10,7 +10,7 @@ from vqar_reward.errors import InputError
 from vqar_trainers.core.config import option
 from vqar_trainers.core.online import OnlineConfig, OnlineTrainer
 from vqar_trainers.core.rollout import Rollout
-from vqar_trainers.objectives.ppo_maths import adapted_beta, clipped_loss, leave_one_out_advantages, token_advantages
+from vqar_trainers.objectives.ppo_maths import adapted_beta, clipped_loss, leave_one_out_advantages
 
 
 @dataclass
@@ -18,11 +18,8 @@ class PPOConfig(OnlineConfig):
     output_dir: str | None = option("runs/ppo", "Where the captioner, metrics and report are saved.")
     target_kl: float | None = option(None, "Adapt --beta to hold the KL near this many nats a caption.")
     epsilon: float = option(0.2, "How far a token's probability ratio may move before it is clipped.")
-    credit_decay: float = option(0.75, "With a tally, the share of a token's credit that goes to the token before it.")
 
     def __post_init__(self) -> None:
-        if not 0 <= self.credit_decay <= 1:
-            raise InputError(f"--credit_decay must be from 0 to 1, got {self.credit_decay}.")
         if self.epsilon < 0:
             raise InputError(f"--epsilon must be at least 0, got {self.epsilon}.")
         if self.target_kl is not None and min(self.target_kl, self.beta) <= 0:
@@ -35,10 +32,8 @@ class PPOTrainer(OnlineTrainer):
 
     The reward is the weighted sum of functions that are called as TRL calls them: with `prompts`, `completions`,
     `completion_ids`, `trainer_state`, `log_metric`, `log_extra` and the dataset's columns. The photo is `image`, and
-    its captions are `references`. A tally also tells which words earned it, and each token then has its own advantage.
+    its captions are `references`.
     """
-
-    uses_credits = True
 
     def next_beta(self) -> Tensor:
         if self.args.target_kl is None or not self.rollouts:
@@ -58,11 +53,6 @@ class PPOTrainer(OnlineTrainer):
         return loss
 
     def _advantages(self, rollout: Rollout) -> Tensor:
-        """What single words earned goes to their tokens, and the rest of a caption's return to all of them."""
-        credits = torch.zeros_like(rollout.rewards)[:, None] if rollout.credits is None else rollout.credits
-        returns = (rollout.rewards - credits.sum(1) - rollout.beta * rollout.kl).view(-1, self.args.num_generations)
-        shared = leave_one_out_advantages(returns, returns.isfinite()).view(-1, 1)
-        if rollout.credits is None:
-            return shared
-        mask = rollout.mask.view(*returns.shape, -1) & returns.isfinite()[..., None]
-        return shared + token_advantages(credits.view_as(mask), mask, self.args.credit_decay).flatten(0, 1)
+        """One for each caption, which all of its tokens share."""
+        returns = (rollout.rewards - rollout.beta * rollout.kl).view(-1, self.args.num_generations)
+        return leave_one_out_advantages(returns, returns.isfinite()).flatten()

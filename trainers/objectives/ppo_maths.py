@@ -17,19 +17,6 @@ def leave_one_out_advantages(returns: Tensor, valid: Tensor) -> Tensor:
     return (returns - baseline).where(valid & (siblings > 0), 0.0)
 
 
-def token_advantages(credits: Tensor, mask: Tensor, decay: float) -> Tensor:
-    """What each token and the next few earned, less the mean of that over the photo's tokens.
-
-    All are (photos, captions, length). The token that leads up to a false phrase takes some of the blame, and
-    those after it take none.
-    """
-    places = torch.arange(credits.shape[-1], device=credits.device)
-    later = places[:, None] - places
-    earned = credits.where(mask, 0.0) @ (decay ** later.clamp(min=0) * (later >= 0)).to(credits)
-    baseline = (earned * mask).sum((1, 2), keepdim=True) / mask.sum((1, 2), keepdim=True).clamp(min=1)
-    return (earned - baseline) * mask
-
-
 def clipped_loss(
     log_probs: Tensor, old_log_probs: Tensor, advantages: Tensor, mask: Tensor, epsilon: float
 ) -> tuple[Tensor, Tensor]:
@@ -39,9 +26,8 @@ def clipped_loss(
     the batch's tokens would make the update depend on how the batch is spread over devices.
     """
     ratio = (log_probs - old_log_probs).where(mask, 0.0).exp()
-    advantages = advantages.view(len(ratio), -1)  # one for each caption, or for each token
-    plain = -advantages * ratio
-    clipped = -advantages * ratio.clamp(1 - epsilon, 1 + epsilon)
+    plain = -advantages[:, None] * ratio
+    clipped = -advantages[:, None] * ratio.clamp(1 - epsilon, 1 + epsilon)
     return (torch.maximum(plain, clipped) * mask).sum(1).mean(), (clipped > plain) & mask
 
 

@@ -52,27 +52,25 @@ class ModelArguments(trl.ModelConfig):
 
 @dataclass
 class RewardArguments:
-    reward_name_or_path: str | None = option(
-        None, "fast, unpadded, strict, cosine, a folder, a Hub id or a URL. Default: fast, or with --by_claims strict."
+    reward_name_or_path: str = option(
+        "strict", "Whose grade to train on: strict, fast, cosine, a folder, a Hub id or a URL."
     )
-    by_claims: bool = option(False, "Train on the tally, which pays for each true claim and charges for a false one.")
-    false_claim_cost: float | None = option(None, "With --by_claims, in true claims. By default the reward's own, 1.")
+    by_claims: bool = option(False, "Refuse a reward that does not check claims.")
+    false_claim_cost: float | None = option(None, "What an error costs, as a multiple of its fitted price.")
     witness_name_or_path: str | None = option(
         None, "A strict reward or a chat model's URL, with which the monitor counts true and false claims."
     )
     heldout_ratings: str | None = option(None, "A ratings table or Flickr8k folder to track rho and calibration on.")
     heldout_images: str | None = option(None, "The folder that photo names in --heldout_ratings are relative to.")
     pessimism: float = option(0.0, "Lower each reward by this many standard deviations of the reward's ensemble.")
-    detail_weight: float | None = option(
-        None, "Add this times log(1 + distinct content words). By default 2, or with --by_claims 0."
-    )
+    detail_weight: float = option(0.0, "Add this times log(1 + distinct content words). Cosine needs about 2.")
     object_weight: float = option(0.0, "Add this for each of the photo's 16 object labels that a caption names.")
-    repetition_weight: float = option(2.0, "Take this off the reward of a caption that repeats a phrase.")
+    repetition_weight: float = option(0.0, "Take this off the reward of a caption that repeats a phrase.")
     instances: str | None = option(None, "A COCO instances file with the photos' objects, to track CHAIR.")
     judge_name_or_path: str = option(DEFAULT_JUDGE, "The SigLIP for best/ and the alarm, if photos lack captions.")
     sentiment_model: str | None = option(None, "A three-class or NLI model, to track the samples' strong sentiment.")
     embedding_model: str | None = option(None, "Such as google-bert/bert-base-uncased, to track their variability.")
-    keep_best: bool = option(True, "Keep the captioner with the best tally, CIDEr or judge's score in best/.")
+    keep_best: bool = option(True, "Keep the captioner with the best grade, CIDEr or judge's score in best/.")
     stop_on_alarm: bool = option(False, "End the run when the monitor finds that captions have degenerated.")
 
 

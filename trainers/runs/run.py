@@ -48,19 +48,18 @@ class Run:
         args = self._args
         if args.reward_weights:
             raise InputError("--reward_weights is for your own scripts. Set each one, such as --detail_weight.")
-        if given.false_claim_cost is not None and not given.by_claims:
-            raise InputError("--false_claim_cost is a price in the tally. Add --by_claims.")
-        usual_detail_weight = 0.0 if given.by_claims else 2.0  # The tally itself pays for detail, where that is true.
-        detail_weight = usual_detail_weight if given.detail_weight is None else given.detail_weight
-        args.reward_weights = [1.0, detail_weight, given.repetition_weight]
+        args.reward_weights = [1.0, given.detail_weight, given.repetition_weight]
         cache = getattr(args, "feature_cache", None)
         load = partial(load_reward, device=args.device, feature_cache=cache)
-        reward = load(given.reward_name_or_path or ("strict" if given.by_claims else None))
-        if given.by_claims:
-            tally = reward.ability("by_claims")(given.false_claim_cost)
-            self._reward, function = tally.description, tally.as_trl_reward(given.pessimism, args.max_completion_length)
-        else:
-            self._reward, function = reward.description, reward.as_trl_reward(given.pessimism)
+        reward = load(given.reward_name_or_path)
+        needs_claims = given.by_claims or given.false_claim_cost is not None
+        trained_on = (
+            reward.ability("by_claims")(given.false_claim_cost) if needs_claims or reward.checks_truth else reward
+        )
+        if not (reward.has_fitted_grade or reward.checks_truth or given.detail_weight):
+            logger.warning("Warning: %s has no grade, so nothing pays for detail. Add --detail_weight 2.", reward.name)
+        function = trained_on.as_trl_reward(given.pessimism, args.max_completion_length)
+        self._reward = trained_on.description
         self._scorer = reward
         self._monitor = RewardMonitor(
             reward,

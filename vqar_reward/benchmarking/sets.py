@@ -14,6 +14,7 @@ from vqar_reward.data.claims import load_claims
 from vqar_reward.data.flickr8k import Flickr8k
 from vqar_reward.data.graded import load_graded
 from vqar_reward.data.ratings import load_ratings
+from vqar_reward.data.splits import split_of
 from vqar_reward.data.statements import load_statements
 
 FLICKR8K_PHOTOS, COCO_PHOTOS = "flickr8k/Flicker8k_Dataset", "coco/val2017"
@@ -51,6 +52,17 @@ def _snli(file: Path, photos: Path) -> pd.DataFrame:
     said = load_statements(file, photos, ("dev", "validation", "test"))
     rows = [(one.photo.name, *pair) for one in said for pair in product(one.true, one.false)]
     return pd.DataFrame(rows, columns=["image", "better", "worse"])
+
+
+def _generated(file: Path, _: Path) -> pd.DataFrame:
+    """The other splits are for training."""
+    rows = load_graded(file, file.parent)
+    return rows[rows.image.map(split_of) == "test"]
+
+
+def _generated_side_by_side(file: Path, photos: Path) -> pd.DataFrame:
+    rows = _generated(file, photos)
+    return rows[rows.groupby(["set", "image"]).rating.transform("nunique") > 1]
 
 
 def _claims(file: Path, photos: Path) -> pd.DataFrame:
@@ -95,6 +107,22 @@ SETS = {
         COCO_PHOTOS,
         load_graded,
         trials.on_grades,
+    ),
+    "generated": PublicSet(
+        "Generated captions",
+        "Captions that machines wrote, which people rated in several studies, each on a scale of its own.",
+        ("rated_generated/ratings.jsonl",),
+        "rated_generated",
+        _generated,
+        trials.on_several_scales,
+    ),
+    "generated-order": PublicSet(
+        "Generated captions of one photo",
+        "Those of them that the same study rated differently for one photo. Scorers order them as they rerank.",
+        ("rated_generated/ratings.jsonl",),
+        "rated_generated",
+        _generated_side_by_side,
+        trials.on_order,
     ),
     "pascal50s": PublicSet(
         "Pascal-50S",

@@ -63,6 +63,34 @@ def on_grades(scorer: Scorer, rows: pd.DataFrame) -> Iterator[Trial]:
         yield _order(*columns)
 
 
+def on_several_scales(scorer: Scorer, rows: pd.DataFrame) -> Iterator[Trial]:
+    """Ratings compare only within a `set`."""
+    logits, ratings, photos = _logits(scorer, rows.image, rows.caption), rows.rating.to_numpy(), rows.image.to_numpy()
+    term = Term(
+        "Kendall tau-b", "How well scores order the captions as people did, as the mean of the studies by size."
+    )
+    targets = np.column_stack([ratings, pd.factorize(rows.set)[0]])
+    yield Trial("kendall_b", term, protocols.kendall_b_within_sets, logits, targets, photos)
+    for name in sorted(rows.set.unique()) if rows.set.nunique() > 1 else ():
+        inside = (rows.set == name).to_numpy()
+        term = Term(f"Tau-b on {name}", "That study's ratings alone.")
+        yield Trial(f"kendall_b {name}", term, metrics.kendall_b, logits[inside], ratings[inside], photos[inside])
+
+
+def on_order(scorer: Scorer, rows: pd.DataFrame) -> Iterator[Trial]:
+    """By the grade, with which a scorer reranks, and then by the score."""
+    pairs = protocols.rated_apart(rows.rating.to_numpy(), rows.groupby(["set", "image"]).ngroup())
+    photos = rows.image.to_numpy()[pairs[:, 0]]
+    by_score = Term("The same by score", "For a scorer with no grade of its own, the two are equal.")
+    measures = {
+        "within_photo_accuracy": (_ORDER, scorer.grades(rows.image, rows.caption, progress=True)),
+        "within_photo_accuracy_by_score": (by_score, _logits(scorer, rows.image, rows.caption)),
+    }
+    for key, (term, values) in measures.items():
+        won = metrics.wins(*values[pairs.T])
+        yield Trial(key, term, mean_of, won, won, photos)
+
+
 def on_lists(scorer: Scorer, rows: pd.DataFrame, lists: Mapping[str, str]) -> Iterator[Trial]:
     """`lists` says what each `kind` of pair is."""
     won, kinds, photos = _wins(scorer, rows.image, rows), rows.kind.to_numpy(), rows.image.to_numpy()

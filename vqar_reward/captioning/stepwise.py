@@ -25,13 +25,13 @@ def write_by_sentence(
     processor: Any,
     photo: Photo,
     count: int,
-    logits_of: Callable[[Photo, list[str]], np.ndarray],
+    grades_of: Callable[[Photo, list[str]], np.ndarray],
     prompt: str | None,
     image_splitting: bool,
     max_new_tokens: int = MAX_NEW_TOKENS,
     **options: Any,
 ) -> str:
-    """It ends when the captioner does, at `max_new_tokens`, or when none of `count` sentences raises the logit."""
+    """It ends when the captioner does, at `max_new_tokens`, or when none of `count` sentences raises the grade."""
     if not is_chat(captioner, processor):
         raise InputError("by_sentence needs a chat model. This captioner writes one sentence, so leave it out.")
     inputs, stops = _shown(captioner, processor, photo, prompt, image_splitting), stop_tokens(captioner, processor)
@@ -47,10 +47,10 @@ def write_by_sentence(
             whole = drawn
         if not whole:
             break
-        logits = logits_of(photo, decode(processor, [written + row for row in whole]))
-        if logits.max() <= best:
+        grades = grades_of(photo, decode(processor, [written + row for row in whole]))
+        if grades.max() <= best:
             break
-        written, best = written + whole[logits.argmax()], logits.max()
+        written, best = written + whole[grades.argmax()], grades.max()
     return decode(processor, [written])[0]
 
 

@@ -20,7 +20,7 @@ def benchmark(
     sets: Annotated[list[str] | None, Option("--set", help=_SETS)] = None,
     photos: Annotated[int | None, Option(min=1, help="The most photos of each set. Default: all.")] = None,
     form: options.Form = True,
-    by_claims: Annotated[bool, Option("--by-claims", help="Add the tally of each model that checks claims.")] = False,
+    by_claims: Annotated[bool, Option("--by-claims", help="Add the grade of each model that checks claims.")] = False,
     device: options.Device = None,
     dtype: options.Dtype = None,
     feature_cache: options.FeatureCache = None,
@@ -38,7 +38,9 @@ def benchmark(
     if by_claims:
         if not (verifiers := {name: scorer for name, scorer in scorers.items() if scorer.checks_truth}):
             raise InputError("--by-claims needs a model that checks claims. Add --model strict.")
-        scorers |= {f"the tally of {name}": scorer.ability("by_claims")() for name, scorer in verifiers.items()}
+        for name, verifier in verifiers.items():
+            by_grade = verifier.ability("by_claims")()
+            scorers[f"the {by_grade.kind} of {name}"] = by_grade
     first, loading = next(iter(scorers.values())), options.backbone_options(device, dtype, feature_cache)
     # The baseline comes last.
     scorers["cosine"] = scorers.pop("cosine") if "cosine" in scorers else cosine_for(first, **loading)

@@ -33,7 +33,7 @@ Model = Annotated[
 ]
 Form = Annotated[bool, Option(help="With --no-form, content alone is scored: for tags and other languages.")]
 ByClaims = Annotated[
-    bool, Option("--by-claims", help="Use the tally of true and false claims. The default model is then strict.")
+    bool, Option("--by-claims", help="Use the grade in place of the score. The default model is then strict.")
 ]
 Instances = Annotated[Path | None, Option(help="COCO's instances file, to add CHAIR and object recall.")]
 References = Annotated[Path | None, Option(help="People's captions, such as COCO's captions file, to add CIDEr.")]

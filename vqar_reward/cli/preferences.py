@@ -16,7 +16,7 @@ def preferences(
     *,
     output: Annotated[Path, Option(help="A .parquet file, which holds the photos too.")],
     prompt: Annotated[str | None, Option(help="The user's message. Default: a request for one short sentence.")] = None,
-    margin: Annotated[float, Option(min=0, help="Leave out a pair whose logits differ by less than this.")] = 1.0,
+    margin: Annotated[float, Option(min=0, help="Leave out a pair whose grades differ by less than this.")] = 1.0,
     reading: rows.Reading,
 ) -> None:
     """Write each photo's best and worst caption as a pair for TRL's DPOTrainer."""
@@ -28,7 +28,7 @@ def preferences(
     from vqar_reward.jobs.preferences import FEATURES, write_preferences
 
     reserve_table(output, [pairs], lambda row: list(row) == list(FEATURES))
-    with rows.scored({pairs: rows.journal_of(output)}, reading) as ((job,), _):
+    with rows.scored({pairs: rows.journal_of(output)}, reading, grading=True) as ((job,), _):
         written, photos = write_preferences(job, prompt or CHAT_PROMPT, margin, output)
     print(f"Wrote a pair for {written:,} of {photos:,} photos to {output}", file=sys.stderr)
     print("Train with DPOConfig(max_length=None): its default cuts into the tokens of a tiled photo.", file=sys.stderr)

@@ -5,9 +5,9 @@ from vqar_reward.cli import rows
 
 @rows.with_reading
 def rerank(pairs: rows.Pairs, *, output: rows.Output, report: rows.Gallery = None, reading: rows.Reading) -> None:
-    """Keep each photo's best row."""
+    """Keep each photo's row with the highest grade."""
     from vqar_reward.jobs.tasks import Task
 
     job = rows.table_job(pairs, str(output), reading, gallery=report)
     reward, processes = rows.start(reading)
-    rows.say(job.rerank(Task.scoring(reward), processes), processes)
+    rows.say(job.rerank(Task.grading(reward), processes), processes)

@@ -109,7 +109,9 @@ def say(summary: str, processes: "PartialState") -> None:
 
 
 @contextmanager
-def scored(journals: Mapping[str, Path], reading: Reading) -> Iterator[tuple[Sequence["Job"], "Scorer"]]:
+def scored(
+    journals: Mapping[str, Path], reading: Reading, grading: bool = False
+) -> Iterator[tuple[Sequence["Job"], "Scorer"]]:
     """Score each source into its journal, which is kept until the block has written the outputs.
 
     Every process scores, and only the main one enters the block.
@@ -120,7 +122,7 @@ def scored(journals: Mapping[str, Path], reading: Reading) -> Iterator[tuple[Seq
     sources = _sources(journals, reading)
     jobs = [_checked_job(source, journal, reading) for source, journal in zip(sources, journals.values(), strict=True)]
     reward, processes = start(reading)
-    with finished(jobs, Task.scoring(reward), processes):
+    with finished(jobs, Task.grading(reward) if grading else Task.scoring(reward), processes):
         yield jobs, reward
 
 

@@ -1,8 +1,9 @@
 """`vqar-reward train`"""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from vqar_reward import VQARReward
 
 _OF_DESCENT = "dropout", "learning_rate", "epochs", "patience", "seed"  # the settings that choices alone can use
+_RIVALS = {"starting": "the starting reward", "packaged": "the packaged reward", "cosine": "cosine"}
 
 
 @options.with_settings
@@ -27,8 +29,15 @@ def train(
     choices: Annotated[
         Path | None, Option(help="The votes of `rate --task pairs`, or a table of image, caption, rival and vote.")
     ] = None,
+    graded: Annotated[
+        list[Path] | None,
+        Option("--grades", help="A .jsonl file of captions with grades and counts of facts. Repeatable."),
+    ] = None,
+    grade_images: Annotated[
+        Path | None, Option(help="The folder of the photos that --grades names. Default: --images.")
+    ] = None,
     model: Annotated[
-        str | None, Option(help="The reward to start from. Default: fast, or for --claims strict.")
+        str | None, Option(help="The reward to start from. Default: fast, or for --claims and --grades strict.")
     ] = None,
     backbone: Annotated[str | None, Option(help="Start instead from nothing but this SigLIP model.")] = None,
     captioned_photos: options.CaptionedPhotos = None,
@@ -50,13 +59,13 @@ def train(
     grades: options.Grades,
     settings: Settings,
 ) -> None:
-    """Train a reward on human ratings or choices, or its verifier on labelled claims."""
-    if not (ratings or claims or choices):
-        raise InputError("There is nothing to learn from. Pass --ratings, --choices or --claims.")
+    """Train a reward on human ratings or choices, its verifier on labelled claims, or its grade on graded captions."""
+    if not (ratings or claims or choices or graded):
+        raise InputError("There is nothing to learn from. Pass --ratings, --choices, --claims or --grades.")
     usable = replace(Settings(), **{name: getattr(settings, name) for name in _OF_DESCENT if choices})
     if not ratings and (settings != usable or backbone or captioned_photos or extra_captions or exploits or grid):
         raise InputError(
-            "With --claims alone, only an existing verifier's probes learn, and with --choices only existing heads, "
+            "With --claims or --grades alone, no setting applies, and with --choices only existing heads learn, "
             "by --dropout, --learning-rate, --epochs, --patience and --seed. Other settings need --ratings."
         )
     if model and backbone:
@@ -64,9 +73,10 @@ def train(
     if statements and not (settings.verifier or extra_captions):
         raise InputError("--statements teach a verifier. Name one with --verifier.")
     settings = settings.variant(variant)
-    options.reserve_model_folder(output, overwrite, ratings, choices, model, backbone, settings.verifier, *claims or ())
+    inputs = ratings, choices, model, backbone, settings.verifier, *(claims or ()), *(graded or ())
+    options.reserve_model_folder(output, overwrite, *inputs)
 
-    from vqar_reward import build, load_corpus, train, train_verifier
+    from vqar_reward import build, load_corpus, load_grades, train, train_grade, train_verifier
     from vqar_reward.data.choices import load_choices
     from vqar_reward.data.sources import Source
     from vqar_reward.data.splits import SPLITS
@@ -74,7 +84,8 @@ def train(
     from vqar_reward.training.train import train_on_choices
 
     labelled = options.read_claims(claims, claim_images or grades.images, *SPLITS)
-    model = model or ("strict" if claims and not settings.verifier else None)
+    grade_labels = load_grades(graded, grade_images or grades.images) if graded else None
+    model = model or ("strict" if (claims or graded) and not (settings.verifier or backbone) else None)
     about = {"command": options.command_line(), "credit": credit}
     chosen = Source(choices, grades.images, encoding=grades.encoding) if choices else None
     if not ratings:
@@ -86,26 +97,31 @@ def train(
         if claims:
             reward = train_verifier(labelled, reward)
             reward.config.provenance["claims"][-1] |= about
-        return _save(reward, output, taught=bool(claims), rated=False, chosen=bool(choices))
-
-    sources = captioned_photos, extra_captions or (), exploits, settings.pretraining_photos
-    corpus = load_corpus(
-        grades.source(ratings),
-        None,
-        *sources,
-        statements=statements,
-        statement_images=statement_images,
-        claims=labelled,
-        choices=chosen,
-    )
-    if backbone:
-        base = build(corpus, backbone, settings, **options.backbone_options(device, dtype, feature_cache))
     else:
-        base = options.load_vqar(model, device, dtype, feature_cache)
-        base = with_new_form(base, corpus, settings) if extra_captions else base
-    reward = train(corpus, base, settings, grid=grid)
-    reward.config.provenance |= about
-    _save(reward, output, taught=bool(claims), rated=True, chosen=bool(choices))
+        sources = captioned_photos, extra_captions or (), exploits, settings.pretraining_photos
+        corpus = load_corpus(
+            grades.source(ratings),
+            None,
+            *sources,
+            statements=statements,
+            statement_images=statement_images,
+            claims=labelled,
+            choices=chosen,
+        )
+        if backbone:
+            base = build(corpus, backbone, settings, **options.backbone_options(device, dtype, feature_cache))
+        else:
+            base = options.load_vqar(model, device, dtype, feature_cache)
+            base = with_new_form(base, corpus, settings) if extra_captions else base
+        reward = train(corpus, base, settings, grid=grid)
+        reward.config.provenance |= about
+    if grade_labels is not None:  # Last, since the grade reads all the other parts.
+        reward = train_grade(grade_labels, reward)
+        reward.config.provenance["grades"][-1] |= about
+    _save(reward, output, taught=bool(claims), rated=bool(ratings), chosen=bool(choices))
+    if graded or choices or (ratings and not settings.freeze_heads):
+        print(*_order_in_words(reward.config.provenance.get("order")), sep="\n")
+    print(f"Saved the reward to {output}")
 
 
 def _save(reward: "VQARReward", output: Path, taught: bool, rated: bool, chosen: bool) -> None:
@@ -115,10 +131,25 @@ def _save(reward: "VQARReward", output: Path, taught: bool, rated: bool, chosen:
         print("On the test split's ratings:")
         options.print_table(provenance["test"])
     if chosen and (figures := provenance["choices"]["test"]):
-        print("On the test split's choices that have a winner:")
+        print("On the test split's choices that have a winner, by the score:")
         options.print_table(figures)
     if taught and (figures := provenance["claims"][-1].get("test")):
         print("On the test split's claims:")
         keys = "auc", "cosine_auc", "bias"
         options.print_table({name: {key: row[key]["value"] for key in keys} for name, row in figures.items()})
-    print(f"Saved the reward to {output}")
+
+
+def _order_in_words(order: dict[str, Any] | None) -> Iterator[str]:
+    from vqar_reward.report.document import counted, show
+    from vqar_reward.report.results import as_interval
+
+    if not order:
+        yield "No two captions of the test split are rated apart, so the grade is untested. Rate more photos."
+        return
+    accuracy = {name: as_interval(figure) for name, figure in order["accuracy"].items()}
+    yield f"The new grade orders {accuracy['new'].value:.1%} of {counted(order['pairs'], 'test pair')} as readers did."
+    for name, figure in order["leads"].items():
+        lead, rival = as_interval(figure), _RIVALS[name]
+        how = lead.verdict("It beats", "It loses to", "It is not clearly better or worse than")
+        how = how if lead.has_bounds else "There are too few photos to compare it with"
+        yield f"{how} {rival}, which has {accuracy[name].value:.1%}: the paired lead is {show(lead)}."

@@ -11,8 +11,9 @@ from vqar_reward.errors import InputError
 
 
 def load_graded(path: Path, images: Path) -> pd.DataFrame:
-    """The columns `image`, `caption`, `rating` and `kind`, which is "human" where a person wrote the caption.
+    """The columns `image`, `caption`, `rating`, `kind` and `set`.
 
+    `kind` is "human" where a person wrote the caption, and `set` names the raters, whose scale is their own.
     Unlike `load_ratings`, it keeps every row and its own scale: pooling would add grades, and tau-c counts them.
     """
     rows = []
@@ -22,6 +23,6 @@ def load_graded(path: Path, images: Path) -> pd.DataFrame:
         )
         if not math.isfinite(rating := float(pd.to_numeric(grade, errors="coerce"))):
             raise InputError(f"{path}, row {number}: the rating is {grade!r}. It must be a number.")
-        kind = as_text(row.get(find_column(row, "kind") or "kind")).lower()
-        rows.append((str(images / image), caption, rating, kind))
-    return pd.DataFrame(rows, columns=["image", "caption", "rating", "kind"])
+        kind, raters = (as_text(row.get(find_column(row, name) or name)) for name in ("kind", "set"))
+        rows.append((str(images / image), caption, rating, kind.lower(), raters))
+    return pd.DataFrame(rows, columns=["image", "caption", "rating", "kind", "set"])

@@ -20,7 +20,8 @@ def cosine_for(reward: Scorer, **options: Any) -> Scorer:
 def beside_cosine(reward: Scorer, images: Sequence[ImageLike], captions: Sequence[str]) -> dict[str, np.ndarray]:
     """In float64, in which high scores do not round to a tie."""
     scorers = {"reward": reward, "cosine": cosine_for(reward)}
-    return {name: expit(one.logits(images, captions, progress=True).astype(float)) for name, one in scorers.items()}
+    logits = {name: one.logits(images, captions, progress=True) - one.midpoint for name, one in scorers.items()}
+    return {name: expit(values.astype(float)) for name, values in logits.items()}
 
 
 @cache

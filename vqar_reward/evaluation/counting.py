@@ -1,9 +1,9 @@
-"""How many true and false claims some captions make, by a verifier's count."""
+"""How many true and false facts and claims some captions hold, by a verifier's count."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from tqdm.auto import tqdm
@@ -14,7 +14,7 @@ from vqar_reward.data.pairs import each_pair
 from vqar_reward.errors import InputError
 from vqar_reward.report.document import Term
 from vqar_reward.runtime import batched
-from vqar_reward.scorers.base import Scorer
+from vqar_reward.scorers.base import AT_ONCE, Scorer
 from vqar_reward.stats.corrected import corrected_count
 from vqar_reward.stats.intervals import MIN_PHOTOS, Interval
 from vqar_reward.text.health import repeats_a_phrase, without_cut_ending
@@ -22,31 +22,42 @@ from vqar_reward.text.verdicts import Verdict, shares
 
 logger = logging.getLogger(__name__)
 
-TERMS = {
-    "true_claims": Term("True claims", "In a caption. Vague claims and repeats do not count."),
+FACT_TERMS = {
+    "true_facts": Term("True facts", "Distinct, specific things that a caption tells rightly, as estimated."),
+    "false_facts": Term("False facts", "Things in it that are wrong or absent, as estimated."),
+    "filler": Term("Filler", "The share of its words that tell nothing about the photo, as estimated."),
+}
+TERMS = FACT_TERMS | {
+    "true_claims": Term("True claims", "Sentences and clauses in a caption. Vague ones and repeats do not count."),
     "false_claims": Term("False claims", "In a caption. Each claim counts by its probability."),
-    "cut_off": Term("Cut off", "The share of captions whose last sentence is unfinished. It counts as no claim."),
+    "cut_off": Term("Cut off", "The share of captions whose last sentence is unfinished. It is checked as it is."),
     "loops": Term("Loops", "The share that repeat a phrase or a sentence. A claim that comes again counts once."),
 }
-_AT_ONCE = 256  # captions
 
 
 class Checked(NamedTuple):
     photo: Photo
     caption: str
-    verdicts: list[Verdict]  # on its finished sentences
+    verdicts: list[Verdict]
+    estimates: Mapping[str, float] = {}  # Only a reward with a fitted grade has those of `FACT_TERMS`.
     error: str | None = None
 
 
 def check_claims(verifier: Scorer, photos: Sequence[Photo], captions: Sequence[str]) -> list[Checked]:
     """A caption that cannot be checked has its `error`. It raises if none can."""
-    pairs = list(zip(photos, map(without_cut_ending, captions), strict=True))
-    verifier.announce(text for _, text in pairs)
-    chunks = batched(tqdm(pairs, "Checking claims", unit=" captions", delay=2), _AT_ONCE)
-    results = [result for chunk in chunks for result in each_pair(verifier.ability("verdicts"), chunk)]
+
+    def check(photos: list[Photo], captions: list[str]) -> list[Checked]:
+        verdicts = verifier.ability("verdicts")(photos, captions)
+        estimates = verifier.estimates(photos, captions).rows() if verifier.has_fitted_grade else [{}] * len(photos)
+        return list(map(Checked, photos, captions, verdicts, estimates))
+
+    pairs = list(zip(photos, captions, strict=True))
+    verifier.announce(captions)
+    chunks = batched(tqdm(pairs, "Checking claims", unit=" captions", delay=2), AT_ONCE)
+    results = [result for chunk in chunks for result in each_pair(check, chunk)]
     found = [
-        Checked(photo, caption, *(([], result) if isinstance(result, str) else (result, None)))
-        for photo, caption, result in zip(photos, captions, results, strict=True)
+        Checked(*pair, [], error=result) if isinstance(result, str) else result
+        for pair, result in zip(pairs, results, strict=True)
     ]
     if all(one.error for one in found):
         raise InputError(f"No caption's claims could be checked. {found[0].error} --no-claims needs no photos.")
@@ -54,15 +65,19 @@ def check_claims(verifier: Scorer, photos: Sequence[Photo], captions: Sequence[s
 
 
 def claim_counts(checked: Sequence[Checked]) -> dict[str, np.ndarray]:
-    """For each of `TERMS`, every caption's part and whole, as `Witnesses.measure` gives them."""
-    rows = [
-        (*shares(one.verdicts).sum(0), without_cut_ending(one.caption) != one.caption, repeats_a_phrase(one.caption))
-        for one in checked
-    ]
-    counts = np.array([not one.error for one in checked], dtype=float)
-    return {
-        name: np.column_stack([part * counts, counts]) for name, part in zip(TERMS, np.transpose(rows), strict=True)
+    """For each of `TERMS` that is known, every caption's part and whole, as `Witnesses.measure` gives them."""
+    true_claims, false_claims = np.transpose([shares(one.verdicts).sum(0) for one in checked])
+    parts: dict[str, Any] = {
+        name: [one.estimates.get(name, 0.0) for one in checked]
+        for name in FACT_TERMS
+        if any(name in one.estimates for one in checked)
     }
+    parts["true_claims"] = true_claims
+    parts["false_claims"] = false_claims
+    parts["cut_off"] = [without_cut_ending(one.caption) != one.caption for one in checked]
+    parts["loops"] = [repeats_a_phrase(one.caption) for one in checked]
+    is_counted = np.array([not one.error for one in checked], dtype=float)
+    return {name: np.column_stack([part * is_counted, is_counted]) for name, part in parts.items()}
 
 
 def corrected_counts(

@@ -97,6 +97,22 @@ def mean_of_lists(right: np.ndarray, kinds: np.ndarray) -> float:
     return float(np.mean([right[kinds == kind].mean() for kind in np.unique(kinds)]))
 
 
+def kendall_b_within_sets(scores: np.ndarray, targets: np.ndarray) -> float:
+    """The mean of the sets' tau-b, by their size. `targets` has each row's rating and the number of its set."""
+    ratings, sets = targets.T
+    members = [sets == number for number in np.unique(sets)]
+    taus = np.array([metrics.kendall_b(scores[rows], ratings[rows]) for rows in members])
+    sizes = np.array([rows.sum() for rows in members])
+    known = np.isfinite(taus)
+    return float(np.average(taus[known], weights=sizes[known])) if known.any() else math.nan
+
+
+def rated_apart(ratings: np.ndarray, groups: ArrayLike) -> np.ndarray:
+    """Rows (better, worse) for every two captions of one group, such as a photo, that are rated differently."""
+    found = [rows[np.argwhere(ratings[rows, None] > ratings[rows])] for rows in rows_by_photo(groups)]
+    return np.concatenate([np.empty((0, 2), int), *found])
+
+
 def ordered_pairs(scores: np.ndarray, ratings: np.ndarray, photos: ArrayLike) -> np.ndarray:
     """For each photo, how many pairs of its differently rated captions the scores put in the right order."""
     return np.array([metrics.concordant(scores[rows], ratings[rows]) for rows in rows_by_photo(photos)])

@@ -21,7 +21,7 @@ from vqar_reward.stats.intervals import ratio_interval
 from vqar_reward.text.chair import Objects
 from vqar_reward.text.verdicts import labels_of
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # It added facts and filler.
 CAPTIONS, CLAIMS = "captions.jsonl", "claims.jsonl"
 _GALLERY_PHOTOS = 12
 _UNCORRECTED = {
@@ -112,6 +112,10 @@ class Check:
 
 def answer(results: dict[str, Any]) -> Iterator[str]:
     size = f"{counted(results['captions'], 'caption')} of {counted(results['photos'], 'photo')}"
+    if "true_facts" in results:
+        true, false = (show(results["intervals"][name], 2) for name in ("true_facts", "false_facts"))
+        yield f"By the reward's estimate, a caption tells {true} true facts and {false} false ones."
+        yield f"About {results['filler']:.0%} of its words are filler."
     if "true_claims" in results:
         true, false = (show(results["intervals"][name], 2) for name in ("true_claims", "false_claims"))
         yield f"A caption makes {true} true claims and {false} false ones, on average over {size}."

@@ -24,7 +24,7 @@ from vqar_reward.text.words import normalise
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 3  # The second added the counts of claims, objects and words, and the third `best` and `people`.
+FORMAT_VERSION = 4  # Each version has only added keys.
 _DECIMALS = 6  # Means that are equal can differ in their last bits, and must still tie.
 
 Duel = Callable[[str, str], np.ndarray]  # for two captioners, a value on each photo that both can be judged on

@@ -69,9 +69,9 @@ def comparison_report(
 
     report.heading("What they say, and how much of it is false")
     report.paragraph(
-        "Claims are counted by the reward. It has no part in the other figures."
+        "Facts, filler and claims are counted by the reward. It has no part in the other figures."
         if "true_claims" in figures[0]
-        else "The reward has no part in these figures. With --model strict, it would also count true and false claims."
+        else "The reward has no part in these figures. With --model strict, it would also count true and false facts."
     )
     for notice in notices:
         report.notice(notice)
@@ -116,14 +116,18 @@ def _people_compared(own: Figures, people: str, name: str, rival: str) -> str:
 
 def _claims_compared(own: Figures, first: Figures, name: str, rival: str) -> Iterator[str]:
     """Before the score, which a caption can raise by saying less."""
+    # Facts where they are known, since a captioner can raise its true claims by cutting sentences shorter.
+    verb, unit = ("tells", "facts") if "true_facts" in own else ("makes", "claims")
     for kind in ("true", "false"):
-        key = f"{kind}_claims"
+        key = f"{kind}_{unit}"
         change, said, rivals = own[f"{key}_difference"], own[key].value, first[key].value
         if change.has_bounds:
             how = change.verdict("more", "fewer", "not clearly more or fewer")
-            yield f"{name} makes {how} {kind} claims than {rival}: {said:.2f} a caption against {rivals:.2f}."
+            yield f"{name} {verb} {how} {kind} {unit} than {rival}: {said:.2f} a caption against {rivals:.2f}."
         else:
-            yield f"{name} makes {said:.2f} {kind} claims a caption, and {rival} {rivals:.2f}."
+            yield f"{name} {verb} {said:.2f} {kind} {unit} a caption, and {rival} {rivals:.2f}."
+    if "filler" in own:
+        yield f"Filler is {own['filler'].value:.0%} of its words against {first['filler'].value:.0%}."
 
 
 def _objects_compared(own: Figures, first: Figures, name: str) -> Iterator[str]:

@@ -11,7 +11,7 @@ from scipy.special import expit
 from vqar_reward.jobs.scoring import Job
 from vqar_reward.report.document import Card, Report, Term, counted, marked
 from vqar_reward.scorers.base import Scorer
-from vqar_reward.scorers.claims import Tally
+from vqar_reward.scorers.claims import ByClaims
 from vqar_reward.text.health import is_cut_off, repeats_a_phrase
 from vqar_reward.text.verdicts import SUPPORTED
 
@@ -40,8 +40,8 @@ def write_gallery(job: Job, logits: np.ndarray, reward: Scorer, path: Path, kept
 
     report = Report("Caption scores", _answer(job, logits, kept, reward))
     report.paragraph(
-        "A score orders captions by their true claims minus their false ones, and is no probability."
-        if isinstance(reward, Tally)
+        f"A score orders captions as their {reward.kind} does, and is no probability."
+        if isinstance(reward, ByClaims)
         else "A score is the reward's estimate of the probability that a person accepts the caption."
     )
     if reward.can("explain"):
@@ -60,8 +60,8 @@ def write_gallery(job: Job, logits: np.ndarray, reward: Scorer, path: Path, kept
 def _answer(job: Job, logits: np.ndarray, kept: np.ndarray | None, reward: Scorer) -> Iterator[str]:
     scores, name = expit(logits[np.isfinite(logits)]), Path(job.source.name).name
     captions = f"{counted(len(scores), 'caption')} in {name}"
-    if isinstance(reward, Tally):
-        yield f"By the tally of claims, the mean score of {captions} is {scores.mean():.2f}."
+    if isinstance(reward, ByClaims):
+        yield f"By the {reward.kind}, the mean score of {captions} is {scores.mean():.2f}."
     else:
         yield f"By the reward, people would accept {scores.mean():.0%} of {captions}."
     if len(scores) > 1:

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 
 from vqar_reward.files import read_json, whole_file
 
-FORMAT_VERSION = 2  # The first could not tell two inputs apart, so its results are found again.
+FORMAT_VERSION = 3  # It added `grade`. The results of an earlier version are found again.
 
 
 class Result(NamedTuple):
     """One row's. It has a `logit`, a `pruned` caption or an `error`."""
 
     logit: float | None = None
+    grade: float | None = None  # beside the logit, for a job that chooses among a photo's captions
     pruned: str | None = None
     error: str | None = None
     is_damage: bool = False  # The row is no sample, but a stretch of a shard that cannot be read.

@@ -23,22 +23,22 @@ from vqar_reward.jobs.scoring import Scored
 logger = logging.getLogger(__name__)
 
 MARK = ".vqar-reward"  # the subfolder in which a job on shards keeps its journal
-TYPES = {"score": pyarrow.float64(), "pruned": pyarrow.string(), "error": pyarrow.string()}
+TYPES = {"grade": pyarrow.float64(), "score": pyarrow.float64(), "pruned": pyarrow.string(), "error": pyarrow.string()}
 
 
 def write_table(
     source: Source,
     rows: Callable[[], Iterable[Scored]],
     path: Path,
-    column: str = "score",
+    columns: Sequence[str] = ("score",),
     kept: np.ndarray | None = None,
 ) -> None:
-    """The `kept` rows in their order, with `column`, and with `error` if any of them failed."""
+    """The `kept` rows in their order, with `columns`, and with `error` if any of them failed."""
 
     def chosen() -> Iterator[Scored]:
         return (row for at, row in enumerate(rows()) if kept is None or kept[at])
 
-    added = [column, "error"] if any(row.error for row in chosen()) else [column]
+    added = [*columns, "error"] if any(row.error for row in chosen()) else list(columns)
     first = next(iter(rows()))
     for name in set(added).intersection(first.record.cells):
         logger.warning("The input's `%s` column is kept as `%s`.", name, _free_name(name, first.record.cells))
@@ -50,9 +50,9 @@ def write_table(
 
 
 def as_row(scored: Scored, added: Sequence[str]) -> Row:
-    """Its cells, and then the `added` ones of `score`, `pruned` and `error`."""
+    """Its cells, and then the `added` ones of `grade`, `score`, `pruned` and `error`."""
     cells, score = scored.record.cells, None if scored.error else float(expit(np.float32(scored.logit)))
-    found = {"score": score, "pruned": scored.pruned, "error": scored.error}
+    found = {"grade": scored.result.grade, "score": score, "pruned": scored.pruned, "error": scored.error}
     row = {_free_name(name, cells) if name in added else name: cell for name, cell in cells.items()}
     return row | {name: found[name] for name in added}
 

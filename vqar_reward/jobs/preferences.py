@@ -23,29 +23,29 @@ FEATURES = datasets.Features(
 
 
 def write_preferences(job: Job, prompt: str, margin: float, path: Path) -> tuple[int, int]:
-    """Each photo's best and worst caption, if their logits differ by `margin`. Returns the pairs and the photos."""
-    ends: dict[int, tuple[tuple[float, int], tuple[float, int]]] = {}  # by photo: (logit, place) of both
+    """Each photo's best and worst caption, if their grades differ by `margin`. Returns the pairs and the photos."""
+    ends: dict[int, tuple[tuple[float, int], tuple[float, int]]] = {}  # by photo: (grade, place) of both
     for at, row in enumerate(job.reported()):
         if not row.error:
-            best, worst = ends.get(row.record.photo_id, [(row.logit, -at)] * 2)
-            ends[row.record.photo_id] = max(best, (row.logit, -at)), min(worst, (row.logit, -at))
+            best, worst = ends.get(row.record.photo_id, [(row.grade, -at)] * 2)
+            ends[row.record.photo_id] = max(best, (row.grade, -at)), min(worst, (row.grade, -at))
     wanted = {
         -at for best, worst in ends.values() if best[0] - worst[0] >= max(margin, 1e-6) for _, at in (best, worst)
     }
     if not wanted:
-        raise InputError(f"No photo has two captions whose logits differ by {margin}. Add more, or lower --margin.")
+        raise InputError(f"No photo has two captions whose grades differ by {margin}. Add more, or lower --margin.")
 
     def pairs() -> Iterator[dict]:
         waiting: dict[int, Scored] = {}
         for row in (row for at, row in enumerate(job) if at in wanted):
             if (other := waiting.setdefault(row.record.photo_id, row)) is not row:
-                worse, better = sorted([waiting.pop(row.record.photo_id), row], key=lambda one: one.logit)
+                worse, better = sorted([waiting.pop(row.record.photo_id), row], key=lambda one: one.grade)
                 texts = {"prompt": prompt, "chosen": better.record.caption, "rejected": worse.record.caption}
                 turns = {
                     k: [{"role": "user" if k == "prompt" else "assistant", "content": t}] for k, t in texts.items()
                 }
                 photo = {"bytes": job.photo(other.record).content(), "path": None}
-                yield {"images": [photo], **turns, "margin": better.logit - worse.logit}
+                yield {"images": [photo], **turns, "margin": better.grade - worse.grade}
 
     # The schema's metadata tells `datasets` that the bytes are photos.
     with whole_file(path) as draft, pyarrow.parquet.ParquetWriter(draft, FEATURES.arrow_schema) as writer:

@@ -49,6 +49,10 @@ class Scored(NamedTuple):
         return math.nan if self.result.logit is None else self.result.logit
 
     @property
+    def grade(self) -> float:
+        return math.nan if self.result.grade is None else self.result.grade
+
+    @property
     def pruned(self) -> str | None:
         return self.result.pruned
 

@@ -20,10 +20,10 @@ class Rule(NamedTuple):
         return top_share(logits, self.share) if self.threshold is None else expit(logits) >= self.threshold
 
 
-def best_of_each_photo(logits: np.ndarray, records: Iterable[Record]) -> np.ndarray:
+def best_of_each_photo(grades: np.ndarray, records: Iterable[Record]) -> np.ndarray:
     """Earlier rows win ties. A photo whose rows all failed keeps its first, so that the error is seen."""
     keys = np.fromiter((record.photo_id for record in records), np.uint64)
-    best_first = np.argsort(-logits, kind="stable")
-    kept = np.zeros(len(logits), dtype=bool)
+    best_first = np.argsort(-grades, kind="stable")
+    kept = np.zeros(len(grades), dtype=bool)
     kept[best_first[np.unique(keys[best_first], return_index=True)[1]]] = True
     return kept

@@ -48,8 +48,8 @@ class TableJob:
     def rerank(self, task: Task, processes: PartialState) -> str:
         with finished([self.job], task, processes):
             logits = self.job.logits()
-            kept = best_of_each_photo(logits, self.job.source)
-            self._write(self.output, kept)
+            kept = best_of_each_photo(np.fromiter((row.grade for row in self.job), np.float32), self.job.source)
+            write_table(self.job.source, self.job.__iter__, self.output.path, ("grade", "score"), kept)
             self._write_gallery(task, logits, kept)
         return f"Wrote the best {kept.sum():,} of {len(kept):,} rows to {self.output.path}"
 
@@ -60,7 +60,7 @@ class TableJob:
             if is_folder:
                 write_folder(job.source, ((row, pruned_copy(row)) for row in job), path)
             else:
-                write_table(job.source, job.__iter__, path, "pruned")
+                write_table(job.source, job.__iter__, path, ("pruned",))
             dropped = sum(not row.pruned for row in job) if is_folder else 0
         summary = f"Pruned {sum(changes):,} of {len(changes):,} captions, and wrote {path}"
         return f"{summary}\n{dropped:,} failed or lost every claim, and are left out." if dropped else summary

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from vqar_reward.data.images import Photo
 from vqar_reward.data.pairs import each_pair
 from vqar_reward.jobs.journal import Result
-from vqar_reward.scorers.base import Scorer
+from vqar_reward.scorers.base import AT_ONCE, Scorer
 
 Pair = tuple[Photo, str]
 
@@ -24,9 +24,21 @@ class Task(NamedTuple):
         scorer = through or reward
 
         def score(photos: list[Photo], captions: list[str]) -> list[Result]:
-            return [Result(logit=logit) for logit in scorer.logits(photos, captions).tolist()]
+            return [Result(logit=logit) for logit in _log_odds(scorer, photos, captions)]
 
         return cls(reward, scorer.fingerprint, score)
+
+    @classmethod
+    def grading(cls, reward: Scorer) -> "Task":
+        def grade(photos: list[Photo], captions: list[str]) -> list[Result]:
+            results = []
+            for start in range(0, len(captions), AT_ONCE):
+                pairs = photos[start : start + AT_ONCE], captions[start : start + AT_ONCE]
+                both = zip(_log_odds(reward, *pairs), reward.grades(*pairs).tolist(), strict=True)
+                results += [Result(logit=logit, grade=grade) for logit, grade in both]
+            return results
+
+        return cls(reward, f"{reward.fingerprint} grades", grade)
 
     @classmethod
     def pruning(cls, reward: Scorer, threshold: float) -> "Task":
@@ -44,6 +56,11 @@ class Task(NamedTuple):
         found = iter(each_pair(self.work, new, lambda error: Result(error=str(error))) if new else [])
         results = [known[key] if key in known else next(found) for key in digests]
         return [one if one.error else one._replace(digest=key) for one, key in zip(results, digests, strict=True)]
+
+
+def _log_odds(scorer: Scorer, photos: list[Photo], captions: list[str]) -> list[float]:
+    """Of the scores, which a journal holds in this form since it does not round to a tie."""
+    return (scorer.logits(photos, captions) - scorer.midpoint).tolist()
 
 
 def digest(*parts: object) -> str:

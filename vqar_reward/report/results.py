@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Mapping
 from importlib.metadata import version
 from typing import Any
 
@@ -26,3 +27,8 @@ def to_json(value: Any, indent: int | None = None) -> str:
         return None if isinstance(item, float) and not math.isfinite(item) else item
 
     return json.dumps(plain(value), indent=indent) + "\n"
+
+
+def as_interval(stored: Mapping[str, float | None]) -> Interval:
+    """Back from what `to_json` made of it."""
+    return Interval(**{name: math.nan if value is None else value for name, value in stored.items()})

@@ -10,12 +10,12 @@ from vqar_reward.data.images import Photo
 from vqar_reward.data.pairs import as_pairs
 from vqar_reward.errors import InputError
 from vqar_reward.scorers.base import Ability, Calibration, Captions, Images, Scorer
-from vqar_reward.scorers.trl_reward import TRLReward
+from vqar_reward.scorers.estimates import BEST_GRADE, WORST_GRADE, Estimates
 from vqar_reward.text.claims import Claim, split_claims
 from vqar_reward.text.pruning import keep_claims
-from vqar_reward.text.verdicts import SUPPORTED, Account, Prices, Verdict, credits
+from vqar_reward.text.verdicts import SUPPORTED, Prices, Verdict, tally
 
-_PASSED_ON: tuple[Ability, ...] = "baseline", "verify"  # from a verifier to its tally
+_PASSED_ON: tuple[Ability, ...] = "baseline", "uncertainty", "verify"  # from a verifier to its `ByClaims`
 
 
 class ClaimScore(TypedDict):
@@ -46,9 +46,20 @@ class ClaimVerifier(Scorer):
 
     def beyond_claims(
         self, photos: Sequence[Photo], captions: Sequence[str], verdicts: Sequence[Sequence[Verdict]]
-    ) -> list[Account]:
+    ) -> np.ndarray:
         """What each caption adds to its tally besides the truth of its claims."""
-        return [Account()] * len(captions)
+        return np.zeros(len(captions))
+
+    def raw_estimates(
+        self, photos: list[Photo], captions: list[str], progress: bool, false_claim_cost: float | None = None
+    ) -> Estimates:
+        """Without a fitted grade, it grades by the tally of its verdicts."""
+        if not self.checks_truth:
+            return super().raw_estimates(photos, captions, progress)
+        prices = self.prices if false_claim_cost is None else self.prices._replace(false_claim=false_claim_cost)
+        verdicts = self.verdicts(photos, captions, progress=progress)
+        tallies = [tally(one_caption, prices) for one_caption in verdicts]
+        return Estimates.of_grades((tallies + self.beyond_claims(photos, captions, verdicts)).astype(np.float32))
 
     def verdicts(self, images: Images, captions: Captions, *, progress: bool = False) -> list[list[Verdict]]:
         photos, texts = as_pairs(images, captions)
@@ -68,80 +79,66 @@ class ClaimVerifier(Scorer):
             for text, own in zip(texts, self.verdicts(photos, texts, progress=progress), strict=True)
         ]
 
-    def by_claims(self, false_claim_cost: float | None = None) -> "Tally":
-        """A scorer whose logit pays for each true claim and charges for each false one.
-
-        A higher `false_claim_cost` than the reward's own, in true claims, favours captions that say less and err less.
-        """
+    def by_claims(self, false_claim_cost: float | None = None) -> "ByClaims":
+        """The grade as a scorer. With a `false_claim_cost` of 2, an error costs twice what it usually does."""
         if not self.checks_truth:
-            raise InputError(f"A tally needs a reward that checks claims, and {self.name} does not. Use strict.")
-        if false_claim_cost is None:
-            return Tally(self, self.prices)
-        if not false_claim_cost >= 0:
+            raise InputError(f"This needs a reward that checks claims, and {self.name} does not. Use strict.")
+        if false_claim_cost is not None and not false_claim_cost >= 0:
             raise InputError(f"The cost of a false claim must be 0 or more, got {false_claim_cost}.")
-        return Tally(self, self.prices._replace(false_claim=false_claim_cost))
+        return ByClaims(self, false_claim_cost)
 
 
-class Tally(Scorer):
-    """Its logit is about the true claims minus the false ones. It orders captions, and its score is no probability."""
+class ByClaims(Scorer):
+    """Its logit is a verifier's grade. Its score orders captions in the same way, and is no probability."""
 
-    kind = "tally"
-
-    def __init__(self, verifier: ClaimVerifier, prices: Prices) -> None:
-        self.verifier, self.prices = verifier, prices
+    def __init__(self, verifier: ClaimVerifier, false_claim_cost: float | None) -> None:
+        self._verifier = verifier
+        self._false_claim_cost = false_claim_cost
+        self.kind = "grade" if verifier.has_fitted_grade else "tally"
+        self.midpoint = (WORST_GRADE + BEST_GRADE) / 2 if verifier.has_fitted_grade else 0.0
+        self.prices = verifier.prices
         self.claims, self.prune, self.verdicts = verifier.claims, verifier.prune, verifier.verdicts
         for ability in filter(verifier.can, _PASSED_ON):
             setattr(self, ability, verifier.ability(ability))
 
-    def accounts(self, images: Images, captions: Captions, *, progress: bool = False) -> list[Account]:
-        photos, texts = as_pairs(images, captions)
-        verdicts = self.verifier.verdicts(photos, texts, progress=progress)
-        besides = self.verifier.beyond_claims(photos, texts, verdicts) if texts else []
-        return [
-            Account([*credits(own, self.prices), *rest.credits], rest.whole)
-            for own, rest in zip(verdicts, besides, strict=True)
-        ]
+    def raw_estimates(self, photos: list[Photo], captions: list[str], progress: bool) -> Estimates:
+        return self._verifier.raw_estimates(photos, captions, progress, self._false_claim_cost)
 
     def raw_logits(self, photos: list[Photo], captions: list[str], progress: bool) -> np.ndarray:
-        return np.array([account.total for account in self.accounts(photos, captions, progress=progress)], np.float32)
+        return self.raw_estimates(photos, captions, progress).grade
 
     def announce(self, captions: Iterable[str]) -> None:
-        self.verifier.announce(captions)
+        self._verifier.announce(captions)
 
-    def by_claims(self, false_claim_cost: float | None = None) -> "Tally":
-        return self if false_claim_cost is None else self.verifier.by_claims(false_claim_cost)
+    def by_claims(self, false_claim_cost: float | None = None) -> "ByClaims":
+        return self if false_claim_cost is None else self._verifier.by_claims(false_claim_cost)
 
     def without_form(self) -> Scorer:
-        return self.verifier.without_form().ability("by_claims")(self.prices.false_claim)
-
-    def as_trl_reward(self, pessimism: float = 0.0, token_limit: int | None = None) -> TRLReward:
-        """TRL gets one number for a caption, and `PPOTrainer` also reads which words earned it.
-
-        Given the trainer's `max_completion_length` as `token_limit`, a sentence that it cut earns nothing.
-        """
-        if pessimism:
-            raise InputError("A tally has no ensemble to be pessimistic about. Leave out pessimism.")
-        return TRLReward(self.kind, self.logits, self.accounts, token_limit)
+        return self._verifier.without_form().ability("by_claims")(self._false_claim_cost)
 
     @property
     def checks_truth(self) -> bool:
         return True
 
     @property
+    def has_fitted_grade(self) -> bool:
+        return self._verifier.has_fitted_grade
+
+    @property
     def calibration(self) -> Calibration:
-        return Calibration(trained_photos=self.verifier.calibration.trained_photos)
+        return Calibration(trained_photos=self._verifier.calibration.trained_photos)
 
     @property
     def fingerprint(self) -> str:
-        return f"{self.kind} {self.prices} {self.verifier.fingerprint}"
+        return f"{self.kind} {self._false_claim_cost} {self.prices} {self._verifier.fingerprint}"
 
     @property
     def name(self) -> str:
-        return f"the tally of {self.verifier.name}"
+        return f"the {self.kind} of {self._verifier.name}"
 
     @property
     def description(self) -> str:
-        return f"the tally of {self.verifier.description}"
+        return f"the {self.kind} of {self._verifier.description}"
 
 
 def as_score(verdict: Verdict) -> ClaimScore:

@@ -124,6 +124,12 @@ class Encoders(Frozen):
         """The backbone's input embeddings, which cost only a look-up."""
         return self._model.text_model.embeddings.token_embedding(token_ids.to(self.device))
 
+    def word_embeddings(self, words: Sequence[str]) -> Tensor:
+        """Unit vectors, (words, width), each the direction of its tokens' mean embedding."""
+        tokens = self.form_tokens(words)
+        embedded = self.embed(torch.tensor(list(chain.from_iterable(tokens)), dtype=torch.long))
+        return F.normalize(torch.stack([word.sum(0) for word in embedded.split(list(map(len, tokens)))]), dim=1)
+
     def _stack(self, vectors: list[Tensor]) -> Tensor:
         return sent(torch.stack(vectors) if vectors else torch.empty(0, self.width), self.device)
 

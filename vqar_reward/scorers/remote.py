@@ -16,8 +16,9 @@ from vqar_reward.data.images import Photo
 from vqar_reward.errors import InputError, RewardError
 from vqar_reward.scorers.base import Calibration, Scorer
 from vqar_reward.scorers.claims import ClaimVerifier
+from vqar_reward.scorers.estimates import Estimates
 from vqar_reward.text.claims import Claim
-from vqar_reward.text.verdicts import Account, Prices, Verdict, tally
+from vqar_reward.text.verdicts import Verdict
 
 # Pauses double from a second to 15, and add up to two minutes. That outlasts a server's restart.
 RETRY = Retry(12, allowed_methods=None, status_forcelist=(429, 500, 502, 503, 504), backoff_factor=0.5, backoff_max=15)
@@ -38,6 +39,7 @@ class Remote(ClaimVerifier):
     def __init__(self, url: str, baseline: Callable[[], Scorer]) -> None:
         self._url, self._form, self.baseline = url.rstrip("/"), True, baseline
         self._about = self._call("reward", None, RETRY.new(total=_FIRST_TRIES))
+        self.midpoint = self._about.get("midpoint", 0.0)
 
     def raw_logits(self, photos: list[Photo], captions: list[str], progress: bool) -> np.ndarray:
         return np.array(self._ask("score", "logits", photos, {"captions": captions}), np.float32)
@@ -56,11 +58,13 @@ class Remote(ClaimVerifier):
             for pair in zip(claims, self._ask("claims", "claims", photos, columns), strict=True)
         ]
 
-    def beyond_claims(
-        self, photos: Sequence[Photo], captions: Sequence[str], verdicts: Sequence[Sequence[Verdict]]
-    ) -> list[Account]:
-        totals = self._ask("score", "logits", photos, {"captions": captions}, by_claims=True)
-        return [Account(whole=total - tally(own, self.prices)) for total, own in zip(totals, verdicts, strict=True)]
+    def raw_estimates(
+        self, photos: list[Photo], captions: list[str], progress: bool, false_claim_cost: float | None = None
+    ) -> Estimates:
+        if "has_fitted_grade" not in self._about:
+            raise InputError(f"The server at {self._url} gives no grades. Upgrade vqar-reward there.")
+        rows = self._ask("grade", "estimates", photos, {"captions": captions}, false_claim_cost=false_claim_cost)
+        return Estimates(*(np.array([row.get(name, np.nan) for row in rows], np.float32) for name in Estimates._fields))
 
     def without_form(self) -> "Remote":
         view = copy.copy(self)
@@ -72,8 +76,8 @@ class Remote(ClaimVerifier):
         return self._about.get("checks_truth", False)
 
     @property
-    def prices(self) -> Prices:
-        return Prices(**self._about["prices"])
+    def has_fitted_grade(self) -> bool:
+        return self._about.get("has_fitted_grade", False)
 
     @property
     def calibration(self) -> Calibration:

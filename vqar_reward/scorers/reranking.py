@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import TypedDict
 
 import numpy as np
-from scipy.special import expit
 
 from vqar_reward.data.images import Photo
 from vqar_reward.errors import InputError
+from vqar_reward.scorers.estimates import Aspects
 
 LIKELIHOOD_WEIGHT = 0.0
 
@@ -16,24 +16,26 @@ class Candidate(TypedDict):
     index: int  # among the photo's captions, as they were given
     caption: str
     score: float
+    grade: float
     log_prob: float | None  # the captioner's, for each token
 
 
 class Choice(TypedDict):
     caption: str | None  # None where no candidate reaches the threshold
     score: float
+    grade: float
     candidates: list[Candidate]  # best first
 
 
 def choose(
-    logits_of: Callable[[list[Photo], Sequence[str]], np.ndarray],
+    aspects_of: Callable[[list[Photo], Sequence[str]], Aspects],
     photos: Sequence[Photo],
     captions: Sequence[str],
     log_probs: Sequence[float] | None,
     likelihood_weight: float,
     threshold: float | None,
 ) -> list[Choice]:
-    """`captions` hold an equal share for each photo, in photo order. The order is by logit + weight * log_prob."""
+    """`captions` hold an equal share for each photo, in photo order. The order is by grade + weight * log_prob."""
     if not photos and not captions:
         return []
     if not photos or not captions or len(captions) % len(photos):
@@ -46,8 +48,9 @@ def choose(
     if threshold is not None and not 0 <= threshold <= 1:
         raise InputError(f"The threshold is a probability from 0 to 1, got {threshold}.")
     count = len(captions) // len(photos)
-    logits = logits_of([photo for photo in photos for _ in range(count)], captions)
-    merits = logits + likelihood_weight * np.array(log_probs) if likelihood_weight else logits
+    aspects = aspects_of([photo for photo in photos for _ in range(count)], captions)
+    scores, grades = aspects["score"], aspects["grade"]
+    merits = grades + likelihood_weight * np.array(log_probs) if likelihood_weight else grades
 
     choices: list[Choice] = []
     for first in range(0, len(captions), count):
@@ -55,12 +58,14 @@ def choose(
             {
                 "index": at,
                 "caption": captions[first + at],
-                "score": float(expit(logits[first + at])),
+                "score": float(scores[first + at]),
+                "grade": float(grades[first + at]),
                 "log_prob": None if log_probs is None else log_probs[first + at],
             }
             for at in np.argsort(-merits[first : first + count], kind="stable").tolist()
         ]
         passing = [row for row in ranked if row["score"] >= (threshold or 0)]
         best = (passing or ranked)[0]
-        choices.append({"caption": best["caption"] if passing else None, "score": best["score"], "candidates": ranked})
+        caption = best["caption"] if passing else None
+        choices.append({"caption": caption, "score": best["score"], "grade": best["grade"], "candidates": ranked})
     return choices

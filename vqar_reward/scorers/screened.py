@@ -17,7 +17,8 @@ class Screened(Scorer):
     def raw_logits(self, photos: list[Photo], captions: list[str], progress: bool) -> np.ndarray:
         passed = self._quick.score(photos, captions, progress=progress) >= self._threshold
         logits = np.full(len(captions), _REJECTED, np.float32)
-        logits[passed] = self._slow.logits(list(compress(photos, passed)), list(compress(captions, passed)))
+        slow_logits = self._slow.logits(list(compress(photos, passed)), list(compress(captions, passed)))
+        logits[passed] = slow_logits - self._slow.midpoint
         return logits
 
     @property

@@ -8,7 +8,6 @@ import numpy as np
 from vqar_reward.errors import InputError
 from vqar_reward.text.chat import completion_text
 from vqar_reward.text.sentences import whole_sentences
-from vqar_reward.text.verdicts import Account, Credit
 
 # This project's trainers also pass each photo undecoded, under which its cached features are found.
 _PHOTO_COLUMNS = "image_source", "image", "images"
@@ -20,12 +19,12 @@ class TRLReward:
     def __init__(
         self,
         name: str,
-        logits_of: Callable[[list[Any], list[str]], np.ndarray],
-        accounts_of: Callable[[list[Any], list[str]], list[Account]] | None = None,
+        rewards_of: Callable[[list[Any], list[str]], np.ndarray],
         token_limit: int | None = None,
     ) -> None:
         self.__name__ = name  # TRL logs it as rewards/<name>/mean.
-        self._logits_of, self._accounts_of, self._token_limit = logits_of, accounts_of, token_limit
+        self._rewards_of = rewards_of
+        self._token_limit = token_limit
 
     def __call__(
         self,
@@ -37,21 +36,7 @@ class TRLReward:
     ) -> list[float]:
         if completions is None:  # ms-swift passes them first, and no prompts.
             completions = prompts or ()
-        return self._logits_of(*self._pairs(completions, image=image, images=images, **columns)).tolist()
-
-    @property
-    def keeps_accounts(self) -> bool:
-        return self._accounts_of is not None
-
-    def accounts(self, completions: Sequence[str], **columns: Any) -> list[Account]:
-        """The same rewards as a call gives, with the part that each stretch of a completion earned."""
-        assert self._accounts_of is not None
-        photos, captions = self._pairs(completions, **columns)
-        starts = [max(0, text.rfind(caption)) for text, caption in zip(completions, captions, strict=True)]
-        return [
-            Account([Credit(start + one.start, start + one.end, one.value) for one in account.credits], account.whole)
-            for start, account in zip(starts, self._accounts_of(photos, captions), strict=True)
-        ]
+        return self._rewards_of(*self._pairs(completions, image=image, images=images, **columns)).tolist()
 
     def _pairs(self, completions: Sequence[Any], **columns: Any) -> tuple[list[Any], list[str]]:
         cells = next((columns[name] for name in _PHOTO_COLUMNS if columns.get(name) is not None), None)
@@ -59,8 +44,10 @@ class TRLReward:
             raise InputError("The VQAR reward needs the photos. Give the dataset an `image` or `images` column.")
         captions = list(map(completion_text, completions))
         for at, tokens in enumerate(columns.get("completion_ids", ()) if self._token_limit else ()):
-            if len(tokens) == self._token_limit:
-                captions[at] = whole_sentences(captions[at])
+            # TRL does not tell whether the last token that fits is the stop token. This project's trainers do.
+            has_ended = "has_ended" in columns and columns["has_ended"][at]
+            if len(tokens) == self._token_limit and not has_ended:
+                captions[at] = whole_sentences(captions[at]) or captions[at]
         return list(map(_one_photo, cells)), captions
 
 

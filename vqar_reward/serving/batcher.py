@@ -1,7 +1,7 @@
 """Requests from many threads, scored together by one."""
 
 import threading
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
 from typing import Any, NamedTuple
@@ -22,21 +22,20 @@ class Busy(Exception):
 
 class _Request(NamedTuple):
     pairs: list[Pair]
-    work: Hashable
+    work: Work
     answer: Future
 
 
 class Batcher:
     """Whatever arrives while a batch is being scored joins the next one, so a lone request never waits for company."""
 
-    def __init__(self, works: Mapping[Any, Work]) -> None:
-        self._works = works
+    def __init__(self) -> None:
         self._waiting: list[_Request] = []
         self._changed = threading.Condition()
         threading.Thread(target=self._work, daemon=True).start()
 
-    def results(self, pairs: list[Pair], work: Hashable) -> list:
-        """What the work of that name gives for each pair, or the pair's error as text."""
+    def results(self, pairs: list[Pair], work: Work) -> list:
+        """What `work` gives for each pair, or the pair's error as text. Requests with equal works share a batch."""
         request = _Request(pairs, work, Future())
         with self._changed:
             waiting = len(pairs) + sum(len(other.pairs) for other in self._waiting)
@@ -49,7 +48,7 @@ class Batcher:
     def _work(self) -> None:
         while True:
             batch = self._next_batch()
-            work, pairs = self._works[batch[0].work], [pair for request in batch for pair in request.pairs]
+            work, pairs = batch[0].work, [pair for request in batch for pair in request.pairs]
             try:
                 results = iter(each_pair(work, pairs))
                 answers = [partial(r.answer.set_result, [next(results) for _ in r.pairs]) for r in batch]

@@ -3,12 +3,14 @@
 import base64
 import binascii
 import logging
+import math
 import re
 import signal
 import threading
 import time
 from collections.abc import Callable
-from typing import Any
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 from scipy.special import expit
 
@@ -16,7 +18,7 @@ from vqar_reward import web
 from vqar_reward.data.images import Photo
 from vqar_reward.errors import InputError, import_extra
 from vqar_reward.scorers.base import Scorer
-from vqar_reward.scorers.claims import ClaimVerifier, Tally, as_score
+from vqar_reward.scorers.claims import ByClaims, ClaimVerifier, as_score
 from vqar_reward.serving import batcher
 from vqar_reward.text.chat import answer
 from vqar_reward.text.claims import Claim, split_claims
@@ -58,19 +60,26 @@ class Server:
 
 
 def make_app(reward: Scorer, token: str | None = None, host: str = "127.0.0.1", stopping: Any = None) -> Any:
-    works = _works(reward)
-    app, queue, fingerprint = flask.Flask(__name__), batcher.Batcher(works), reward.fingerprint
+    scorers = {True: reward, False: reward.without_form()}  # by whether form counts
+    app, queue, fingerprint = flask.Flask(__name__), batcher.Batcher(), reward.fingerprint
     if token is None:
         web.trust_own_name_only(app, host)
 
-    def results(pairs: list[batcher.Pair | str], work: str, form: bool = True) -> list:
-        if (work, form) not in works:
-            flask.abort(400, f"This server's reward gives no {work}. Start it with --model strict.")
+    def results(pairs: list[batcher.Pair | str], work: batcher.Work) -> list:
         try:
-            done = iter(queue.results([pair for pair in pairs if not isinstance(pair, str)], (work, form)))
+            done = iter(queue.results([pair for pair in pairs if not isinstance(pair, str)], work))
         except batcher.Busy:
             flask.abort(429, "The queue is full. Try again in a moment.")
         return [pair if isinstance(pair, str) else next(done) for pair in pairs]
+
+    def answers(question: Callable[[Scorer, list[Photo], list[str]], list]) -> list:
+        body = _body("images", "captions")
+        cost = _cost(body)
+        by_claims = _flag(body, "by_claims", False) or cost is not None
+        if by_claims and not reward.checks_truth:
+            flask.abort(400, "This server's reward checks no claims. Start it with --model strict.")
+        work = _Work(question, scorers[_flag(body, "form", True)], by_claims, cost)
+        return results(_pairs(body["images"], _captions(body)), work)
 
     def reply(found: list, **columns: Callable[[Any], Any]) -> dict:
         """Each column has a cell for each pair, which is null where that has an error."""
@@ -99,56 +108,71 @@ def make_app(reward: Scorer, token: str | None = None, host: str = "127.0.0.1", 
             "thresholds": dict(thresholds),
             "trained_photos": list(photos),
             "checks_truth": reward.checks_truth,
+            "has_fitted_grade": reward.has_fitted_grade,
+            "midpoint": reward.midpoint,
         }
-        known |= {"prices": reward.prices._asdict()} if isinstance(reward, ClaimVerifier | Tally) else {}
+        known |= {"prices": reward.prices._asdict()} if isinstance(reward, ClaimVerifier | ByClaims) else {}
         return {"description": reward.description, "fingerprint": fingerprint, **known}
 
     @app.post("/score")
     def score() -> dict:
-        body = _body("images", "captions")
-        captions = body["captions"]
-        if _flag(body, "completions", False):
-            captions = [answer(text) if isinstance(text, str) else text for text in captions]
-        work = "tally" if _flag(body, "by_claims", False) else "logits"
-        found = results(_pairs(body["images"], captions), work, _flag(body, "form", True))
-        return reply(found, scores=lambda logit: float(expit(logit)), logits=float)
+        return reply(answers(_scores), scores=itemgetter("score"), logits=itemgetter("logit"))
+
+    @app.post("/grade")
+    def grade() -> dict:
+        return reply(answers(_estimates), grades=itemgetter("grade"), estimates=dict)
 
     @app.post("/claims")
     def claims() -> dict:
+        if not reward.can("verify"):
+            flask.abort(400, "This server's reward gives no claims. Start it with --model strict.")
         body = _body("images", "captions")
         spans = _body("spans", "images", "captions")["spans"] if "spans" in body else [None] * len(body["captions"])
         pairs = zip(_pairs(body["images"], body["captions"]), spans, strict=True)
         asked = [pair if isinstance(pair, str) else (pair[0], _claims(pair[1], own)) for pair, own in pairs]
-        return reply(results(asked, "claims"), claims=lambda verdicts: list(map(_described, verdicts)))
+        return reply(results(asked, reward.ability("verify")), claims=lambda verdicts: list(map(_described, verdicts)))
 
     @app.post("/get_reward")
     def for_openrlhf() -> dict:
         """A query is the prompt and the response. The label is the only place for the photo."""
         body = _body("query", "prompts", "labels")
         captions = [_response(*texts) for texts in zip(body["query"], body["prompts"], strict=True)]
-        found = results(_pairs(body["labels"], captions), "logits")
+        found = results(_pairs(body["labels"], captions), _Work(_grades_and_scores, reward))
         for error in (result for result in found if isinstance(result, str)):  # Its form has no place for one.
             flask.abort(400, error)
-        scores = expit(found).tolist()
-        return {"rewards": found, "scores": scores, "extra_logs": {"vqar_score": scores}}
+        scores = [score for _, score in found]
+        return {"rewards": [grade for grade, _ in found], "scores": scores, "extra_logs": {"vqar_score": scores}}
 
     for code in (400, 401, 404, 405, 413, 429, 500, 503):
         app.register_error_handler(code, lambda error: ({"error": error.description}, error.code))
     return app
 
 
-def _works(reward: Scorer) -> dict[tuple[str, bool], batcher.Work]:
-    """What the reward can be asked for, with and without the form critic."""
+class _Work(NamedTuple):
+    """What a request asks of a scorer. It is a value, so that requests which ask the same share a batch."""
 
-    def logits_of(scorer: Scorer) -> batcher.Work:
-        return lambda photos, captions: scorer.logits(photos, captions).tolist()
+    question: Callable[[Scorer, list[Photo], list[str]], list]
+    reward: Scorer
+    by_claims: bool = False
+    false_claim_cost: float | None = None
 
-    works = {("claims", True): reward.ability("verify")} if reward.can("verify") else {}
-    for form, scorer in ((True, reward), (False, reward.without_form())):
-        works["logits", form] = logits_of(scorer)
-        if scorer.checks_truth:
-            works["tally", form] = logits_of(scorer.ability("by_claims")())
-    return works
+    def __call__(self, photos: list[Photo], captions: list[str]) -> list:
+        scorer = self.reward.ability("by_claims")(self.false_claim_cost) if self.by_claims else self.reward
+        return self.question(scorer, photos, captions)
+
+
+def _scores(scorer: Scorer, photos: list[Photo], captions: list[str]) -> list[dict[str, float]]:
+    logits = scorer.logits(photos, captions).tolist()
+    return [{"logit": logit, "score": float(expit(logit - scorer.midpoint))} for logit in logits]
+
+
+def _estimates(scorer: Scorer, photos: list[Photo], captions: list[str]) -> list[dict[str, float]]:
+    return scorer.estimates(photos, captions).rows()
+
+
+def _grades_and_scores(scorer: Scorer, photos: list[Photo], captions: list[str]) -> list[tuple[float, float]]:
+    aspects = scorer.aspects(photos, captions)
+    return list(zip(aspects["grade"].tolist(), aspects["score"].tolist(), strict=True))
 
 
 def _body(*names: str) -> dict:
@@ -166,6 +190,19 @@ def _flag(body: dict, name: str, default: bool) -> bool:
     if not isinstance(value := body.get(name, default), bool):
         flask.abort(400, f"`{name}` is true or false.")
     return value
+
+
+def _cost(body: dict) -> float | None:
+    cost = body.get("false_claim_cost")
+    if cost is not None and not (type(cost) in (int, float) and 0 <= cost < math.inf):
+        flask.abort(400, "`false_claim_cost` is a number, 0 or more.")
+    return cost
+
+
+def _captions(body: dict) -> list:
+    if not _flag(body, "completions", False):
+        return body["captions"]
+    return [answer(text) if isinstance(text, str) else text for text in body["captions"]]
 
 
 def _claims(caption: str, spans: Any) -> list[Claim]:

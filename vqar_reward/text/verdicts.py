@@ -47,32 +47,16 @@ class Verdict(NamedTuple):
 
 
 class Prices(NamedTuple):
-    """The tally's terms. A claim's stake grows with its new words, since a one-line caption is a single claim."""
+    """The terms of the tally, by which a verifier with no fitted grade chooses.
+
+    A claim's stake grows with its new words, since a one-line caption is a single claim.
+    """
 
     false_claim: float = 1.0  # what it loses if it is false, for each unit that it earns if it is true
     stake: float = 0.5  # of any claim
     word: float = 0.1  # added for each new word, so that a claim of five is worth one
     most_words: float = 12  # that count in one claim
     fee: float = 0.05  # for every claim, so that one which earns nothing is better left out
-
-
-class Credit(NamedTuple):
-    """What a stretch of a caption adds to its tally."""
-
-    start: int
-    end: int
-    value: float
-
-
-class Account(NamedTuple):
-    """A caption's tally, by where it comes from."""
-
-    credits: Sequence[Credit] = ()
-    whole: float = 0.0  # what no one part of the caption earned
-
-    @property
-    def total(self) -> float:
-        return self.whole + sum(credit.value for credit in self.credits)
 
 
 def weakest(verdicts: Sequence[Verdict], sharpness: float) -> float:
@@ -85,25 +69,16 @@ def weakest(verdicts: Sequence[Verdict], sharpness: float) -> float:
 
 
 def tally(verdicts: Sequence[Verdict], prices: Prices) -> float:
-    return sum(credit.value for credit in credits(verdicts, prices))
-
-
-def credits(verdicts: Sequence[Verdict], prices: Prices) -> list[Credit]:
-    """One caption's tally, word by word. A claim's new words share its pay, and its doubted words its charge."""
-    found = []
+    """About one caption's true claims minus its false ones."""
+    total = 0.0
     for verdict, new in zip(verdicts, new_words(verdicts), strict=True):
         stake = prices.stake + prices.word * min(sum(new), prices.most_words)
-        pay, charge = stake * verdict.score, stake * prices.false_claim * (1 - verdict.score)
-        if not adds_something(verdict, new):
-            # It is never paid. A falsehood that looks like a repeat must not go free, though.
-            pay, charge = 0.0, 0.0 if verdict.vague >= 0.5 else max(0.0, charge - pay)
-        words = verdict.words or [(verdict.claim.start, verdict.claim.end)]
-        earned, blamed = _portions(new, len(words)), _portions(verdict.doubts, len(words))
-        found += [
-            Credit(*span, pay * share - charge * blame - prices.fee / len(words))
-            for span, share, blame in zip(words, earned, blamed, strict=True)
-        ]
-    return found
+        expected = stake * (verdict.score - prices.false_claim * (1 - verdict.score))
+        if adds_something(verdict, new):
+            total += expected
+        elif verdict.vague < 0.5:  # A repeat is never paid, but a falsehood that looks like one must not go free.
+            total += min(0.0, expected)
+    return total - prices.fee * len(verdicts)
 
 
 def shares(verdicts: Sequence[Verdict]) -> np.ndarray:
@@ -154,8 +129,3 @@ def first_uses(claims: Sequence[str]) -> Iterator[list[bool]]:
             flags.append(word not in FUNCTION_WORDS and stem(word) not in said)
             said.add(stem(word))
         yield flags
-
-
-def _portions(weights: Sequence[float], count: int) -> list[float]:
-    total = sum(weights)
-    return [weight / total for weight in weights] if total else [1 / count] * count

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from vqar_reward.evaluation.protocols import rated_apart
 from vqar_reward.scorers.vqar.alignment import Evidence
 from vqar_reward.scorers.vqar.config import TERMS
 from vqar_reward.scorers.vqar.head import Head
-from vqar_reward.stats.intervals import rows_by_photo
 from vqar_reward.stats.logistic import fit_logistic
 from vqar_reward.stats.metrics import spearman
 from vqar_reward.training.settings import Settings
@@ -66,15 +66,6 @@ def choice_loss(sides: Tensor, shares: Tensor, weights: Tensor) -> Tensor:
     return F.binary_cross_entropy_with_logits(sides[0] - sides[1], shares, weights)
 
 
-def ordered_pairs(rated: Rated) -> Tensor:
-    """Rows (better, worse) for every two captions of one photo that people rated differently."""
-    found = []
-    for rows in map(torch.from_numpy, rows_by_photo(rated.photos.numpy())):
-        ratings = rated.ratings[rows].cpu()
-        found.append(rows[(ratings[:, None] > ratings).nonzero()])
-    return torch.cat(found)
-
-
 @torch.no_grad()
 def start_head(head: Head, train: Rated, terms: list[str]) -> None:
     """Make a new head the best weighted sum of `terms` on a resample of the ratings, with no correction yet.
@@ -105,7 +96,7 @@ def fit_head(
     choices: Choices | None = None,
 ) -> None:
     """Leave the head at the epoch with the best dev rho."""
-    ordered = ordered_pairs(train)
+    ordered = torch.from_numpy(rated_apart(train.ratings.cpu().numpy(), train.photos.numpy()))
 
     def ranking_loss(sides: Iterable[Evidence]) -> Tensor:
         better, worse = (head(side, word_vectors, settings.dropout) for side in sides)

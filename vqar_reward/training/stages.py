@@ -17,6 +17,7 @@ from vqar_reward.data.images import Photo
 from vqar_reward.data.pairs import as_pairs
 from vqar_reward.data.photo_sets import Example
 from vqar_reward.data.ratings import photo_keys
+from vqar_reward.data.splits import split_of
 from vqar_reward.errors import InputError
 from vqar_reward.runtime import choose_device, encoder_dtype
 from vqar_reward.scorers.encoders import Encoders
@@ -39,10 +40,12 @@ from vqar_reward.training.fit import (
     vote_weights,
 )
 from vqar_reward.training.form import fit_form
+from vqar_reward.training.grade import fit_to_labels, fit_to_preferences
 from vqar_reward.training.negatives import exploit_negatives, false_negatives
 from vqar_reward.training.pretrain import describe, fit_word_support, pretrain
 from vqar_reward.training.probes import fit_probes
 from vqar_reward.training.settings import Settings
+from vqar_reward.training.studies import correct_heads
 from vqar_reward.training.truth import fit_truth_weight
 
 logger = logging.getLogger(__name__)
@@ -165,7 +168,11 @@ def with_chosen_heads(base: VQARReward, choices: pd.DataFrame, settings: Setting
 
 def _with_verifier(base: VQARReward, verifier: Verifier, corpus: Corpus, photos: int) -> VQARReward:
     named = {"verifier": verifier.name, "verifier_revision": verifier.revision, "verifier_width": verifier.width}
-    reward = _copy(base, named | {"reads_words": True}, anew="truth", verifier=verifier)
+    ungraded = {
+        "has_grade": False,
+        "counts_facts": False,
+    }  # A grade reads the states of the model that it was fitted on.
+    reward = _copy(base, named | ungraded | {"reads_words": True}, anew="truth", verifier=verifier)
     taught = find_contrasts(corpus.captioned or corpus.accepted, corpus.statements, photos)
     _record(reward, {contrast.photo.key for contrast in taught})
     _teach(reward, corpus.claims, [contrast for at, contrast in enumerate(taught) if at % _WEIGHING_CONTRAST])
@@ -179,6 +186,45 @@ def with_taught_probes(base: VQARReward, claims: Sequence[LabelledCaption]) -> V
         raise InputError(f"Labelled claims teach a verifier, and {base.name} has none. Start from --model strict.")
     reward = _copy(base, {"reads_words": True})
     _teach(reward, claims)
+    return reward
+
+
+def with_studies(base: VQARReward, corpus: Corpus, studies: pd.DataFrame, settings: Settings) -> VQARReward:
+    """A calibrated copy of `base` whose score has also learned from `studies`, which `load_graded` read.
+
+    Their training photos correct the heads, and their dev photos a strict reward's bonus.
+    """
+    splits = studies.image.map(split_of)
+    used = studies[splits != "test"]
+    reward = _copy(base)
+    correct_heads(reward, studies[splits == "train"], corpus.dev)
+    if reward.config.verifier:
+        taught = find_contrasts(corpus.captioned or corpus.accepted, corpus.statements, settings.verifier_photos)
+        fit_truth_weight(reward, taught[::_WEIGHING_CONTRAST], corpus.dev, studies[splits == "dev"])
+    calibrate(reward, corpus.dev)
+    _record(reward, set(photo_keys(used)) - set(reward.config.calibration_photos))
+    outdated = "test", "recalibration"
+    reward.config.provenance = {key: value for key, value in base.config.provenance.items() if key not in outdated}
+    reward.config.provenance["studies"] = {
+        "pairs": len(used),
+        "photos": used.image.nunique(),
+        "sets": sorted({*used.set}),
+    }
+    return reward
+
+
+def with_preferred_order(base: VQARReward, pairs: pd.DataFrame) -> VQARReward:
+    """A copy of `base` whose grade has gone on to learn from pairs, as `ordering` makes them."""
+    reward = _copy(base, {"has_grade": True})
+    fit_to_preferences(reward, pairs)
+    return reward
+
+
+def with_taught_grade(base: VQARReward, labels: pd.DataFrame) -> VQARReward:
+    """A copy of `base` whose grade has gone on to learn from graded captions."""
+    reward = _copy(base, {"has_grade": True})
+    fit_to_labels(reward, labels)
+    _record(reward, set(photo_keys(labels)))
     return reward
 
 
@@ -211,7 +257,9 @@ def _copy(
     if config.verifier:
         reward.verifier = verifier or base.verifier
     for name, part in base.named_children():
-        if name != anew:  # A strict reward of format 2 lacks some probes, which then start blank.
+        if name != anew and hasattr(
+            reward, name
+        ):  # A strict reward of format 2 lacks some probes, which then start blank.
             reward.get_submodule(name).load_state_dict(part.state_dict(), strict=name != "truth")
     return reward
 

@@ -11,6 +11,7 @@ import pandas as pd
 from vqar_reward.data.claims import LabelledCaption
 from vqar_reward.data.ratings import photo_keys
 from vqar_reward.data.splits import SPLITS
+from vqar_reward.evaluation import ordering
 from vqar_reward.evaluation.baseline import beside_cosine
 from vqar_reward.evaluation.claims import ALL, evaluate_claims
 from vqar_reward.report.results import to_json
@@ -21,7 +22,13 @@ from vqar_reward.training.choices import about_choices, require_winners, split_b
 from vqar_reward.training.corpus import Corpus
 from vqar_reward.training.search import grid_search
 from vqar_reward.training.settings import Settings
-from vqar_reward.training.stages import fit, with_chosen_heads, with_taught_probes
+from vqar_reward.training.stages import (
+    fit,
+    with_chosen_heads,
+    with_preferred_order,
+    with_taught_grade,
+    with_taught_probes,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -40,6 +47,10 @@ def train(
     if grid:
         settings, trials = grid_search(base, corpus, settings)
     reward = fit(base, corpus, settings)
+    preferred = {name: _preferences(corpus, name) for name in SPLITS}
+    taught = pd.concat([preferred["train"], preferred["dev"]])
+    if not settings.freeze_heads and len(taught):
+        reward = with_preferred_order(reward, taught)
 
     rivals = {"packaged": VQARReward.from_pretrained(device=base.device).share_backbone(base)}
     if base.heads and base.name_or_path != str(stored.PACKAGED):
@@ -52,6 +63,10 @@ def train(
         "grid": trials,
         "test": figures,
     }
+    if reward.config.has_grade:
+        provenance["grades"] = base.config.provenance.get("grades", []) if reward.config.counts_facts else []
+    if not settings.freeze_heads and len(taught):
+        provenance["order"] = _about_order(reward, base, preferred["test"])
     if corpus.choices is not None:
         provenance["choices"] = about_choices({"new": reward, **rivals}, corpus.choices)
     if reward.config.verifier:
@@ -68,14 +83,16 @@ def train(
 
 
 def train_on_choices(choices: pd.DataFrame, base: VQARReward, settings: Settings) -> VQARReward:
-    """A reward whose heads have gone on to learn from what `load_choices` read. It keeps the calibration of `base`."""
+    """A reward whose heads and grade have learned from what `load_choices` read. It keeps the calibration of `base`."""
     choices = split_by_content(choices)
     require_winners(choices, "train", "dev")
-    reward = with_chosen_heads(base, choices, settings)
+    is_test = choices.split == "test"
+    reward = with_preferred_order(with_chosen_heads(base, choices, settings), ordering.from_choices(choices[~is_test]))
     reward.name_or_path = reward.config.name_or_path = ""
     about = about_choices({"new": reward, "starting": base}, choices)
     # What `base` scored on its ratings is no longer true of these heads.
-    kept = {key: value for key, value in base.config.provenance.items() if key == "claims"}
+    kept = {key: value for key, value in base.config.provenance.items() if key in ("claims", "grades")}
+    kept["order"] = _about_order(reward, base, ordering.from_choices(choices[is_test]))
     reward.config.provenance = json.loads(to_json(kept | {"started_from": base.name, "choices": about}))
     if (test := about["test"]) and test["new"]["accuracy"] < test["starting"]["accuracy"]:
         logger.warning("Warning: the new model makes people's choice less often than %s. Collect more.", base.name)
@@ -98,6 +115,59 @@ def train_verifier(claims: Sequence[LabelledCaption], base: VQARReward | None = 
             logger.warning("Warning: the new verifier's test AUC is below that of %s. Label more claims.", base.name)
     reward.config.provenance["claims"] = json.loads(to_json([*base.config.provenance.get("claims", []), about]))
     return reward
+
+
+def train_grade(labels: pd.DataFrame, base: VQARReward | None = None) -> VQARReward:
+    """A reward whose grade and counts of facts have learned from what `load_grades` read. Its scores do not change.
+
+    It starts from `base`, by default the packaged strict reward.
+    """
+    base = VQARReward.from_pretrained("strict") if base is None else base
+    is_test = labels.split.groupby(photo_keys(labels)).transform("first") == "test"  # Two copies stay together.
+    used = labels[~is_test]
+    reward = with_taught_grade(base, used)
+    reward.name_or_path = reward.config.name_or_path = ""
+    about = {"photos": used.image.nunique()} | {who: int((used.labeller == who).sum()) for who in ("people", "model")}
+    added = {
+        "grades": [*base.config.provenance.get("grades", []), about],
+        "order": _about_order(reward, base, ordering.from_ranks(labels[is_test])),
+    }
+    reward.config.provenance |= json.loads(to_json(added))
+    return reward
+
+
+def _preferences(corpus: Corpus, split: str) -> pd.DataFrame:
+    pairs = [ordering.from_ratings(getattr(corpus, split))]
+    if corpus.choices is not None:
+        pairs.append(ordering.from_choices(corpus.choices[corpus.choices.split == split]))
+    return pd.concat(pairs)
+
+
+def _about_order(reward: VQARReward, base: VQARReward, test: pd.DataFrame) -> dict[str, Any]:
+    """How often each grade puts two test captions in readers' order, on photos that none of them trained on."""
+    rivals = {"starting": base}
+    if base.name_or_path in (str(stored.PACKAGED), str(stored.PACKAGED_STRICT)):
+        rivals = {"packaged": base}
+    else:
+        rivals["packaged"] = _packaged_like(reward)
+    if not base.heads:  # It is the backbone alone, and cannot score.
+        del rivals["starting"]
+    seen = {key for model in (reward, *rivals.values()) for key in model.config.trained_photos}
+    is_seen = photo_keys(test).isin(seen) | photo_keys(test.assign(image=test.rival_image)).isin(seen)
+    test = test[~is_seen & (test.share != 0.5)]
+    if test.empty:
+        return {}
+    accuracy, leads = ordering.agreement_on_order({"new": reward, **rivals, "cosine": reward.baseline()}, test)
+    return {"pairs": len(test), "accuracy": accuracy, "leads": leads["new"]}
+
+
+def _packaged_like(reward: VQARReward) -> VQARReward:
+    """The strict one if `reward` has its verifier, which is then loaded once; and otherwise the fast one."""
+    strict = VQARReward.from_pretrained("strict", device=reward.device)
+    if reward.config.verifier != strict.config.verifier:
+        return VQARReward.from_pretrained(device=reward.device).share_backbone(reward)
+    strict.verifier = reward.verifier
+    return strict.share_backbone(reward)
 
 
 def _about_claims(reward: VQARReward, claims: Sequence[LabelledCaption]) -> dict[str, Any]:

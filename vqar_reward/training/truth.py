@@ -12,16 +12,20 @@ from vqar_reward.data.pairs import as_pairs
 from vqar_reward.scorers.vqar.model import flattened
 from vqar_reward.scorers.vqar.reward import VQARReward
 from vqar_reward.training.contrasts import Contrast
+from vqar_reward.training.studies import Studies
 
 # For each kind of `Contrast.preferences`. A vague statement is true, so its loss to a caption counts least.
 _RANKING_WEIGHTS = (0.25, 0.25, 0.08, 0.25)
 _STEPS = 400
 
 
-def fit_truth_weight(reward: VQARReward, contrasts: Sequence[Contrast], ratings: pd.DataFrame) -> None:
+def fit_truth_weight(
+    reward: VQARReward, contrasts: Sequence[Contrast], ratings: pd.DataFrame, studies: pd.DataFrame | None = None
+) -> None:
     """Neither the heads nor the probes may have learned from these photos, or they would seem better than they are.
 
-    Raters' pairs are mostly unrelated and say little about details, so each kind of preference counts as well.
+    Raters' pairs are mostly unrelated and say little about details, so each kind of preference counts as well,
+    and so do the `studies` of generated captions, which together weigh as much as the `ratings`.
     """
     rated = _evidence(reward, *as_pairs(ratings.image, ratings.caption))
     shares = torch.tensor(ratings.rating.to_numpy(), dtype=torch.float32, device=reward.device)
@@ -34,12 +38,18 @@ def fit_truth_weight(reward: VQARReward, contrasts: Sequence[Contrast], ratings:
 
     truth, line = reward.truth, torch.tensor([1.0, 0.0], device=reward.device, requires_grad=True)
     optimiser = torch.optim.Adam([truth.weight, truth.centre, truth.sharpness, line], 0.05)
+    if studies is not None:
+        others = Studies(studies, reward.device)
+        studied = _evidence(reward, others.photos, others.captions)
+        optimiser.add_param_group({"params": [others.lines]})
 
     def logits(topic: Tensor, weakest: Tensor) -> Tensor:
         return line[0] * (topic + truth(topic, weakest)) + line[1]
 
     for _ in range(_STEPS):
         loss = F.binary_cross_entropy_with_logits(logits(*rated), shares)
+        if studies is not None:
+            loss = loss + others(logits(*studied)) / len(studies)
         for weight, better, worse in ranked:
             loss = loss + weight * F.softplus(logits(*worse) - logits(*better)).mean()
         optimiser.zero_grad()

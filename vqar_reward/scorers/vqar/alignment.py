@@ -93,6 +93,15 @@ class Alignment(nn.Module):
         similarity = centred(word_vectors, self.word_mean) @ centred(photo_vector, self.photo_mean)
         return (self.word_support[0] * similarity + self.word_support[1]).sigmoid()
 
+    def total_support(self, photo_vectors: Tensor, word_lists: Sequence[Sequence[str]]) -> Tensor:
+        """For each photo, `support` summed over those of its words that are in the vocabulary."""
+        similarities = centred(photo_vectors, self.photo_mean) @ self.word_vectors.T
+        is_used = torch.zeros(similarities.shape)
+        for row, words in enumerate(word_lists):
+            is_used[row, [self._places[word] for word in words if word in self._places]] = 1
+        support = (self.word_support[0] * similarities + self.word_support[1]).sigmoid()
+        return (support * sent(is_used, support.device)).sum(1)
+
     def places(self, caption_vectors: Tensor) -> Tensor:
         """Where each caption lies along the principal axes of the training captions, in standard deviations."""
         return (caption_vectors - self.caption_mean) @ self.caption_axes.T

@@ -6,9 +6,9 @@ from transformers import PreTrainedConfig
 
 from vqar_reward.errors import InputError
 
-# Version 2 added the verifier. Version 3 added its further probes, and every number that shapes a score. The defaults
-# below are what the earlier versions scored with, so they must never change.
-FORMAT_VERSION = 3
+# Version 2 added the verifier. Version 3 added its further probes, and every number that shapes a score. Version 4
+# added the grade. The defaults below are what the earlier versions scored with, so they must never change.
+FORMAT_VERSION = 4
 DEFAULT_BACKBONE = "google/siglip2-base-patch16-224"
 
 # The numbers that a head weighs. The three pairings are the paper's bilinear scores.
@@ -45,7 +45,10 @@ class VQARConfig(PreTrainedConfig):
     topic_ramp: list[float] = field(default_factory=lambda: [-5.25, -4.5])
     legible_form: float = -3.0  # the form logit at which a caption keeps half of what its truth adds
 
-    prices: dict[str, float] = field(  # of the tally; see `Prices`
+    has_grade: bool = False
+    counts_facts: bool = False  # Its grade has learned from counted facts, and not from preferences alone.
+
+    prices: dict[str, float] = field(  # of the tally, by which a strict reward with no grade chooses; see `Prices`
         default_factory=lambda: {"false_claim": 1.0, "stake": 0.5, "word": 0.1, "most_words": 12, "fee": 0.05}
     )
     tally_topic: float = 0.2  # the tally's weight for the heads' logit

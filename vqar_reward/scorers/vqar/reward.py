@@ -16,13 +16,14 @@ from vqar_reward.runtime import inference
 from vqar_reward.scorers.base import Calibration, Captions, Images
 from vqar_reward.scorers.claims import ClaimScore, ClaimVerifier
 from vqar_reward.scorers.cosine import Cosine
+from vqar_reward.scorers.estimates import Estimates
 from vqar_reward.scorers.vqar import stored
 from vqar_reward.scorers.vqar.alignment import word_prompt
 from vqar_reward.scorers.vqar.config import VQARConfig
+from vqar_reward.scorers.vqar.evidence import prose
 from vqar_reward.scorers.vqar.form import penalty
 from vqar_reward.scorers.vqar.model import Judgement, VQARModel
-from vqar_reward.text.sentences import Span, all_sentences, is_heading
-from vqar_reward.text.verdicts import SUPPORTED, Account, Credit, Prices, Verdict, counted
+from vqar_reward.text.verdicts import SUPPORTED, Prices, Verdict, counted
 from vqar_reward.text.words import content_words, looks_foreign, normalise
 
 logger = logging.getLogger(__name__)
@@ -50,6 +51,7 @@ class VQARReward(VQARModel, ClaimVerifier):
 
         reward = VQARReward.from_pretrained()  # or "strict", which also checks that each claim is true
         reward.score("dog.jpg", ["A dog catches a ball.", "A cat sleeps."])
+        reward.rank("dog.jpg", ["A dog.", "A brown dog catches a ball."])  # by the grade that a reader would give
 
     It is a `Scorer`, and one instance can serve many threads.
     """
@@ -60,6 +62,14 @@ class VQARReward(VQARModel, ClaimVerifier):
 
     def raw_logits(self, photos: list[Photo], captions: list[str], progress: bool) -> np.ndarray:
         return self._judged(photos, captions, progress).members.numpy().mean(1)
+
+    def raw_estimates(
+        self, photos: list[Photo], captions: list[str], progress: bool, false_claim_cost: float | None = None
+    ) -> Estimates:
+        if not self.config.has_grade:
+            return super().raw_estimates(photos, captions, progress, false_claim_cost)
+        cost = 1.0 if false_claim_cost is None else false_claim_cost
+        return self.graded(photos, captions, progress, cost, self._reads_form)
 
     def without_form(self) -> "VQARReward":
         view = copy.copy(self)
@@ -101,13 +111,13 @@ class VQARReward(VQARModel, ClaimVerifier):
 
     def beyond_claims(
         self, photos: Sequence[Photo], captions: Sequence[str], verdicts: Sequence[Sequence[Verdict]]
-    ) -> list[Account]:
+    ) -> np.ndarray:
         """The topic of the most telling claim, and each sentence's form. Filler and repeats can raise neither."""
         telling = [[normalise(one.claim.text) for one in counted(own)] for own in verdicts]
         least = self.config.topic_ramp[0]  # A caption that says nothing is as good as one about something else.
         topics = [max([least, *own.mean(1).tolist()]) for own in self.topics(photos, telling)]
-        forms = self._form_credits(captions) if self._reads_form else [[] for _ in captions]
-        return [Account(form, self.config.tally_topic * topic) for form, topic in zip(forms, topics, strict=True)]
+        forms = [penalty(self.form_logits(prose(text)), self.config).sum().item() for text in captions]
+        return self.config.tally_topic * np.array(topics) + self._reads_form * self.config.tally_form * np.array(forms)
 
     def caption_places(self, captions: Captions) -> np.ndarray:
         """Where each caption lies along the principal axes of the training captions, in standard deviations."""
@@ -143,6 +153,10 @@ class VQARReward(VQARModel, ClaimVerifier):
     @property
     def checks_truth(self) -> bool:
         return bool(self.config.verifier)
+
+    @property
+    def has_fitted_grade(self) -> bool:
+        return self.config.has_grade
 
     @property
     def prices(self) -> Prices:
@@ -182,22 +196,8 @@ class VQARReward(VQARModel, ClaimVerifier):
                 )
         return found
 
-    def _form_credits(self, captions: Sequence[str]) -> list[list[Credit]]:
-        """Each sentence bears its own penalty. Spread over a paragraph, it would drown what single words earn."""
-        groups = list(map(_prose, captions))
-        logits = self.form_logits([text for own in groups for text in own.values()])
-        penalties = iter((self.config.tally_form * penalty(logits, self.config)).tolist())
-        return [[Credit(*span, next(penalties)) for span in own] for own in groups]
-
     def _calibrated(self, logits: Tensor) -> Tensor:
         return self.config.logit_scale * logits + self.config.logit_bias
-
-
-def _prose(caption: str) -> dict[Span, str]:
-    """Its sentences for the form critic, which knows no Markdown."""
-    sentences = {span: caption[slice(*span)] for span in all_sentences(caption)}
-    plain = {span: text.rpartition(":**")[2].replace("**", "") for span, text in sentences.items()}
-    return {span: normalise(plain[span]) for span in sentences if not is_heading(sentences[span])} or {(0, 0): ""}
 
 
 AutoConfig.register(VQARConfig.model_type, VQARConfig)

@@ -211,8 +211,10 @@ def save_as_addition(strict: Stored, folder: Path) -> None:
     """Write a strict reward inside the folder of the fast one that it was made from, without their shared tensors."""
     shared = load_file(folder.parent / "model.safetensors")
     weights = strict.state_dict()
-    if not all(tensor.equal(weights[name].cpu()) for name, tensor in shared.items()):
+    added = {name: tensor.cpu() for name, tensor in weights.items()}
+    added = {name: tensor for name, tensor in added.items() if name not in shared or not tensor.equal(shared[name])}
+    if any(name.startswith("heads.") for name in added):
         raise InputError(f"This reward's heads are not those of {folder.parent}. Train it with --freeze-heads.")
     strict.save_pretrained(folder)
-    save_file({name: weights[name].cpu() for name in weights.keys() - shared.keys()}, folder / "added.safetensors")
+    save_file(added, folder / "added.safetensors")
     (folder / "model.safetensors").unlink()

@@ -81,6 +81,15 @@ class Truth(nn.Module):
         return torch.tensor(rows, dtype=torch.float32).view(-1, ECHO_TERMS)
 
 
+def sum_of_words(states: Sequence[States], is_chosen: Sequence[Sequence[bool]], width: int) -> Tensor:
+    """Over one caption's claims, of the states of the written words that are chosen."""
+    total = torch.zeros(width)
+    for claim_states, flags in zip(states, is_chosen, strict=True):
+        if any(flags):
+            total += claim_states.words[_nearest(len(flags), len(claim_states.words))][flags].sum(0)
+    return total
+
+
 def doubt_terms(logits: Tensor, doubts: Sequence[Tensor]) -> Tensor:
     """For each claim: its own logit, its words' logits at their worst and summed, and its length."""
     rows = [[own.max(), own.logsumexp(0), own.new_tensor(len(own)).log()] for own in doubts]

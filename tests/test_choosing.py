@@ -11,13 +11,11 @@ from test_ppo import PHOTOS, logged, trainer_for
 
 from vqar_reward import ClaimVerifier, InputError
 from vqar_reward.captioning import stepwise
-from vqar_reward.text.verdicts import Credit, Verdict
+from vqar_reward.text.verdicts import Verdict
 from vqar_reward.text.words import words
 from vqar_trainers import RewardMonitor, best_of_n, grpo, object_reward
 from vqar_trainers.captioners import adapt, base
-from vqar_trainers.core.credit import token_credits
 from vqar_trainers.monitor.alarm import alarms
-from vqar_trainers.objectives.ppo_maths import token_advantages
 
 
 class Oracle(ClaimVerifier):
@@ -37,21 +35,8 @@ class Oracle(ClaimVerifier):
         ]
 
 
-def test_a_words_credit_goes_to_its_own_tokens():
-    found = token_credits(
-        "A snowman, melting.", [Credit(2, 9, -7), Credit(11, 18, 1)], ["a", "snow", "##man", ",", "melting", ".", ""]
-    )
-    assert found.tolist() == pytest.approx([0, -4, -3, 0, 1, 0, 0])
-
-
-def test_a_token_answers_for_what_follows_it_and_not_for_what_came_before():
-    credits, mask = torch.tensor([[[0, -4.0, 0, 9], [1, 0, 0, 2]]]), torch.tensor([[[1, 1, 1, 0], [1, 1, 1, 1]]]).bool()
-    earned = torch.tensor([[[-2, -4, 0, 0], [1.25, 0.5, 1, 2]]])
-    torch.testing.assert_close(token_advantages(credits, mask, 0.5), (earned - earned.sum() / 7) * mask)
-
-
 @pytest.mark.parametrize("family", [tiny.blip, tiny.smolvlm])
-def test_the_false_word_takes_the_blame_and_ppo_drops_it(family, tmp_path):
+def test_ppo_drops_the_false_words(family, tmp_path):
     false = {*tiny.THINGS, *tiny.PLACES}
     trainer = trainer_for(tmp_path, Oracle(false).by_claims().as_trl_reward(), family, max_steps=30, beta=0.0)
 
@@ -59,25 +44,16 @@ def test_the_false_word_takes_the_blame_and_ppo_drops_it(family, tmp_path):
         samples = trainer.captioner.sample([one.photo for one in PHOTOS], 32, 5, 1.0, torch.Generator().manual_seed(0))
         return np.mean([bool(false & set(words(text))) for text in samples.texts])
 
-    before, rollout = false_share(), trainer._roll_out(PHOTOS, torch.Generator().manual_seed(0), trainer.next_beta())
-    torch.testing.assert_close(rollout.credits.sum(1), rollout.rewards, atol=1e-4, rtol=0)
-    is_false = torch.isin(
-        rollout.tokens, torch.tensor(trainer.processing_class.tokenizer.convert_tokens_to_ids([*false]))
-    )
-    assert rollout.credits[is_false].max() < -0.15 < rollout.credits[~is_false].min()
+    before = false_share()
     trainer.train()
     assert false_share() < before / 3
 
 
-def test_a_run_with_credits_resumes_in_the_middle_of_a_rollout(tmp_path):
-    def weights(checkpoint=None):
-        trainer = trainer_for(
-            tmp_path, Oracle().by_claims().as_trl_reward(), max_steps=2, save_strategy="steps", save_steps=1
-        )
-        trainer.train(checkpoint)
-        return trainer.model.text_decoder.cls.predictions.transform.dense.weight
-
-    torch.testing.assert_close(weights(), weights(tmp_path / "checkpoint-1"))
+def test_a_caption_of_one_character_is_trained_on_like_any_other(tmp_path):
+    trainer = trainer_for(tmp_path, Oracle().by_claims().as_trl_reward(), max_completion_length=1, num_generations=64)
+    texts = trainer.captioner.sample([one.photo for one in PHOTOS], 64, 1, 1.0).texts
+    trainer.train()
+    assert "a" in texts and logged(trainer, "ignored_captions") == [0] * 4
 
 
 def test_a_sentence_that_the_limit_cut_earns_nothing():
@@ -85,9 +61,17 @@ def test_a_sentence_that_the_limit_cut_earns_nothing():
     texts, tokens = ["A dog runs.", "A dog runs. A bird sits", "A dog runs. A bird sits"], [[0] * 5, [0] * 7, [0] * 6]
     first, cut, whole = reward(completions=texts, image=photo, completion_ids=tokens)
     assert first == cut < whole
+    ended_at_the_limit = reward(completions=texts, image=photo, completion_ids=tokens, has_ended=[True] * 3)[1]
+    assert ended_at_the_limit == whole
 
 
-def test_each_object_label_is_paid_once_at_the_word_that_names_it():
+def test_a_caption_cannot_hide_all_of_its_words_by_running_to_the_limit():
+    reward, photo = Oracle().by_claims().as_trl_reward(token_limit=3), [tiny.picture(0)] * 2
+    cut, whole = reward(completions=["a cat on a"] * 2, image=photo, completion_ids=[[0] * 3, [0] * 2])
+    assert cut == whole < 0
+
+
+def test_each_object_label_is_paid_once_and_not_in_a_cut_sentence():
     class Tagger(Oracle):
         def tag(self, photos):
             return [["dog", "horses", "ball"]] * len(photos)
@@ -95,8 +79,6 @@ def test_each_object_label_is_paid_once_at_the_word_that_names_it():
     reward, text = object_reward(Tagger(), token_limit=7), "Dogs chase a dog and a horse. A ball is"
     columns = {"image": [tiny.picture(0)] * 2, "completion_ids": [[0] * 6, [0] * 7]}
     assert reward(completions=[text, text], **columns) == [3, 2]
-    whole, _ = reward.accounts([text, text], **columns)
-    assert [text[start:end] for start, end, _ in whole.credits] == ["Dogs", "horse", "ball"]
 
 
 def test_log_probs_in_chunks_equal_those_at_once_and_so_do_their_gradients(monkeypatch):
@@ -110,8 +92,10 @@ def test_log_probs_in_chunks_equal_those_at_once_and_so_do_their_gradients(monke
 
 
 @pytest.mark.usefixtures("no_run_report")
-def test_every_recipe_takes_the_tally(run, run_settings, strict_folder, tmp_path, capsys):
-    given = run_settings | {"reward_name_or_path": strict_folder, "by_claims": True, "max_steps": 2}
+def test_every_recipe_takes_the_tally_of_a_strict_reward_with_no_grade(
+    run, run_settings, strict_folder, tmp_path, capsys
+):
+    given = run_settings | {"reward_name_or_path": strict_folder, "max_steps": 2}
     given["object_weight"] = 0.5
     run(**given)
     best_of_n.main(flags(**given | {"output_dir": tmp_path / "best"}))

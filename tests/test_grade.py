@@ -1,0 +1,253 @@
+"""The grade. Its toy reader counts a sentence about what the photo shows as two facts, and dislikes filler."""
+
+import json
+import random
+
+import numpy as np
+import pandas as pd
+import pytest
+import tiny
+import torch
+from conftest import flags
+from scipy.special import logit
+from test_serving import ENCODED, post, serve  # noqa: F401
+
+from vqar_reward import InputError, VQARReward, load_grades, load_ratings, load_reward, train_grade
+from vqar_reward.data.splits import split_of
+from vqar_reward.evaluation import ordering
+from vqar_reward.scorers.vqar.evidence import WordCounts, telling_part
+from vqar_reward.stats.ridge import ridge_correction
+from vqar_reward.text.claims import split_claims
+from vqar_reward.text.verdicts import Verdict
+from vqar_reward.training.studies import correct_heads
+from vqar_trainers import best_of_n, grpo
+
+FILLER = "There is a photo."
+TRUE, FALSE = "A horse runs.", "A bird sits."  # of `PHOTO`
+PHOTO = tiny.scene(501)
+CAPTIONS = [f"{TRUE} {FILLER}", FALSE, TRUE, f"{TRUE} A green dog."]
+
+
+def labelled(seed, image):
+    shown, absent = tiny.shown_and_absent(seed)
+    facts = {f"A {shown} runs.": (2, 0), "A green dog.": (2, 0), f"A {absent} sits.": (0, 2), FILLER: (0, 0)}
+    rng = random.Random(seed)
+    for sentences in (rng.sample(list(facts), rng.randint(1, 3)) for _ in range(8)):
+        true, false = np.sum([facts[text] for text in sentences], 0).tolist()
+        caption = " ".join(sentences)
+        filler = 4 * (FILLER in sentences) / len(caption.split())
+        labels = {"true_facts": true, "false_facts": false, "filler": filler, "grade": 5 + true - false - 2 * filler}
+        yield {"image": image, "caption": caption, **labels}
+    yield {"image": image, "caption": f"A {shown} runs. {FILLER}", "before": f"A {shown} runs.", "added": "filler"}
+
+
+@pytest.fixture(scope="module")
+def labels_file(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("graded")
+    rows = [row for seed in range(400, 470) for row in labelled(seed, tiny.save_scene(seed, folder))]
+    (folder / "grades.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return folder / "grades.jsonl"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def tiny_packaged(reward_folder, strict_folder):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("vqar_reward.scorers.vqar.stored.PACKAGED", reward_folder)
+        patch.setattr("vqar_reward.scorers.vqar.stored.PACKAGED_STRICT", strict_folder)
+        yield
+
+
+@pytest.fixture(scope="module")
+def graded_folder(tmp_path_factory, labels_file, strict_folder):
+    folder = tmp_path_factory.mktemp("with-grade")
+    train_grade(load_grades(labels_file), VQARReward.from_pretrained(strict_folder, dtype="float32")).save_pretrained(
+        folder
+    )
+    return folder
+
+
+@pytest.fixture
+def graded(graded_folder):
+    return VQARReward.from_pretrained(graded_folder, dtype="float32")
+
+
+def test_filler_and_repeats_earn_nothing_and_a_falsehood_counts_wherever_it_stands():
+    caption = "A red dog runs. It is lovely. The hound is red. The dog bites a ball."
+    found = [Verdict(claim, logit(0.75)) for claim in split_claims(caption)]
+    found[1:3] = found[1]._replace(vague=0.9), found[2]._replace(repeats=0.9, doubts=(0, 0, 0, 0.5))
+    told = telling_part(caption, found)
+    assert told.text == "a red dog runs. the dog bites a ball" and told.new_words == "red dog runs bites ball".split()
+    assert told.counts == pytest.approx(WordCounts(16, 7, 5, 1, 0.75 * 5, 0.5, 0.25 * 4))
+
+
+def test_the_ridge_regression_solves_its_normal_equations():
+    rng = np.random.default_rng(0)
+    features, targets, weights, penalties = (
+        rng.normal(size=(30, 4)),
+        rng.normal(size=(30, 3)),
+        rng.random(30),
+        rng.random(4),
+    )
+    weighted = features.T * weights
+    expected = np.linalg.solve(weighted @ features + np.diag(penalties), weighted @ targets)
+    np.testing.assert_allclose(ridge_correction(features, targets, weights, penalties), expected)
+
+
+def test_it_estimates_the_labelled_counts_and_grades_of_an_unseen_photo(graded, strict):
+    found = graded.aspects(PHOTO, CAPTIONS)
+    assert list(found) == ["score", "grade", "true_facts", "false_facts", "fluency"]
+    np.testing.assert_allclose(found["true_facts"], [2, 0, 2, 4], atol=1)
+    np.testing.assert_allclose(found["false_facts"], [0, 2, 0, 0], atol=1)
+    assert found["grade"].argsort().tolist() == [1, 0, 2, 3]
+    np.testing.assert_allclose(found["score"], strict.score(PHOTO, CAPTIONS), atol=1e-6)
+
+
+def test_a_grade_depends_on_its_own_pair_alone_and_no_pairs_give_no_aspects(graded):
+    captions = [*CAPTIONS, "", "7", TRUE.upper()]
+    alone = [graded.aspects(PHOTO, caption)["grade"][0] for caption in captions]
+    np.testing.assert_allclose(graded.aspects(PHOTO, captions * 12)["grade"], alone * 12, atol=1e-3)
+    assert [len(values) for values in graded.aspects([], []).values()] == [0] * 5
+
+
+def test_every_way_to_choose_goes_by_the_grade(graded):
+    grades, scores = (graded.aspects(PHOTO, CAPTIONS)[name] for name in ("grade", "score"))
+    ranked, (choice,) = graded.rank(PHOTO, CAPTIONS), graded.rerank([PHOTO], CAPTIONS)
+    for rows in (ranked, choice["candidates"]):
+        assert [(row["index"], row["grade"], row["score"]) for row in rows] == [
+            (at, grades[at], scores[at]) for at in (3, 2, 0, 1)
+        ]
+    assert graded.as_trl_reward()(completions=CAPTIONS, image=[PHOTO] * 4) == pytest.approx(grades)
+    np.testing.assert_allclose(graded.by_claims().logits(PHOTO, CAPTIONS), grades)
+    assert (graded.by_claims().score(PHOTO, CAPTIONS) > 0.5).tolist() == (grades > 5.5).tolist()
+
+
+def test_a_higher_cost_falls_on_the_false_caption(graded):
+    free, usual, double = (graded.by_claims(cost).logits(PHOTO, [TRUE, FALSE]) for cost in (0, 1, 2))
+    np.testing.assert_allclose(double - usual, usual - free, atol=1e-4)
+    assert (usual - double)[1] > (usual - double)[0] + 0.5
+
+
+def test_commands_choose_by_the_grade_and_report_facts(command, graded_folder, graded, tmp_path):
+    PHOTO.save(tmp_path / "a.png")
+    for name, captions in {"all.csv": CAPTIONS, "best.csv": CAPTIONS[3:]}.items():
+        pd.DataFrame({"image": "a.png", "caption": captions}).to_csv(tmp_path / name, index=False)
+    pairs, model, estimates = tmp_path / "all.csv", ["--model", graded_folder], graded.estimates(PHOTO, CAPTIONS)
+    command("rerank", pairs, "--output", tmp_path / "chosen.csv", *model)
+    (row,) = pd.read_csv(tmp_path / "chosen.csv").itertuples()
+    assert (row.caption, row.grade) == (CAPTIONS[3], pytest.approx(estimates.grade[3], abs=1e-3))
+    command("preferences", pairs, "--output", tmp_path / "pairs.parquet", *model)
+    (row,) = pd.read_parquet(tmp_path / "pairs.parquet").itertuples()
+    assert (row.chosen[0]["content"], row.margin) == (CAPTIONS[3], pytest.approx(np.ptp(estimates.grade), abs=1e-3))
+    command("filter", pairs, "--by-claims", "--threshold", 0.5, "--output", tmp_path / "kept.csv", *model)
+    assert pd.read_csv(tmp_path / "kept.csv").caption.tolist() == np.array(CAPTIONS)[estimates.grade > 5.5].tolist()
+
+    assert "true facts" in command("check", pairs, "--output", tmp_path / "checked", *model).output
+    checked = json.loads((tmp_path / "checked" / "metrics.json").read_text())
+    for name in ("true_facts", "false_facts", "filler"):
+        assert checked[name] == pytest.approx(getattr(estimates, name).mean(), abs=1e-3)
+    said = command("compare", pairs, tmp_path / "best.csv", "--output", tmp_path / "compared", *model).output
+    assert f"best.csv tells {estimates.true_facts[3]:.2f} true facts" in said and "Filler is" in said
+
+
+def test_a_server_gives_the_grade_on_its_reward_routes(serve, graded):  # noqa: F811
+    address, expected = serve(graded).address, graded.aspects(PHOTO, CAPTIONS)
+    client = load_reward(address)
+    for name, values in client.aspects(PHOTO, CAPTIONS).items():
+        np.testing.assert_allclose(values, expected[name], atol=1e-3)
+    cautious = [scorer.by_claims(3).score(PHOTO, CAPTIONS) for scorer in (client, graded)]
+    np.testing.assert_allclose(*cautious, atol=1e-3)
+    _, answer = post(f"{address}/get_reward", {"query": [f"Say. {TRUE}"], "prompts": ["Say."], "labels": [ENCODED]})
+    assert answer["rewards"] == pytest.approx(graded.grades(tiny.picture(0), TRUE), abs=1e-3)
+    assert post(f"{address}/grade", {"images": [ENCODED], "captions": [TRUE], "false_claim_cost": -1})[0] == 400
+
+
+def test_every_recipe_trains_on_the_strict_grade_with_no_flag(
+    run_with_report, run_settings, graded_folder, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("vqar_reward.scorers.vqar.stored.PACKAGED_STRICT", graded_folder)
+    given = run_settings | {"reward_name_or_path": None, "max_steps": 2}
+    run_with_report(**given)
+    assert "True facts" in (tmp_path / "run" / "report.html").read_text()
+    monkeypatch.setattr("vqar_trainers.monitor.callback.write_run_report", lambda *_: None)
+    best_of_n.main(flags(**given | {"output_dir": tmp_path / "best"}))
+    grpo.main(flags(**given | {"output_dir": tmp_path / "grpo", "per_device_train_batch_size": 3}))
+    for name in ("run", "best", "grpo"):
+        last = json.loads((tmp_path / name / "metrics.jsonl").read_text().splitlines()[-1])
+        assert last["eval_reward"] == pytest.approx(last["eval_grade"], abs=1e-3) and last["eval_true_facts"] >= 0
+        assert "the grade of the strict reward" in (tmp_path / name / "README.md").read_text()
+    assert torch.load(tmp_path / "run" / "training_args.bin", weights_only=False).reward_weights == [1, 0, 0]
+
+
+@pytest.mark.parametrize("form", ["grades", "votes", "choices"])
+def test_train_refits_the_grade_to_readers_who_want_short_captions(form, command, graded_folder, tmp_path):
+    short, long = TRUE, CAPTIONS[3]
+    rows = {
+        "grades": [{"caption": short, "rating": 0.9}, {"caption": long, "rating": 0.2}],
+        "votes": [{"caption": short, "vote": "yes"}, {"caption": long, "vote": "no"}],
+        "choices": [{"caption": long, "rival": short, "vote": "rival"}],
+    }[form]
+    photos = [tiny.save_scene(seed, tmp_path) for seed in range(600, 660)]
+    pd.DataFrame([{"image": photo} | row for photo in photos for row in rows]).to_csv(tmp_path / "in.csv", index=False)
+    flag = "--choices" if form == "choices" else "--ratings"
+    said = command("train", flag, tmp_path / "in.csv", "--model", graded_folder, "--output", tmp_path / "new").output
+    before, after = (
+        VQARReward.from_pretrained(folder, dtype="float32") for folder in (graded_folder, tmp_path / "new")
+    )
+    assert [reward.rank(PHOTO, [short, long])[0]["caption"] for reward in (before, after)] == [long, short]
+    assert f"orders 100.0% of {sum(split_of(name) == 'test' for name in photos)} test pairs" in said
+    assert (
+        "It beats the starting reward" in said and "the packaged reward, which has" in said and "cosine, which" in said
+    )
+
+
+def test_photos_with_one_caption_each_are_compared_with_each_other():
+    ratings = pd.DataFrame({"image": [*"aabcdefgh"], "caption": [*"012345678"], "rating": np.arange(9) / 8})
+    pairs = ordering.from_ratings(ratings)
+    assert (pairs.caption > pairs.rival).all() and {*pairs.caption, *pairs.rival} == {*"012345678"}
+    assert pairs[(pairs.image == "a") | (pairs.rival_image == "a")].caption.tolist() == ["1"]
+
+
+def test_train_reads_graded_captions_and_never_learns_from_their_test_split(
+    command, labels_file, reward_folder, tmp_path
+):
+    said = command("train", "--grades", labels_file, "--model", reward_folder, "--output", tmp_path / "new").output
+    new, labels = VQARReward.from_pretrained(tmp_path / "new", dtype="float32"), load_grades(labels_file)
+    start = VQARReward.from_pretrained(reward_folder)
+    assert (
+        len(new.config.trained_photos) - len(start.config.trained_photos)
+        == labels.image[labels.split != "test"].nunique()
+    )
+    assert "It beats cosine" in said and "**model-labelled**" in (tmp_path / "new" / "README.md").read_text()
+    assert new.grades(PHOTO, TRUE) > new.grades(PHOTO, f"{TRUE} {FILLER}")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"filler": 20}, "row 1: `filler` is 20. It must be a number from 0 to 1"),
+        ({"grade": None}, "`grade` is None"),
+        ({"added": "joke", "before": "A dog."}, "`added` as one of"),
+        ({"image": "gone.png"}, "--grade-images"),
+        ({"format_version": 2}, "Upgrade"),
+    ],
+)
+def test_a_faulty_file_is_refused_with_its_cause(change, message, tmp_path):
+    (tmp_path / "in.jsonl").write_text(json.dumps(next(labelled(0, tiny.save_scene(0, tmp_path))) | change))
+    with pytest.raises(InputError, match=message):
+        load_grades(tmp_path / "in.jsonl")
+
+
+def test_studies_on_other_scales_correct_the_heads(reward, ratings, other_ratings):
+    """Both studies like a longer caption, though one is far harsher."""
+    captions = ["a dog runs", "a red dog runs on the green grass"]
+    studies = pd.DataFrame(
+        {"image": str(other_ratings.with_name(f"{seed}.png")), "caption": caption, "set": name, "rating": rating}
+        for name, (seeds, grades) in {"kind": (range(100, 120), (0.6, 1)), "harsh": (range(120, 140), (0, 0.4))}.items()
+        for seed in seeds
+        for caption, rating in zip(captions, grades, strict=True)
+    )
+    own = load_ratings(ratings)[:300]
+    before = np.diff(reward.logits(PHOTO, captions)), reward.score(own.image, own.caption).mean()
+    correct_heads(reward, studies, own)
+    assert np.diff(reward.logits(PHOTO, captions)) > before[0] + 0.3
+    assert reward.score(own.image, own.caption).mean() == pytest.approx(before[1], abs=0.05)
