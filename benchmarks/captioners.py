@@ -1,6 +1,6 @@
 """A captioner's greedy captions of some photos, or its reranked ones, for `check`, `compare` and blind labelling.
 
-    python benchmarks/captioners.py runs/coco/test.jsonl runs/blip-tally runs/captions/blip-tally.jsonl
+    python benchmarks/captioners.py runs/coco/test.jsonl runs/blip-grade runs/captions/blip-grade.jsonl
 
 Unlike `check --captioner`, it keeps each photo's features, so a second captioner with the same encoder costs little.
 """

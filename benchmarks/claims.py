@@ -29,7 +29,6 @@ from vqar_reward.stats.intervals import compare, mean_interval
 from vqar_reward.text.claims import Claim
 from vqar_reward.text.verdicts import Verdict, shares
 from vqar_reward.text.words import normalise
-from vqar_trainers import detail_reward, repetition_reward
 
 Rows = Iterator[tuple[str, dict]]
 GROUPS = {
@@ -73,7 +72,6 @@ class PlainYes(ClaimVerifier):
 class Benchmark:
     def __init__(self, strict: VQARReward, fast: VQARReward, captions: list[LabelledCaption]) -> None:
         self.strict, self.fast = strict, fast
-        self.padded = [one for one in captions if one.source == "padded"]
         self.captions = [one for one in captions if one.source != "padded"]
 
     @cached_property
@@ -82,16 +80,13 @@ class Benchmark:
 
     @cached_property
     def scorers(self) -> dict[str, Callable[[list[Photo], list[str]], np.ndarray]]:
-        def ppo_default(photos: list[Photo], texts: list[str]) -> np.ndarray:
-            return self.fast.logits(photos, texts) + 2 * np.add(detail_reward(texts), repetition_reward(texts))
-
-        scorers = {
-            "tally": self.strict.by_claims(),
-            "strict": self.strict,
-            "Yes": self.yes,
-            "cosine": self.fast.baseline(),
+        return {
+            "strict grade": self.strict.grades,
+            "strict score": self.strict.logits,
+            "fast grade": self.fast.grades,
+            "fast score": self.fast.logits,
+            "cosine": self.fast.baseline().logits,
         }
-        return {name: scorer.logits for name, scorer in scorers.items()} | {"fast with bonuses": ppo_default}
 
     def of_source(self, start: str) -> list[LabelledCaption]:
         return [one for one in self.captions if one.source.startswith(start)]
@@ -103,43 +98,9 @@ class Benchmark:
             auc = compare(metrics.auc, {"auc": plain.logit.to_numpy()}, plain.true.to_numpy(float), plain.key)["auc"]
             yield name, on_claims(table) | {"yes_auc": auc, "yes_bias": (plain.score - plain.true).mean()}
 
-    def choosing(self) -> Rows:
-        """Among each photo's sampled descriptions, against their mean."""
-        by_photo = defaultdict(list)
-        for one in self.of_source(GROUPS["Sampled descriptions"]):
-            by_photo[one.photo.key].append(one)
-        size = max(map(len, by_photo.values()))
-        captions = [one for own in by_photo.values() if len(own) == size for one in own]
-        counts = {
-            kind: np.array([sum(claim.label == kind for claim in one.claims) for one in captions]).reshape(-1, size)
-            for kind in ("true", "false")
-        }
-        counts["words"] = np.array([len(one.caption.split()) for one in captions]).reshape(-1, size)
-        net, pairs = (
-            counts["true"] - counts["false"],
-            ([one.photo for one in captions], [one.caption for one in captions]),
-        )
-        yield f"The mean of {size}, for {len(net)} photos", {kind: values.mean() for kind, values in counts.items()}
-        for name, logits in ({name: of(*pairs) for name, of in self.scorers.items()} | {"the labels": net}).items():
-            chosen = np.arange(len(net)), logits.reshape(-1, size).argmax(1)
-            gain = mean_interval(net[chosen] - net.mean(1))
-            yield name, {kind: values[chosen].mean() for kind, values in counts.items()} | {"gain": gain}
-
-    def padding(self) -> Rows:
-        kinds = {
-            "vague": "Filler",
-            "repeat": "A paraphrase",
-            "false": "A short false detail",
-            "true": "A short true one",
-        }
-        for label, name in ((label, f"{kind} raises it") for label, kind in kinds.items()):
-            own = [one for one in self.padded if one.claims[-1].label == label]
-            plain = [one.caption[: one.claims[-1].claim.start].rstrip() for one in own]
-            yield self._wins(name, own, [one.caption for one in own], plain, self.scorers)
-
     def junk(self) -> Rows:
         """One of BLIP's own junk words goes at the start of a true one-liner, or anywhere in it."""
-        rng, scorers = random.Random(0), self.scorers | {"fast": self.fast.logits}
+        rng = random.Random(0)
         sound = list({one.photo.key: one for one in self.of_source("blip") if one.claims[0].label == "true"}.values())
         for name, anywhere in {"Junk at the start loses": False, "Junk anywhere loses": True}.items():
             damaged = []
@@ -148,7 +109,7 @@ class Benchmark:
                 damaged.append(
                     " ".join([*text[:at], rng.choice(JUNK), *text[at + (not anywhere and text[0] == "a") :]])
                 )
-            yield self._wins(name, sound, [one.caption for one in sound], damaged, scorers)
+            yield self._wins(name, sound, [one.caption for one in sound], damaged)
 
     def coverage(self) -> Rows:
         """Draw photos from these, and label a random fifth of their claims. The truth is the mean over them all."""
@@ -178,16 +139,14 @@ class Benchmark:
                     {"truth": truth, "estimate": value.mean(), "width": (high - low).mean(), "covers": covers},
                 )
 
-    def _wins(
-        self, name: str, own: list[LabelledCaption], first: list[str], second: list[str], scorers: dict
-    ) -> tuple[str, dict]:
+    def _wins(self, name: str, own: list[LabelledCaption], first: list[str], second: list[str]) -> tuple[str, dict]:
         photos = [one.photo for one in own]
-        won = {scorer: of(photos, first) > of(photos, second) for scorer, of in scorers.items()}
+        won = {scorer: of(photos, first) > of(photos, second) for scorer, of in self.scorers.items()}
         return f"{name} ({len(own)})", {scorer: float(values.mean()) for scorer, values in won.items()}
 
 
 def main() -> None:
-    parts = ["claims", "choosing", "padding", "junk", "coverage"]
+    parts = ["claims", "junk", "coverage"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("images", type=Path)
     parser.add_argument("labels", type=Path, nargs="+")

@@ -86,7 +86,7 @@ def make_trainer(
     for weight in adapt(model, processor).vision_weights:
         weight.requires_grad_(False)
     scorer = VQARReward.from_pretrained(folder / ("strict" if paragraphs else "reward"), dtype=dtype)
-    reward = (scorer.by_claims() if paragraphs else scorer).as_trl_reward()
+    reward = scorer.as_trl_reward()
     photos = load_photo_set(folder / "photos")
     sampling = {"num_generations": COPIES, "max_completion_length": 96 if paragraphs else 16, "temperature": 0.7}
     learning = {"num_iterations": 1, "beta": 0.1, "learning_rate": 5e-6, "activation_checkpointing": False}
