@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 
 from vqar_reward import InputError, aggregate, load_ratings
 from vqar_reward.cli import app
+from vqar_reward.cli.options import Columns
 from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import load_photo_set
 from vqar_reward.data.sources import Source
@@ -184,6 +185,7 @@ def test_a_split_is_chosen_by_its_column(kind):
     [
         ("csv", {"split": "test"}, "--split"),
         ("csv", {"rows": "data"}, "--rows"),
+        ("csv", {"sheet": "June"}, "--sheet"),
         ("csv", {"config": "en"}, "--dataset-config"),
         ("jsonl", {"header": "image,caption"}, "--header"),
         ("parquet", {"encoding": "cp1252"}, "--encoding"),
@@ -251,3 +253,26 @@ def test_img2datasets_parquet_with_the_photos_inside(command, reward, reward_fol
     command("score", folder, "--model", reward_folder, "--output", tmp_path / "out.parquet")
     failed, scored = pd.read_parquet(tmp_path / "out.parquet").itertuples()
     assert "empty" in failed.error and scored.score == pytest.approx(reward.score(photo, "a dog")[0], abs=1e-5)
+
+
+def workbook(**sheets):
+    with pd.ExcelWriter("book.xlsx") as book:
+        for name, texts in sheets.items():
+            rows = [{"image": "a.jpg", "caption": text} for text in texts]
+            pd.DataFrame(rows).to_excel(book, sheet_name=name, index=False)
+    return "book.xlsx"
+
+
+def test_one_of_several_sheets_must_be_named(caplog):
+    path = workbook(May=["a dog"], June=["a cat", "a bird"], Sheet3=[])
+    with pytest.raises(InputError, match=r"the sheets \['May', 'June'\].*--sheet"):
+        captions(path)
+    with pytest.raises(InputError, match=r"no sheet 'July'.*'June'"):
+        captions(path, sheet="July")
+    for flags in (Columns(sheet="june"), DataArguments(sheet="June")):
+        assert [row.caption for row in flags.source(path)] == ["a cat", "a bird"]
+    assert not caplog.text
+
+
+def test_empty_sheets_do_not_count():
+    assert captions(workbook(Sheet1=[], June=["a cat"], Sheet3=[])) == ["a cat"]

@@ -31,6 +31,7 @@ class DataArguments:
     caption_column: str | None = option(None, "By default caption, text or the like.")
     annotations: str | None = option(None, "A COCO file that gives the photo for each id.")
     rows: str | None = option(None, "Where a JSON file has its list of rows, such as result.items.")
+    sheet: str | None = option(None, "The sheet to read, of an Excel file that has several.")
     header: str | None = option(None, "For a table with none: its columns, such as caption,image.")
     encoding: str | None = option(None, "Of text that is not UTF-8, such as cp1252 or utf-16.")
     quoting: bool = option(True, "Without it, a table's double quotes are plain text.")
@@ -38,7 +39,7 @@ class DataArguments:
     one_caption_per_line: bool = option(False, "Each line of a table's cell is a caption of its own.")
 
     def source(self, name: str) -> Source:
-        shared = "image_column caption_column annotations rows header encoding quoting".split()
+        shared = "image_column caption_column annotations rows sheet header encoding quoting".split()
         shared += ["one_caption_per_file", "one_caption_per_line"]
         options = {flag: getattr(self, flag) for flag in shared}
         return Source(name, self.images, self.dataset_train_split, self.dataset_config, **options)

@@ -58,6 +58,7 @@ class Columns:
     image_column: Annotated[str | None, Option(help="Default: image, file_name or the like.")] = None
     caption_column: Annotated[str | None, Option(help="Default: caption or the like. Nested: a.0.b")] = None
     rows: Annotated[str | None, Option(help="Where a JSON file has its list of rows, such as result.items.")] = None
+    sheet: Annotated[str | None, Option(help="The sheet to read, of an Excel file that has several.")] = None
     where: Annotated[
         list[str] | None, Option(help="Read only the rows with COLUMN=VALUE or COLUMN!=VALUE. Repeatable.")
     ] = None

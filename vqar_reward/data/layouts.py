@@ -17,7 +17,7 @@ _KAGGLE = {"captions.txt": "Images", "results.csv": "flickr30k_images"}
 _FOR_ROWS = "--images --annotations --image-column --caption-column --where --one-caption-per-line"
 _FOR_SUFFIX = {
     **dict.fromkeys((".csv", ".tsv", ".txt"), "--encoding --header --no-quoting"),
-    ".xlsx": "--header",
+    ".xlsx": "--header --sheet",
     ".jsonl": "--encoding",
     ".json": "--encoding --rows",
 }

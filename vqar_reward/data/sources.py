@@ -41,6 +41,7 @@ class Source:
     _: KW_ONLY
     annotations: str | Path | None = None  # a COCO file that gives the photo for each id
     rows: str | None = None  # where a JSON file has its list of rows
+    sheet: str | None = None  # of a workbook that has several
     where: Sequence[str] | None = None  # conditions such as "status!=rejected"
     default_split: str | None = None  # for Karpathy's splits, and for a folder with a table in each split's
     encoding: str | None = None
@@ -113,6 +114,7 @@ class Source:
             "--image-column": self.image_column,
             "--caption-column": self.caption_column,
             "--rows": self.rows,
+            "--sheet": self.sheet,
             "--where": self.where,
             "--encoding": self.encoding,
             "--header": self.header,
@@ -176,7 +178,7 @@ class Source:
         """A function that reads them, and the values of their `split` column that are asked for."""
         splits: tuple[str, ...] = (self.split,) if self.split else ()
         if path.suffix.lower() != ".json":
-            dialect = Dialect(self.encoding, self.header, self.quoting, self.image_column)
+            dialect = Dialect(self.encoding, self.header, self.quoting, self.image_column, self.sheet)
             return partial(read_rows, path, dialect), splits
         name_of = self._finder(path, photo_folder(path)).name_of
         document = read_document(path, self.encoding, self.rows, self._columns.caption_in, name_of)

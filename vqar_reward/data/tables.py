@@ -37,6 +37,7 @@ class Dialect(NamedTuple):
     header: str | None = None  # the columns' names between commas, for a table that has none
     quoting: bool = True
     image_column: str | None = None  # It marks the header below a title, as the usual names do.
+    sheet: str | None = None  # of a workbook that has several
 
 
 def is_table(path: Path) -> bool:
@@ -135,8 +136,21 @@ def _can_be_read(lines: Iterator[list[str]]) -> bool:
 def _excel(path: Path, dialect: Dialect) -> Iterator[tuple[int, Row]]:
     import_extra("openpyxl", "excel", "An Excel file")
     with loading("workbook", path):
-        sheet = pd.read_excel(path, header=None, dtype=str, keep_default_na=False).fillna("#N/A")  # its errors
+        sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=str, keep_default_na=False)
+    sheet = _chosen_sheet(path, sheets, dialect.sheet).fillna("#N/A")  # its errors
     return _named(path, map(list, sheet.itertuples(index=False)), dialect)
+
+
+def _chosen_sheet(path: Path, sheets: dict[str, pd.DataFrame], wanted: str | None) -> pd.DataFrame:
+    """The one that is named, or else the only one that is not empty."""
+    filled = [name for name, sheet in sheets.items() if not sheet.empty]
+    if wanted:
+        if (name := find_column(sheets, wanted.strip())) is None:
+            raise InputError(f"{path} has no sheet '{wanted}'; its sheets are {list(sheets)}. Check --sheet.")
+        return sheets[name]
+    if len(filled) > 1:
+        raise InputError(f"{path} has the sheets {filled}. Name one with --sheet, or save it as a file of its own.")
+    return sheets[filled[0]] if filled else pd.DataFrame()
 
 
 def _named(path: Path, lines: Iterable[list[str]], dialect: Dialect) -> Iterator[tuple[int, Row]]:
