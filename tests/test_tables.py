@@ -276,3 +276,18 @@ def test_one_of_several_sheets_must_be_named(caplog):
 
 def test_empty_sheets_do_not_count():
     assert captions(workbook(Sheet1=[], June=["a cat"], Sheet3=[])) == ["a cat"]
+
+
+@pytest.mark.parametrize("start", ["https://photos.example/up/", "/old/up/", "D:\\up\\", "s3://bucket/"])
+@pytest.mark.parametrize("between", [", ", ",", ";", " | ", "\n", " "])
+def test_a_cell_with_several_photos_is_none_of_them(start, between):
+    photos("media/mug.jpg", "media/back.jpg")
+    cells = [f"{start}mug.jpg{between}{start}back.jpg", f"{start}back.jpg"]
+    both, one = Source(save([{"image": cell} for cell in cells]), "media")
+    assert "has 2 images" in both.why_no_file and one.image == Path("media/back.jpg")
+
+
+def test_one_path_or_url_may_hold_the_marks_that_part_several():
+    photos("media/a.jpg, b.jpg", "media/c.jpg", "media/d.jpg copy.jpg")
+    cells = ["a.jpg, b.jpg", "https://cdn.example/w_9,h_9/https://photos.example/c.jpg", "/old/d.jpg copy.jpg"]
+    assert found(cells, images="media") == ["media/a.jpg, b.jpg", "media/c.jpg", "media/d.jpg copy.jpg"]

@@ -13,6 +13,7 @@ from urllib.parse import unquote, urlsplit
 
 from vqar_reward.data.cells import as_text, unpacked
 from vqar_reward.data.folders import is_photo, photos_in
+from vqar_reward.data.images import PHOTO_SUFFIXES
 from vqar_reward.errors import InputError
 from vqar_reward.text.words import visible
 
@@ -21,6 +22,10 @@ _ID = re.compile(r"(\d{1,30})(?:\.0)?")  # pandas turns ids into floats once one
 # A file's name gives an id only if it is nothing else, or has COCO's form. Digits at the end of a hash are no id.
 _NUMBERED = re.compile(r"(\d+)|.*_(\d{12})")
 _BASE64 = re.compile(r"(?:data:[^,]*;base64,|(?=/9j/|iVBORw0K|R0lGOD|UklGR|[^.]{1024}))([\w+/=\r\n]{32,})", re.ASCII)
+# Shops and forms export several photos in one cell. A URL may hold commas and bars itself, and a path spaces.
+_BETWEEN_URLS = re.compile(r"[\s,;|]+(?=https?://)")
+_AFTER_SUFFIX = "|".join(f"(?<={re.escape(suffix)})" for suffix in sorted(PHOTO_SUFFIXES))
+_BETWEEN_PATHS = re.compile(rf"(?=[\s,;|])(?:{_AFTER_SUFFIX})(?:\s*[,;|\n]\s*(?=\S)|\s+(?=\S*[/\\]))", re.IGNORECASE)
 
 
 class Located(NamedTuple):
@@ -62,11 +67,14 @@ class PhotoFinder:
             return Located(cell)
         text = visible(as_text(cell)).strip()
         if text.startswith(("http://", "https://")):
-            return Located(self._copy_of(text) or text)
+            urls = _BETWEEN_URLS.split(text)
+            return Located(urls if len(urls) > 1 else self._copy_of(text) or text)
         if embedded := _BASE64.fullmatch(text):
             return _decoded(embedded[1])
         if len(text) > LONGEST_NAME:
             return Located(None, f"The image cell has {len(text):,} characters, so it is no path. Check the column.")
+        if len(paths := _BETWEEN_PATHS.split(text)) > 1 and not _is_file(self.root / text):
+            return Located(paths)
         return self._file(text) if text else Located(None)
 
     def name_of(self, bare_name: str) -> str | None:
