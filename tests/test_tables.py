@@ -291,3 +291,26 @@ def test_one_path_or_url_may_hold_the_marks_that_part_several():
     photos("media/a.jpg, b.jpg", "media/c.jpg", "media/d.jpg copy.jpg")
     cells = ["a.jpg, b.jpg", "https://cdn.example/w_9,h_9/https://photos.example/c.jpg", "/old/d.jpg copy.jpg"]
     assert found(cells, images="media") == ["media/a.jpg, b.jpg", "media/c.jpg", "media/d.jpg copy.jpg"]
+
+
+@pytest.mark.parametrize(
+    ("start", "images"),
+    [
+        ("/data/local-files/?d=", None),
+        ("/data/local-files/?d=", "photos"),
+        ("https://studio.example/data/local-files/?d=", "photos"),
+        ("file:///home/me/", "photos"),
+        ("", None),
+    ],
+)
+def test_a_link_leads_to_the_photo_whose_path_it_escapes(start, images):
+    names = ["photos/my dog.jpg", "photos/cat.jpg", "photos/horse.jpg"]
+    photos(*names)
+    cells = ["photos/my%20dog.jpg", "photos/cat.jpg", "photos%5Chorse.jpg", "photos/no%20dog.jpg"]
+    assert found([start + cell for cell in cells], images=images) == [*names, None]
+
+
+@pytest.mark.parametrize("start", ["", "/old/"])
+def test_a_file_may_have_an_escape_in_its_own_name(start):
+    photos("media/my%20dog.jpg", "media/my dog.jpg")
+    assert found([f"{start}my%20dog.jpg"], images="media") == ["media/my%20dog.jpg"]

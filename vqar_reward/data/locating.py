@@ -22,6 +22,7 @@ _ID = re.compile(r"(\d{1,30})(?:\.0)?")  # pandas turns ids into floats once one
 # A file's name gives an id only if it is nothing else, or has COCO's form. Digits at the end of a hash are no id.
 _NUMBERED = re.compile(r"(\d+)|.*_(\d{12})")
 _BASE64 = re.compile(r"(?:data:[^,]*;base64,|(?=/9j/|iVBORw0K|R0lGOD|UklGR|[^.]{1024}))([\w+/=\r\n]{32,})", re.ASCII)
+_LABEL_STUDIO = re.compile(r"(?:https?://[^/]+)?/data/local-files/?\?d=([^&]+)")  # how it links to a local file
 # Shops and forms export several photos in one cell. A URL may hold commas and bars itself, and a path spaces.
 _BETWEEN_URLS = re.compile(r"[\s,;|]+(?=https?://)")
 _AFTER_SUFFIX = "|".join(f"(?<={re.escape(suffix)})" for suffix in sorted(PHOTO_SUFFIXES))
@@ -75,7 +76,7 @@ class PhotoFinder:
             return Located(None, f"The image cell has {len(text):,} characters, so it is no path. Check the column.")
         if len(paths := _BETWEEN_PATHS.split(text)) > 1 and not _is_file(self.root / text):
             return Located(paths)
-        return self._file(text) if text else Located(None)
+        return self._linked_file(text) if text else Located(None)
 
     def name_of(self, bare_name: str) -> str | None:
         """The path from `root` of the photo that it means, if there is one."""
@@ -84,6 +85,16 @@ class PhotoFinder:
 
     def name_from_root(self, photo: Path) -> str:
         return (photo.relative_to(self.root) if photo.is_relative_to(self.root) else photo).as_posix()
+
+    def _linked_file(self, name: str) -> Located:
+        """Tools that show photos in a browser export links, in which a space is `%20`. So may a file's own name be."""
+        if link := _LABEL_STUDIO.fullmatch(name):
+            return self._file(unquote(link[1]))
+        found = self._file(name)
+        if "%" not in name or _is_file(found.image):
+            return found
+        unescaped = self._file(unquote(name))
+        return unescaped if _is_file(unescaped.image) else found
 
     def _file(self, name: str) -> Located:
         if number := _ID.fullmatch(name):
@@ -111,6 +122,9 @@ class PhotoFinder:
     def _copy_of(self, url: str) -> Path | None:
         if self._keeps_urls or not self._is_named:
             return None
+        if _LABEL_STUDIO.fullmatch(url):
+            photo = self._linked_file(url).image
+            return photo if _is_file(photo) else None
         try:
             parts = urlsplit(url)
         except ValueError:
