@@ -2,6 +2,7 @@
 
 import base64
 import json
+import unicodedata
 from pathlib import Path
 
 import pandas as pd
@@ -314,3 +315,14 @@ def test_a_link_leads_to_the_photo_whose_path_it_escapes(start, images):
 def test_a_file_may_have_an_escape_in_its_own_name(start):
     photos("media/my%20dog.jpg", "media/my dog.jpg")
     assert found([f"{start}my%20dog.jpg"], images="media") == ["media/my%20dog.jpg"]
+
+
+@pytest.mark.parametrize(
+    "cell", ["été/café.jpg", "été/café", "café", "/old/été/café.jpg", "https://x.example/caf%C3%A9.jpg"]
+)
+@pytest.mark.parametrize("forms", [("NFC", "NFD", "NFD"), ("NFD", "NFC", "NFC"), ("NFC", "NFC", "NFD")])
+def test_accents_match_however_they_are_stored(cell, forms):
+    cell, folder, name = map(unicodedata.normalize, forms, (cell, "été", "café.jpg"))
+    photos(stored := f"media/{folder}/{name}")
+    (photo,) = found([cell], images="media")
+    assert Path(photo).samefile(stored)

@@ -3,6 +3,7 @@
 import base64
 import os
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property, lru_cache
@@ -105,6 +106,8 @@ class PhotoFinder:
             name = self._names[name]
         if "\\" in name and not os.path.lexists(self.root / name):  # written on Windows
             name = name.replace("\\", "/")
+        if not name.isascii():
+            name = _as_on_disk(self.root, name)
         path, folder = self.root / name, name[: name.rfind("/") + 1]
         is_foreign = self._is_named and self._is_foreign(folder)
         if (is_photo(name) and not is_foreign) or _is_file(path):
@@ -139,7 +142,7 @@ class PhotoFinder:
         return bool(outermost) and not os.path.isdir(self.root.joinpath(*outermost))  # noqa: PTH112
 
     def _search(self, name: str, is_foreign: bool) -> Path | None:
-        path = PurePath(name)
+        path = PurePath(_composed(name))
         # Where a folder here has the name of the photo's own, a namesake in any other is another photo.
         knows_folder = path.parent.name and (not is_foreign or path.parent.name in self._folders)
         found = self._namesakes(path.name, path.parent.name if knows_folder else None)
@@ -148,9 +151,8 @@ class PhotoFinder:
             most = max(shared.values(), default=0)
             found = [photo for photo in found if shared[photo] == most]
         elif path.parent.name:
-            found = [
-                photo for photo in found if _absolute(self.root / photo).parent == _absolute(self.root / path).parent
-            ]
+            folder = _absolute(self.root / name).parent
+            found = [photo for photo in found if _absolute(self.root / photo).parent == folder]
         if len(found) > 1:
             raise InputError(
                 f"{name!r} matches both {found[0].as_posix()} and {found[1].as_posix()} in {self.root}. "
@@ -158,7 +160,7 @@ class PhotoFinder:
             )
         if not found:
             return None
-        if (other := self._called.setdefault(found[0], name)) != name:
+        if _composed(other := self._called.setdefault(found[0], name)) != _composed(name):
             raise InputError(
                 f"Both {other!r} and {name!r} match {self.root / found[0]}, and they may be two photos. "
                 "Write each path as it is from that folder."
@@ -185,7 +187,7 @@ class PhotoFinder:
         return self._indexes[kind].get((key, folder), [])
 
     def _folder_of(self, photo: Path) -> str:
-        return photo.parent.name or self._absolute_root.name
+        return _composed(photo.parent.name or self._absolute_root.name)
 
     @cached_property
     def _photos(self) -> list[Path]:
@@ -196,12 +198,25 @@ class PhotoFinder:
         return set(map(self._folder_of, self._photos))
 
 
+def _as_on_disk(root: Path, name: str) -> str:
+    """macOS may store an accent apart from its letter, where a keyboard types one character. Folders may differ."""
+    found = ""
+    for part in re.findall(r"[^/]+|/", name):
+        spellings = (found + form for form in (part, _composed(part), unicodedata.normalize("NFD", part)))
+        found = next((path for path in spellings if os.path.lexists(root / path)), found + part)
+    return found
+
+
+def _composed(name: str) -> str:
+    return unicodedata.normalize("NFC", name)
+
+
 def _name(photo: Path) -> str:
-    return photo.name
+    return _composed(photo.name)
 
 
 def _stem(photo: Path) -> str:
-    return photo.stem
+    return _composed(photo.stem)
 
 
 def _id(photo: Path) -> int | None:
@@ -210,7 +225,7 @@ def _id(photo: Path) -> int | None:
 
 def _shared_folders(one: PurePath, other: PurePath) -> int:
     """How many of the folders around them have the same names, from the inside out."""
-    alike = map(str.__eq__, reversed(one.parent.parts), reversed(other.parent.parts))
+    alike = map(str.__eq__, map(_composed, reversed(one.parent.parts)), reversed(other.parent.parts))
     return sum(takewhile(bool, alike))
 
 
