@@ -32,6 +32,13 @@ def as_hub_dataset(folder, rows):
     return folder / "hub"
 
 
+def as_saved_dataset(folder, rows):
+    columns = {"image": [str(folder / name) for name, _ in rows], "text": [caption for _, caption in rows]}
+    saved = datasets.Dataset.from_dict(columns).cast_column("image", datasets.Image())
+    saved.with_format("numpy", ["image"]).save_to_disk(folder / "saved")
+    return folder / "saved"
+
+
 def as_coco_results(folder, rows):
     results = [{"image_id": int(name.partition(".")[0]), "caption": caption} for name, caption in rows]
     (folder / "results.json").write_text(json.dumps(results))

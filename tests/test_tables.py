@@ -5,6 +5,7 @@ import json
 import unicodedata
 from pathlib import Path
 
+import datasets
 import pandas as pd
 import pytest
 import tiny
@@ -326,3 +327,12 @@ def test_accents_match_however_they_are_stored(cell, forms):
     photos(stored := f"media/{folder}/{name}")
     (photo,) = found([cell], images="media")
     assert Path(photo).samefile(stored)
+
+
+def test_a_saved_dataset_is_read_by_its_splits():
+    splits = {name: datasets.Dataset.from_dict({"image": ["a.jpg"], "text": [name]}) for name in ("train", "test")}
+    datasets.DatasetDict(splits).save_to_disk("saved")
+    assert captions("saved") == ["train"] and captions("saved", split="test") == captions("saved/test") == ["test"]
+    assert [Source(name, split="test").unused_flags() for name in ("saved", "saved/train")] == [[], ["--split"]]
+    with pytest.raises(InputError, match=r"no split 'dev'.*\['train', 'test'\]"):
+        captions("saved", split="dev")

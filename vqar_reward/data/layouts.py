@@ -13,6 +13,9 @@ from vqar_reward.data.tables import PHOTO_BYTES, is_table
 # A folder that holds one of these is read through it. The last two are Kaggle's Flickr8k and Flickr30k.
 _METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
 _KAGGLE = {"captions.txt": "Images", "results.csv": "flickr30k_images"}
+# What `save_to_disk` writes for a `DatasetDict`, and for a `Dataset`.
+_SAVED_SPLITS = "dataset_dict.json"
+_SAVED_ROWS = ("state.json", "dataset_info.json")
 
 _FOR_ROWS = "--images --annotations --image-column --caption-column --where --one-caption-per-line"
 _FOR_SUFFIX = {
@@ -27,7 +30,7 @@ class Layout(Enum):
     """Each one's value is the flags that bear on it."""
 
     SHARDS = "--image-column --caption-column --encoding"
-    DATASET = f"{_FOR_ROWS} --split --dataset-config"  # on the Hub, or a local copy of such a repository
+    DATASET = f"{_FOR_ROWS} --split --dataset-config"  # on the Hub, a local copy, or from `save_to_disk`
     FLICKR8K = "--split --where"
     TABLES = _FOR_ROWS  # a file, or a folder that is read through its own
     PHOTOS = "--encoding --where --one-caption-per-line"  # with a `.txt` beside each, if it has captions
@@ -40,6 +43,8 @@ class Layout(Enum):
             return cls.SHARDS if shards else cls.TABLES if is_file else cls.DATASET
         if Flickr8k.is_at(path):
             return cls.FLICKR8K
+        if is_saved_dataset(path):
+            return cls.DATASET
         if tables_in(path):
             return cls.TABLES
         if shards and not any(is_photo(file) for file in path.iterdir()):  # Photos may have any other tar beside them.
@@ -50,8 +55,15 @@ class Layout(Enum):
         return cls.DATASET if first and not is_log else cls.PHOTOS
 
     def flags(self, name: str | Path) -> set[str]:
+        if self is Layout.DATASET and is_saved_dataset(Path(name)):
+            return set(_FOR_ROWS.split()) | ({"--split"} if Path(name, _SAVED_SPLITS).is_file() else set())
         tables = tables_in(Path(name)) if self is Layout.TABLES else []
         return set(" ".join([self.value, *(_FOR_SUFFIX.get(table.suffix.lower(), "") for table in tables)]).split())
+
+
+def is_saved_dataset(path: Path) -> bool:
+    """Whether `datasets` wrote it with `save_to_disk`."""
+    return (path / _SAVED_SPLITS).is_file() or all((path / name).is_file() for name in _SAVED_ROWS)
 
 
 def tables_in(path: Path) -> list[Path]:

@@ -12,12 +12,12 @@ from vqar_reward.data.conditions import Condition
 from vqar_reward.data.documents import KARPATHY_SPLITS, names_by_id, read_document
 from vqar_reward.data.flickr8k import Flickr8k
 from vqar_reward.data.folders import families_in, is_photo, text_beside
-from vqar_reward.data.layouts import Layout, photo_folder, tables_in
+from vqar_reward.data.layouts import Layout, is_saved_dataset, photo_folder, tables_in
 from vqar_reward.data.locating import PhotoFinder
 from vqar_reward.data.records import Columns, Record, RowReader
 from vqar_reward.data.shards import ShardReader, shards_in
 from vqar_reward.data.tables import Dialect, Row, find_column, read_rows
-from vqar_reward.errors import loading
+from vqar_reward.errors import InputError, loading
 from vqar_reward.text.chat import answer
 
 logger = logging.getLogger(__name__)
@@ -101,7 +101,7 @@ class Source:
 
     @property
     def is_dataset(self) -> bool:
-        """On the Hub, or a local copy of such a repository."""
+        """On the Hub, a local copy of such a repository, or what `save_to_disk` wrote."""
         return Layout.of(self.name) is Layout.DATASET
 
     def unused_flags(self) -> list[str]:
@@ -137,9 +137,8 @@ class Source:
         """Memory-mapped, with its photos undecoded."""
         import datasets
 
-        files = {"data_files": "*.parquet"} if any(Path(self.name).glob("*_stats.json")) else {}  # img2dataset's
         with loading("dataset", self.name):
-            rows = datasets.load_dataset(str(self.name), self.config, split=self.split or "train", **files)
+            rows = self._saved_dataset() if is_saved_dataset(Path(self.name)) else self._hub_dataset()
         for column in [name for name, kind in rows.features.items() if isinstance(kind, datasets.Image)]:
             rows = rows.cast_column(column, datasets.Image(decode=False))
         return rows
@@ -150,6 +149,22 @@ class Source:
         first = list(islice(rows, 1))
         columns = self._columns.settled(name, (row for _, row in first))
         yield from self._read(RowReader(name, columns, self._finder(name, root), self._lines), chain(first, rows))
+
+    def _hub_dataset(self) -> Any:
+        import datasets
+
+        files = {"data_files": "*.parquet"} if any(Path(self.name).glob("*_stats.json")) else {}  # img2dataset's
+        return datasets.load_dataset(str(self.name), self.config, split=self.split or "train", **files)
+
+    def _saved_dataset(self) -> Any:
+        import datasets
+
+        saved = datasets.load_from_disk(str(self.name))
+        if isinstance(saved, datasets.DatasetDict):
+            if (split := self.split or "train") not in saved:
+                raise InputError(f"{self.name} has no split '{split}'. Name one of {list(saved)} with --split.")
+            saved = saved[split]
+        return saved.with_format(None)  # It may have been saved to give tensors, or only some of its columns.
 
     @property
     def _columns(self) -> Columns:
