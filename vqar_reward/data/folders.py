@@ -49,7 +49,7 @@ def families_in(root: Path) -> tuple[dict[Path, list[str]], list[Path]]:
 
 def text_file(photo: Path) -> Path | None:
     """The photo's `.txt` or `.caption` file, if it has one."""
-    return next((path for path in map(photo.with_suffix, TEXT_SUFFIXES) if path.is_file()), None)
+    return next((path for path in map(photo.with_name, _text_names(photo.name)) if path.is_file()), None)
 
 
 def text_beside(photo: Path, encoding: str | None) -> str:
@@ -57,6 +57,11 @@ def text_beside(photo: Path, encoding: str | None) -> str:
         return ""
     with open_text(path, encoding) as file:
         return file.read()
+
+
+def _text_names(photo: str) -> list[str]:
+    """`dog.txt` comes before `dog.jpg.txt`, in which downloaders also keep tags."""
+    return [start + suffix for start in (Path(photo).stem, photo) for suffix in TEXT_SUFFIXES]
 
 
 def _walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
@@ -78,4 +83,4 @@ def _starts(name: str) -> list[str]:
 
 def _is_derived(picture: str, photos: Collection[str], files: Collection[str]) -> bool:
     is_named_so = any(start in photos and _DERIVED.fullmatch(picture, len(start)) for start in _starts(picture))
-    return is_named_so and not any(Path(picture).stem + suffix in files for suffix in TEXT_SUFFIXES)
+    return is_named_so and not any(name in files for name in _text_names(picture))

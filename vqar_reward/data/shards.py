@@ -79,7 +79,8 @@ class ShardReader:
     def _record(self, shard: Path, number: int, sample: Sample) -> Record:
         if sample.fault:
             raise sample.fault
-        fields, photo = self._fields(shard, sample), self._photo(shard, sample)
+        fields = self._fields(shard, sample)
+        photo = _member(shard, sample.members[self._photo_kind(sample)])
         kind = self._caption_member(sample, fields)
         found = [holder[key] for holder, key in self._caption_places(fields)]
         caption = self._text(shard, sample, kind).strip() if kind else found[0] if len(found) == 1 else found or None
@@ -94,14 +95,14 @@ class ShardReader:
         cells |= dict(zip(OWN_COLUMNS, (shard.name, sample.key, photo.name, caption), strict=True))
         return Record(shard, number, cells, photo, caption and answer(caption), fault)
 
-    def _photo(self, shard: Path, sample: Sample) -> Member:
+    def _photo_kind(self, sample: Sample) -> str:
         kinds = [kind for kind in sample.members if is_photo(f"sample.{kind}")]
         if self.image_column:
             chosen = [kind for kind in sample.members if kind == self.image_column.lower().lstrip(".")]
         else:
             chosen = [kind for kind in kinds if "." not in kind] or kinds  # not a mask or a depth map
         if len(chosen) == 1:
-            return _member(shard, sample.members[chosen[0]])
+            return chosen[0]
         if kinds:
             raise InputError(f"The sample {sample.key} has the photos {kinds}. Name one with --image-column.")
         raise InputError(f"The sample {sample.key} has no photo, only {list(sample.members)}. {_NEIGHBOURS}")
@@ -111,7 +112,12 @@ class ShardReader:
         if self.caption_column and self._caption_places(fields):
             return None
         kind = (self.caption_column or "txt").lower().lstrip(".")
-        return kind if kind in sample.members else None
+        if kind in sample.members:
+            return kind
+        if self.caption_column or self._caption_places(fields):
+            return None
+        photo_kind = self._photo_kind(sample)
+        return f"{photo_kind}.txt" if f"{photo_kind}.txt" in sample.members else None  # as in `dog.jpg.txt`
 
     def _caption_places(self, fields: Row) -> list[tuple[Any, str | int]]:
         return list(places(fields, self.caption_column or "caption", into_text=False))

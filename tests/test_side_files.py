@@ -1,0 +1,51 @@
+"""The texts beside photos, in a folder and in a shard."""
+
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from vqar_reward.data.shards import Copy
+from vqar_reward.data.sources import Source
+
+
+@pytest.fixture(autouse=True)
+def in_a_new_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def folder(files):
+    Path("set").mkdir()
+    for name, content in files.items():
+        Path("set", name).write_bytes(content)
+    return "set"
+
+
+def shard(files):
+    root = folder(files)
+    with tarfile.open("0.tar", "w") as archive:
+        for name in files:
+            archive.add(Path(root, name), name)
+    return "0.tar"
+
+
+def pairs(name, **options):
+    return [(row.cells["image"], row.caption) for row in Source(name, **options)]
+
+
+@pytest.mark.parametrize("layout", [folder, shard])
+def test_a_text_may_keep_its_photos_extension(layout):
+    files = {"a.jpg": b"", "a.jpg.txt": b"a dog", "b.png": b"", "b.png.txt": b"a cat"}
+    files |= {"c.jpg": b"", "c.jpg.txt": b"bird, sky", "c.txt": b"a bird"}
+    assert pairs(layout(files)) == [("a.jpg", "a dog"), ("b.png", "a cat"), ("c.jpg", "a bird")]
+
+
+def test_a_picture_with_such_a_text_is_no_side_file():
+    files = {"a.jpg": b"", "a.jpg.txt": b"a dog", "a_mask.png": b"", "a_mask.png.txt": b"a mask"}
+    assert pairs(folder(files)) == [("a.jpg", "a dog"), ("a_mask.png", "a mask")]
+
+
+def test_a_new_caption_takes_the_place_of_such_a_text():
+    source = Source(shard({"a.jpg": b"", "a.jpg.txt": b"A dog. A dragon."}))
+    source.shard_reader.copy(Path("0.tar"), Path("1.tar"), [Copy(True, "A dog.")])
+    assert pairs("1.tar") == [("a.jpg", "A dog.")]
