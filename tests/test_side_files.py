@@ -49,3 +49,20 @@ def test_a_new_caption_takes_the_place_of_such_a_text():
     source = Source(shard({"a.jpg": b"", "a.jpg.txt": b"A dog. A dragon."}))
     source.shard_reader.copy(Path("0.tar"), Path("1.tar"), [Copy(True, "A dog.")])
     assert pairs("1.tar") == [("a.jpg", "A dog.")]
+
+
+@pytest.mark.parametrize(
+    ("stems", "text"),
+    [(["shot 10.15.01", "shot 10.16.40"], "txt"), (["a.v2"], "txt"), (["a.v2"], "json"), (["a", "a.1"], "txt")],
+)
+def test_a_dot_in_a_samples_name_is_given_as_the_cause(stems, text):
+    (row,) = Source(shard({f"{stem}.{kind}": b'{"caption": "a dog"}' for stem in stems for kind in ("jpg", text)}))
+    assert "key ends at the first dot" in str(row.image) and "--" not in str(row.image)
+
+
+def test_a_samples_own_parts_may_have_dots():
+    views = {f"1.{side}.{kind}": side.encode() for side in ("left", "right") for kind in ("jpg", "txt")}
+    masked = {"2.jpg": b"", "2.txt": b"a dog", "2.mask.png": b"", "2.mask.json": b"{}"}
+    path = shard(views | masked)
+    assert pairs(path, image_column="left.jpg", caption_column="left.txt")[0] == ("1.left.jpg", "left")
+    assert pairs(path)[1] == ("2.jpg", "a dog")

@@ -79,6 +79,7 @@ class ShardReader:
     def _record(self, shard: Path, number: int, sample: Sample) -> Record:
         if sample.fault:
             raise sample.fault
+        self._check_key(sample)
         fields = self._fields(shard, sample)
         photo = _member(shard, sample.members[self._photo_kind(sample)])
         kind = self._caption_member(sample, fields)
@@ -94,6 +95,20 @@ class ShardReader:
         cells = {_free_name(name, fields) if name in OWN_COLUMNS else name: cell for name, cell in fields.items()}
         cells |= dict(zip(OWN_COLUMNS, (shard.name, sample.key, photo.name, caption), strict=True))
         return Record(shard, number, cells, photo, caption and answer(caption), fault)
+
+    def _check_key(self, sample: Sample) -> None:
+        """A photo with a dot in its name and a text of its own was meant as a sample, and not as a part of one."""
+        named = {column.lower().lstrip(".") for column in (self.image_column, self.caption_column) if column}
+        if named & sample.members.keys():
+            return
+        has_plain_member = any("." not in kind for kind in sample.members)
+        texts = ("txt",) if has_plain_member else ("txt", "json")  # A mask, too, may have a JSON of its own.
+        for kind in filter(is_photo, sample.members):
+            if any(f"{kind.rpartition('.')[0]}.{text}" in sample.members for text in texts):
+                raise InputError(
+                    f"A sample's key ends at the first dot of a file's name, so {sample.members[kind].name} has the "
+                    f"key '{sample.key}'. Rename the files without the other dots, and pack them again."
+                )
 
     def _photo_kind(self, sample: Sample) -> str:
         kinds = [kind for kind in sample.members if is_photo(f"sample.{kind}")]
