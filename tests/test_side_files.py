@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from vqar_reward import InputError
 from vqar_reward.data.shards import Copy
 from vqar_reward.data.sources import Source
 
@@ -66,3 +67,16 @@ def test_a_samples_own_parts_may_have_dots():
     path = shard(views | masked)
     assert pairs(path, image_column="left.jpg", caption_column="left.txt")[0] == ("1.left.jpg", "left")
     assert pairs(path)[1] == ("2.jpg", "a dog")
+
+
+MIXED = {"a.jpg": b"", "a.txt": "a café".encode("cp1252"), "b.jpg": b"", "b.txt": "a café".encode()}
+
+
+def test_the_one_text_of_a_folder_in_another_encoding_is_to_be_saved_again():
+    with pytest.raises(InputError, match=r"a\.txt is not UTF-8 text\. Save it as UTF-8"):
+        pairs(folder(MIXED))
+
+
+def test_the_one_text_of_a_shard_in_another_encoding_is_to_be_saved_again():
+    odd, sound = Source(shard(MIXED))
+    assert "a.txt is not UTF-8 text. Save it as UTF-8" in str(odd.image) and sound.caption == "a café"

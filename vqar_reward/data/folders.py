@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from vqar_reward.data.images import PHOTO_SUFFIXES
-from vqar_reward.data.tables import open_text
+from vqar_reward.data.tables import decoded
 
 TEXT_SUFFIXES = ".txt", ".caption", ".TXT"
 # What follows a photo's name in that of a picture made from it, such as `dog-masklabel.png`.
@@ -53,10 +53,8 @@ def text_file(photo: Path) -> Path | None:
 
 
 def text_beside(photo: Path, encoding: str | None) -> str:
-    if (path := text_file(photo)) is None:
-        return ""
-    with open_text(path, encoding) as file:
-        return file.read()
+    path = text_file(photo)
+    return decoded(path.read_bytes(), encoding, path) if path else ""
 
 
 def _text_names(photo: str) -> list[str]:

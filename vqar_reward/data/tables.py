@@ -55,17 +55,20 @@ def read_rows(path: Path, dialect: Dialect | None = None) -> Iterator[tuple[int,
 
 @contextmanager
 def open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
-    with _decoding(encoding, path) as codec, path.open(encoding=codec, newline="") as file:
+    fix = "Name its encoding, such as --encoding cp1252 or --encoding utf-16."
+    with _decoding(encoding, path, fix) as codec, path.open(encoding=codec, newline="") as file:
         yield file
 
 
 def decoded(content: bytes, encoding: str | None, name: object) -> str:
-    with _decoding(encoding, name) as codec:
+    """One of the many texts of a folder or a shard. To name this one's encoding would garble the others."""
+    fix = "Save it as UTF-8. --encoding is only for texts that all have the same one."
+    with _decoding(encoding, name, fix) as codec:
         return content.decode(codec)
 
 
 @contextmanager
-def _decoding(encoding: str | None, source: object) -> Iterator[str]:
+def _decoding(encoding: str | None, source: object, fix: str) -> Iterator[str]:
     """The one way that a user's text is decoded."""
     try:
         name = codecs.lookup(encoding or "utf-8").name
@@ -74,9 +77,7 @@ def _decoding(encoding: str | None, source: object) -> Iterator[str]:
     try:
         yield "utf-8-sig" if name == "utf-8" else name
     except UnicodeError:
-        raise InputError(
-            f"{source} is not {name.upper()} text. Name its encoding, such as --encoding cp1252 or --encoding utf-16."
-        ) from None
+        raise InputError(f"{source} is not {name.upper()} text. {fix}") from None
 
 
 def find_column(columns: Iterable[str], *names: str) -> str | None:
