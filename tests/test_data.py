@@ -7,7 +7,7 @@ import pytest
 import tiny
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image, ImageOps
+from PIL import Image, ImageDraw, ImageOps
 from typer.testing import CliRunner
 
 from vqar_reward import InputError, load_ratings
@@ -197,3 +197,23 @@ def test_invisible_characters_do_not_count_and_half_a_character_is_refused():
 )
 def test_only_the_answer_of_a_completion_counts(completion, caption):
     assert completion_text(completion) == caption
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
+@pytest.mark.parametrize(
+    ("fill", "outline", "background"),
+    [
+        ("white", "white", "black"),
+        ("#f0f0f0", "#f0f0f0", "black"),
+        ("black", "black", "white"),
+        ("white", "black", "white"),  # a drawing, whose lines black would hide
+        ("red", "white", "white"),  # a cut-out with a fringe
+    ],
+)
+def test_a_figure_gets_a_background_that_shows_it(tmp_path, mode, fill, outline, background):
+    figure = Image.new("RGBA", (40, 40))
+    ImageDraw.Draw(figure).rectangle((8, 8, 32, 32), fill, outline)
+    figure.convert(mode).save(tmp_path / "figure.png")
+    picture = Photo(tmp_path / "figure.png").open()
+    assert picture.getpixel((0, 0)) == Image.new("RGB", (1, 1), background).getpixel((0, 0))
+    assert len(picture.getcolors()) > 1

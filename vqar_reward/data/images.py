@@ -14,7 +14,7 @@ from typing import IO, Any, TypeAlias, Union
 
 import numpy as np
 import torch
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageChops, ImageFilter, UnidentifiedImageError
 from PIL.JpegImagePlugin import JpegImageFile
 
 from vqar_reward.errors import InputError, import_extra
@@ -26,6 +26,7 @@ PHOTO_SUFFIXES = frozenset(
 )
 
 _DISK_BLOCK = 4096
+_NEARLY_WHITE = 230  # of 255
 _OVERSHOOT = 0.25  # Resizing takes values a little past 0 and 1. Normalising takes them much further.
 # By EXIF orientation. Pillow's `exif_transpose` also rewrites the other tags, and fails on an odd one.
 _TURNS = "FLIP_LEFT_RIGHT ROTATE_180 FLIP_TOP_BOTTOM TRANSPOSE ROTATE_270 TRANSVERSE ROTATE_90".split()
@@ -100,7 +101,7 @@ class Photo:
                 raise InputError("a block of it is zeros, so its shard is damaged; copy or download that again")
 
     def open(self) -> Image.Image:
-        """Decode to upright RGB, with transparency flattened on white."""
+        """Decode to upright RGB, with transparency flattened on white, or on black where white would hide it."""
         with self._header() as image, _DECODING_A_LARGE_PHOTO if _reduction(image) > 1 else nullcontext():
             if image is not self._source:  # JPEG can skip the detail while it decodes.
                 image.draft(None, (image.width // _reduction(image), image.height // _reduction(image)))
@@ -109,7 +110,7 @@ class Photo:
             if (factor := _reduction(picture)) > 1:
                 picture = picture.reduce(factor)
             if picture.mode == "RGBA":
-                picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture)
+                picture = Image.alpha_composite(Image.new("RGBA", picture.size, _background(picture)), picture)
             return (picture if turn is None else picture.transpose(turn)).convert("RGB")
 
     @contextmanager
@@ -162,6 +163,21 @@ def _eight_bit(image: Image.Image) -> Image.Image:
         image = Image.fromarray((values.clip(0) >> 8).astype(np.uint8))  # Pillow would clip 16 bits, not scale them.
     mode = "RGBA" if image.has_transparency_data else "RGB"
     return image if image.mode == mode else image.convert(mode)
+
+
+def _background(picture: Image.Image) -> str:
+    """Black for a figure that is mostly white up to its edge, such as an icon for a dark page."""
+    opacity = picture.getchannel("A")
+    is_white = np.asarray(picture.convert("L")) >= _NEARLY_WHITE
+
+    def is_mostly_white(part: Image.Image) -> bool:
+        weights = np.asarray(part)
+        return bool(weights.sum(where=is_white) > weights.sum() / 2)
+
+    if not is_mostly_white(opacity):
+        return "white"
+    edge = ImageChops.subtract(opacity, opacity.filter(ImageFilter.MinFilter(3)))
+    return "black" if is_mostly_white(edge) else "white"
 
 
 def _within_limit(image: Image.Image) -> Image.Image:
