@@ -22,16 +22,26 @@ def places(value: Any, path: str, into_text: bool = True) -> Iterator[tuple[Any,
     A number picks a list's item, and any other step goes through all of them. A name may hold dots itself. With
     `into_text`, a path goes on into JSON that is kept as text, as it is in CSV.
     """
-    if isinstance(value, str) and into_text:
-        with suppress(ValueError):
-            value = json.loads(value)
+    value = _parsed(value) if into_text else value
     steps = path.split(".")
-    if isinstance(value, list) and not re.fullmatch(r"-?\d+", steps[0]):
+    if _takes_every_item(value, steps):
         for item in value:
             yield from places(item, path, into_text)
     elif first := _first_step(value, steps):
         key, rest = first
         yield from places(value[key], ".".join(rest), into_text) if rest else [(value, key)]
+
+
+def _parsed(value: Any) -> Any:
+    """The list or object that a text holds as JSON. Anything else stays as it is."""
+    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
+        with suppress(ValueError):
+            return json.loads(value)
+    return value
+
+
+def _takes_every_item(value: Any, steps: list[str]) -> bool:
+    return isinstance(value, list) and not re.fullmatch(r"-?\d+", steps[0])
 
 
 def _first_step(value: Any, steps: list[str]) -> tuple[str | int, list[str]] | None:
@@ -54,6 +64,27 @@ def cell_at(row: dict[str, Any], path: str) -> Any:
         return row[path]
     cells = [holder[key] for holder, key in places(row, path)]
     return cells[0] if len(cells) == 1 else cells or None
+
+
+def cells_by_item(row: dict[str, Any], path: str) -> list[list[Any]]:
+    """For each item of the first list that `path` goes through or ends at, the plain cells that it leads to there.
+
+    An item that lacks them keeps its place, so two paths through one list stay in step. No list counts as one item.
+    """
+    value: Any = row
+    steps = path.split(".")
+    while steps:
+        if _takes_every_item(value, steps):
+            return [_plain([holder[key] for holder, key in places(item, ".".join(steps))]) for item in value]
+        if not (first := _first_step(value, steps)):
+            return [[]]
+        key, steps = first
+        value = unpacked(_parsed(value[key]))
+    return [_plain(item) for item in (value if isinstance(value, list) else [value])]
+
+
+def _plain(cell: Any) -> list[Any]:
+    return [inner for item in cell for inner in _plain(item)] if isinstance(cell, list) else [cell]
 
 
 def paths_in(value: Any, start: str = "") -> list[str]:

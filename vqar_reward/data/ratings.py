@@ -1,15 +1,15 @@
 """Human ratings, whatever their form, as one row for each pair of photo and caption."""
 
 import logging
-import math
-import re
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
 
+from vqar_reward.data.answers import count, rater_column, row_answers
 from vqar_reward.data.cells import as_text, cell_at, has_cell, paths_in
 from vqar_reward.data.flickr8k import Flickr8k
 from vqar_reward.data.images import Photo
@@ -17,23 +17,12 @@ from vqar_reward.data.photo_sets import Example
 from vqar_reward.data.sources import Record, Source, SourceLike
 from vqar_reward.data.splits import split_of
 from vqar_reward.data.store import Store, Task, is_store
-from vqar_reward.data.tables import Row, find_column
 from vqar_reward.errors import InputError
 from vqar_reward.text.words import checked, normalise
 
 logger = logging.getLogger(__name__)
 
 MAX_SKIPS = 2
-_VOTES = {
-    **dict.fromkeys(("yes", "y", "true", "1", "1.0"), (1.0, 0.0, 0)),
-    **dict.fromkeys(("no", "n", "false", "0", "0.0"), (0.0, 1.0, 0)),
-    "skip": (0.0, 0.0, 1),
-}
-_WORDS = {vote for vote in _VOTES if vote.isalpha()}  # In a column of the user's naming, a digit is a grade.
-# How pandas, R, databases and people mark a missing value, and a spreadsheet's errors such as #DIV/0!.
-_MISSING = re.compile(
-    r"-?nan|n[/.]?a\.?|<na>|null|none|\\N|[-\u2013\u2014.?]+|#[a-z][a-z/0]*[!?]|#n/?[av]", re.IGNORECASE
-)
 
 _OTHER_TASKS = {
     "claims": "marks on false words. Run `aggregate` on it, and pass the all.jsonl that it writes as --claims",
@@ -67,7 +56,7 @@ def read_tallies(source: SourceLike, images: str | Path | None = None) -> pd.Dat
         if source.where or source.rater_column or source.rating_column or source.rating_scale:
             raise InputError(f"{path} is Flickr8k, whose votes have no columns to choose. Leave out those flags.")
         tallies = [
-            _Tally(str(photo), caption, _count(yes, "yes"), _count(no, "no"))
+            _Tally(str(photo), caption, count(yes, "yes"), count(no, "no"))
             for photo, caption, yes, no in Flickr8k(path).crowd_votes()
         ]
     elif path.is_dir():
@@ -134,8 +123,7 @@ def photo_and_caption(record: Record) -> tuple[str, str]:
 
 
 def rater_of(record: Record, source: Source) -> str:
-    column = _named(record.cells, source.rater_column, "--rater-column") if source.rater_column else "rater"
-    return as_text(cell_at(record.cells, column))
+    return as_text(cell_at(record.cells, rater_column(record.cells, source)))
 
 
 def without_repeats(answers: pd.DataFrame, texts: list[str], source: Source) -> pd.DataFrame:
@@ -159,80 +147,34 @@ def require_both_classes(ratings: pd.DataFrame, name: str) -> None:
 
 
 def _table(source: Source) -> Iterator[_Tally]:
-    path, blank = Path(source), 0
+    path = Path(source)
     if not path.is_file():
         raise InputError(f"There is no table at {path}. Check the path.")
     if (task := task_of(source)) != "votes":
         raise InputError(f"{path} holds no yes and no, but {_OTHER_TASKS[task]}.")
+    _check_rating_column(source)
+    blank = 0
+    previous_row = None
     for record in answers_in(source):
         try:
             image, caption = photo_and_caption(record)
-            tally, rater = _tally(record.cells, source), rater_of(record, source)
+            answers = row_answers(record.cells, source)
+            if len(answers) > 1 and record.row == previous_row:
+                raise InputError("it has several captions and several ratings. Give each caption a row of its own.")
         except InputError as error:
             raise InputError(f"{record.where}: {error}") from None
-        if tally:
-            yield _Tally(image, caption, *tally, rater)
-        blank += not tally
+        yield from (_Tally(image, caption, *answer) for answer in answers if answer)
+        blank += answers.count(None)
+        previous_row = record.row
     if blank:
         logger.warning("%s: left out %d rows whose rating is blank, or a mark such as NaN or n/a.", path, blank)
 
 
-def _tally(row: Row, source: Source) -> tuple[float, float, float, bool] | None:
-    vote, yes, no, rating = (find_column(row, name) for name in ("vote", "yes", "no", "rating"))
-    if source.rating_column:
-        rating = _named(row, source.rating_column, "--rating-column")
-        vote, yes = rating if _answer(row, rating).lower() in _WORDS else None, None
-    if not (columns := [vote] if vote else [yes, no] if yes and no else [rating] if rating else []):
-        raise InputError(
-            "it has no rating. Add a `vote` column, `yes` and `no` counts or a `rating`, or name one of "
-            f"{paths_in(row)} with --rating-column."
-        )
-    if source.rating_scale and columns != [rating]:
-        source.notify(f"--rating-scale has no effect on the votes in {columns}. Name the grades with --rating-column.")
-    cells = [_answer(row, column) for column in columns]
-    if not any(cells):
-        return None
-    if vote:
-        if cells[0].lower() not in _VOTES:
-            raise InputError(f"the vote is {cells[0]!r}. Use yes/no/skip, 1/0 or true/false.")
-        return *_VOTES[cells[0].lower()], False
-    if yes and no:
-        skips = _answer(row, find_column(row, "skip", "skips", "skipped") or "skip") or "0"
-        return _count(cells[0], "yes"), _count(cells[1], "no"), _count(skips, "skip"), False
-    share = _share(cells[0], columns[0], *(source.rating_scale or (0, 1)))
-    return share, 1 - share, 0, True
-
-
-def _named(row: Row, column: str, flag: str) -> str:
-    if not has_cell(row, column):
-        raise InputError(f"it has no '{column}' column; its columns are {paths_in(row)}. Check {flag}.")
-    return column
-
-
-def _answer(row: Row, column: str) -> str:
-    """Empty where the cell only says that there is none."""
-    text = as_text(cell_at(row, column))
-    return "" if _MISSING.fullmatch(text) else text
-
-
-def _count(cell: str, column: str) -> float:
-    if not (_number(cell) >= 0 and _number(cell).is_integer()):
-        raise InputError(f"`{column}` is {cell!r}. It must be a whole number, 0 or more.")
-    return _number(cell)
-
-
-def _share(cell: str, column: str, worst: float, best: float) -> float:
-    share = (_number(cell.replace(",", ".")) - worst) / (best - worst or math.nan)
-    if not 0 <= share <= 1:
-        raise InputError(
-            f"`{column}` is {cell!r}. It must be a number from {worst:g} to {best:g}; "
-            "for other grades, pass the worst and the best, as in --rating-scale 1 5."
-        )
-    return share
-
-
-def _number(cell: str) -> float:
-    try:
-        return float(cell)
-    except ValueError:
-        return math.nan
+def _check_rating_column(source: Source) -> None:
+    """Some row must have it. One that nobody has rated yet may not."""
+    column = source.rating_column
+    if column and not any(has_cell(record.cells, column) for record in answers_in(source)):
+        for first in islice(answers_in(source), 1):
+            raise InputError(
+                f"{source} has no '{column}' column; its columns are {paths_in(first.cells)}. Check --rating-column."
+            )
