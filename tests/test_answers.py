@@ -4,8 +4,10 @@ import json
 
 import pandas as pd
 import pytest
+from typer.testing import CliRunner
 
-from vqar_reward import InputError
+from vqar_reward import InputError, load_ratings
+from vqar_reward.cli import app
 from vqar_reward.cli.options import Grades
 from vqar_reward.data.ratings import read_tallies
 
@@ -67,3 +69,34 @@ def test_a_number_picks_a_question_and_one_that_picks_a_rater_gets_a_notice(read
     assert not caplog.text
     assert read(tasks, rating_column="annotations.0.result.1.value.choices") == [("", 1, 0)]
     assert "pass annotations.result.1.value.choices" in caplog.text
+
+
+def test_votes_in_other_words_are_read_by_the_flags_that_the_message_gives(tmp_path):
+    (tmp_path / "votes.tsv").write_text("image\tcaption\tOUTPUT:result\na.jpg\ta dog\tOK\nb.jpg\ta cat\tBAD\n")
+    words = ["aggregate", "--ratings", str(tmp_path / "votes.tsv"), "--output", str(tmp_path / "out")]
+    words += ["--rating-column", "OUTPUT:result"]
+    message = CliRunner().invoke(app, words).stderr
+    assert "--yes-word" in message and "--no-word" in message and "--rating-scale" not in message
+    assert CliRunner().invoke(app, [*words, "--yes-word", "ok", "--no-word", "bad"]).exit_code == 0
+    assert load_ratings(tmp_path / "out" / "all.jsonl").rating.to_list() == [1, 0]
+
+
+@pytest.mark.parametrize(("yes", "no"), [("No", "Yes"), ("+", "-"), ("None", "Some"), (1.0, 2.0)])
+def test_named_words_come_before_their_usual_meanings(read, yes, no):
+    rows = [{"vote": vote} for vote in (yes, no, "Fine", "404", None)]
+    words = {"yes_word": [str(yes).removesuffix(".0"), "fine"], "no_word": [str(no)], "skip_word": ["404"]}
+    assert read(rows, **words) == [("", 1, 0), ("", 0, 1), ("", 1, 0), ("", 0, 0)]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ({}, "the vote is 'OK'.*--yes-word"),
+        ({"yes_word": ["OK"]}, "both --yes-word and --no-word"),
+        ({"yes_word": ["OK"], "no_word": ["ok"]}, "two votes"),
+        ({"yes_word": ["OK"], "no_word": ["BAD"]}, "the vote is 'yes'. Name it too"),
+    ],
+)
+def test_words_that_leave_a_vote_unclear_are_refused(read, words, message):
+    with pytest.raises(InputError, match=message):
+        read([{"vote": "OK"}, {"vote": "yes"}], **words)

@@ -81,9 +81,13 @@ class Grades(Columns):
         tuple[float, float] | None, Option(help="The worst grade and the best, such as 1 5. Default: 0 1.")
     ] = None
     rater_column: Annotated[str | None, Option(help="The column that says who rated. Default: rater.")] = None
+    yes_word: Annotated[list[str] | None, Option(help="A vote that means yes, such as OK. Repeatable.")] = None
+    no_word: Annotated[list[str] | None, Option(help="A vote that means no, such as BAD. Repeatable.")] = None
+    skip_word: Annotated[list[str] | None, Option(help="A vote that means neither. Repeatable.")] = None
 
     def source(self, name: str | Path, **more: Any) -> "Source":
         more |= {"rating_column": self.rating_column, "rating_scale": self.rating_scale}
+        more |= {"yes_words": self.yes_word, "no_words": self.no_word, "skip_words": self.skip_word}
         return super().source(name, rater_column=self.rater_column, **more)
 
 

@@ -31,6 +31,7 @@ _WORDS = {vote for vote in _VOTES if vote.isalpha()}  # In a column of the user'
 _MISSING = re.compile(
     r"-?nan|n[/.]?a\.?|<na>|null|none|\\N|[-\u2013\u2014.?]+|#[a-z][a-z/0]*[!?]|#n/?[av]", re.IGNORECASE
 )
+_NAME_THE_WORDS = "name the words for yes and no, as in --yes-word good --no-word bad"
 _ITEM_NUMBER = re.compile(r"\.-?\d+(?=\.|$)")
 
 
@@ -52,8 +53,11 @@ def rater_column(row: Row, source: Source) -> str:
 
 
 def _answers(row: Row, source: Source) -> list[Answer | None]:
+    if source.rating_column:
+        _notice_unread_items(row, source.rating_column, source)
+    if words := _named_words(source):
+        return _named_votes(row, words, source)
     if column := source.rating_column:
-        _notice_unread_items(row, column, source)
         return [_vote(cell) if cell.lower() in _WORDS else _grade(cell, column, source) for cell in _cells(row, column)]
     vote, yes, no, rating = (find_column(row, name) for name in ("vote", "yes", "no", "rating"))
     if source.rating_scale and (vote or (yes and no)):
@@ -69,6 +73,32 @@ def _answers(row: Row, source: Source) -> list[Answer | None]:
         "it has no rating. Add a `vote` column, `yes` and `no` counts or a `rating`, or name one of "
         f"{paths_in(row)} with --rating-column."
     )
+
+
+def _named_words(source: Source) -> dict[str, Answer]:
+    """They replace the usual ones, since "yes" may answer "Is it wrong?"."""
+    named = ((source.yes_words, _YES), (source.no_words, _NO), (source.skip_words, _SKIP))
+    pairs = {(_spelling(word), answer) for words, answer in named for word in words or ()}
+    if pairs and not (source.yes_words and source.no_words):
+        raise InputError("words are named for only some votes. Pass both --yes-word and --no-word.")
+    if len(dict(pairs)) < len(pairs):
+        raise InputError("one word is named for two votes. Check --yes-word, --no-word and --skip-word.")
+    return dict(pairs)
+
+
+def _named_votes(row: Row, words: dict[str, Answer], source: Source) -> list[Answer | None]:
+    if source.rating_scale:
+        source.notify("--rating-scale has no effect on votes that --yes-word and --no-word name.")
+    if not (column := source.rating_column or find_column(row, "vote", "rating")):
+        raise InputError(f"it has no `vote` column. Name one of {paths_in(row)} with --rating-column.")
+    cells = _cells(row, column)
+    if unknown := [cell for cell in cells if _spelling(cell) not in words and not _is_blank(cell)]:
+        raise InputError(f"the vote is {unknown[0]!r}. Name it too, with --yes-word, --no-word or --skip-word.")
+    return [words.get(_spelling(cell)) for cell in cells]
+
+
+def _spelling(word: str) -> str:
+    return word.strip().casefold().removesuffix(".0")  # pandas turns codes into floats once one is missing.
 
 
 def _raters(row: Row, source: Source, answers: int) -> list[str]:
@@ -105,7 +135,7 @@ def _vote(cell: str) -> Answer | None:
     if _is_blank(cell):
         return None
     if cell.lower() not in _VOTES:
-        raise InputError(f"the vote is {cell!r}. Use yes/no/skip, 1/0 or true/false.")
+        raise InputError(f"the vote is {cell!r}. Use yes/no/skip, 1/0 or true/false, or {_NAME_THE_WORDS}.")
     return _VOTES[cell.lower()]
 
 
@@ -114,6 +144,8 @@ def _grade(cell: str, column: str, source: Source) -> Answer | None:
         return None
     worst, best = source.rating_scale or (0, 1)
     grade = _number(cell.replace(",", "."))
+    if math.isnan(grade):
+        raise InputError(f"`{column}` is {cell!r}, which is no number. If it is a vote, {_NAME_THE_WORDS}.")
     share = (grade - worst) / (best - worst or math.nan)
     if not 0 <= share <= 1:
         raise InputError(

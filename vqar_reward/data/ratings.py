@@ -53,7 +53,8 @@ def read_tallies(source: SourceLike, images: str | Path | None = None) -> pd.Dat
     """The rows before they are pooled, with the fields of `_Tally`."""
     source, path = Source.of(source, images), Path(source)
     if Flickr8k.is_at(path):
-        if source.where or source.rater_column or source.rating_column or source.rating_scale:
+        words = source.yes_words or source.no_words or source.skip_words
+        if words or source.where or source.rater_column or source.rating_column or source.rating_scale:
             raise InputError(f"{path} is Flickr8k, whose votes have no columns to choose. Leave out those flags.")
         tallies = [
             _Tally(str(photo), caption, count(yes, "yes"), count(no, "no"))

@@ -53,6 +53,9 @@ class Source:
     rating_column: str | None = None
     rating_scale: tuple[float, float] | None = None  # the worst grade and the best
     rater_column: str | None = None
+    yes_words: Sequence[str] | None = None  # for votes in other words, such as ["OK"]
+    no_words: Sequence[str] | None = None
+    skip_words: Sequence[str] | None = None
     # A job reads its source several times. It gives each notice once, and lists a folder's photos once.
     _noticed: set[str] = field(default_factory=set, compare=False, repr=False)
     _finders: dict[str | Path, PhotoFinder] = field(default_factory=dict, compare=False, repr=False, init=False)
