@@ -74,7 +74,15 @@ def test_labels_follow_the_majority():
     caption = "A big red dog runs. A cat sits. A man walks. A man walks."
     big, red, dog, cat = (re.search(word, caption).span() for word in ("big", "red", "dog", "cat"))
     labelled = label_claims(caption, [[red, dog, cat], [big, red, dog], [red, cat], []])
-    assert [one[1:] for one in labelled] == [("false", (6, 13)), ("unsure", None), ("true", None), ("repeat", None)]
+    assert [one[1:] for one in labelled] == [("false", ((6, 13),)), ("unsure", ()), ("true", ()), ("repeat", ())]
+
+
+def test_every_run_of_marked_words_is_kept(study, photo_folder, tmp_path):
+    captions = table(photo_folder / "in.csv", [("200.png", "A man sits. A red dog has two hats.")])
+    aggregate(study("claims", [captions], {"ann": marks("red", "two", "hats")}), tmp_path / "rated")
+    written = json.loads((tmp_path / "rated" / "all.jsonl").read_text())["claims"][1]
+    assert (written["phrases"], written["phrase"]) == ([[14, 17], [26, 34]], [26, 34])
+    assert load_claims(tmp_path / "rated" / "all.jsonl")[0].claims[1].phrases == ((14, 17), (26, 34))
 
 
 def test_marks_correct_the_count_of_check(study, photo_folder, tmp_path, monkeypatch):

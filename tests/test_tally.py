@@ -3,6 +3,7 @@
 import json
 import pickle
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,9 +15,11 @@ from sklearn.metrics import roc_auc_score
 from test_pages import answer_in
 
 from vqar_reward import InputError, VQARReward, load_claims, train_verifier
+from vqar_reward.evaluation import claims as evaluation
 from vqar_reward.stats.logistic import fit_correction
 from vqar_reward.text.claims import split_claims
 from vqar_reward.text.verdicts import Prices, Verdict, tally, weakest
+from vqar_reward.training.probes import Row, _word_targets
 
 PLAIN = Prices(false_claim=2.0, stake=1.0, fee=0.0, word=0.0)
 
@@ -177,6 +180,34 @@ def test_floats_and_jsons_own_false_are_read(tmp_path):
     assert (claim.text, label) == ("cat", "false")
 
 
+def dog_with_hats(folder, about, false_words):
+    claims = [{"start": 7, "end": 30, "label": "false"} | false_words, {"start": 0, "end": 6, "label": "true"}]
+    cells = {"image": tiny.save_scene(0, folder), "caption": "A man. A red dog has two hats.", "claims": claims}
+    (folder / "in.jsonl").write_text(json.dumps(cells | about))
+    return load_claims(folder / "in.jsonl")[0]
+
+
+@pytest.mark.parametrize(
+    ("version", "false_words", "targets"),
+    [
+        (1, {"phrase": [9, 12]}, [0, 1, 0, 0, 0, 0]),
+        (2, {"phrases": [[21, 29], [9, 12]]}, [0, 1, 0, 0, 1, 1]),
+        (2, {"phrase": [21, 29], "phrases": [[9, 12], [21, 29]]}, [0, 1, 0, 0, 1, 1]),
+    ],
+)
+def test_training_learns_every_false_word(tmp_path, version, false_words, targets):
+    caption = dog_with_hats(tmp_path, {"format_version": version}, false_words)
+    assert _word_targets(Row(caption.claims[1], SimpleNamespace(words=torch.zeros(6, 1)), caption)) == targets
+
+
+@pytest.mark.parametrize(("doubted", "is_found"), [(1, True), (2, False), (5, True)])
+def test_a_verifier_that_marks_any_false_phrase_has_found_one(tmp_path, monkeypatch, doubted, is_found):
+    caption = dog_with_hats(tmp_path, {}, {"phrases": [[9, 12], [21, 29]]})
+    doubts = tuple(float(at == doubted) for at in range(6))
+    monkeypatch.setattr(evaluation, "verdicts_on", lambda *_: [verdicts(caption.caption, 0.9, 0.1, doubts=doubts)])
+    assert evaluation.judged_claims(None, [caption]).found[1] == is_found
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -186,7 +217,10 @@ def test_floats_and_jsons_own_false_are_read(tmp_path):
         ({"split": "trian"}, "the split is 'trian'"),
         ({"caption": None}, "it needs `caption`"),
         ({"image": "gone.png"}, "--claim-images"),
-        ({"format_version": 2}, "Upgrade"),
+        ({"format_version": 3}, "Upgrade"),
+        ({"claims": [{"start": 2, "end": 5, "label": "false", "phrases": [[2, 3], [4, 9]]}]}, "a phrase lies at"),
+        ({"claims": [{"start": 2, "end": 5, "label": "false", "phrases": [2, 3]}]}, "Give a list of places"),
+        ({"claims": [{"start": 2, "end": 5, "label": "false", "phrases": [[2, 3]], "phrase": [4, 5]}]}, "not among"),
     ],
 )
 def test_a_faulty_file_is_refused_with_its_cause(change, message, tmp_path):

@@ -17,14 +17,19 @@ from vqar_reward.text.words import checked
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1  # A row without one has this version.
+FORMAT_VERSION = 2  # The second added `phrases`. A row need not give its version.
 LABELS = ("true", "false", "vague", "repeat", "unsure")
 
 
 class Labelled(NamedTuple):
     claim: Claim
     label: str
-    phrase: Span | None = None  # the false words' place in the caption
+    phrases: tuple[Span, ...] = ()  # each run of false words, by its place in the caption
+
+    @property
+    def phrase(self) -> Span | None:
+        """The longest of them."""
+        return max(self.phrases, key=lambda span: span[1] - span[0], default=None)
 
 
 class LabelledCaption(NamedTuple):
@@ -58,18 +63,28 @@ def load_claims(
 
 
 def claims_row(image: str, caption: str, claims: Iterable[Labelled], labeller: str) -> Row:
-    cells = [
-        {"start": claim.start, "end": claim.end, "label": label} | ({"phrase": list(phrase)} if phrase else {})
-        for claim, label, phrase in claims
-    ]
+    cells = list(map(_cell, claims))
     return {"format_version": FORMAT_VERSION, "image": image, "caption": caption, "claims": cells, "labeller": labeller}
+
+
+def is_marked(span: Span, marks: Iterable[Span]) -> bool:
+    return any(start < span[1] and span[0] < end for start, end in marks)
+
+
+def _cell(labelled: Labelled) -> Row:
+    cell: Row = {"start": labelled.claim.start, "end": labelled.claim.end, "label": labelled.label}
+    if labelled.phrase:
+        cell["phrase"] = list(labelled.phrase)
+    if len(labelled.phrases) > 1:
+        cell["phrases"] = list(map(list, labelled.phrases))
+    return cell
 
 
 def _caption(row: Row, finder: PhotoFinder) -> LabelledCaption:
     for key, kind in {"image": str, "caption": str, "claims": list}.items():
         if not isinstance(row.get(key), kind):
             raise InputError(f"it needs `{key}`, as a {'list' if kind is list else 'string'}.")
-    if row.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
+    if row.get("format_version", FORMAT_VERSION) not in range(1, FORMAT_VERSION + 1):
         raise InputError(f"it has format version {row['format_version']}. Upgrade vqar-reward to read it.")
     image, _ = finder.locate(row["image"])
     if not isinstance(image, Path):
@@ -93,8 +108,22 @@ def _claim(claim: Any, caption: str) -> Labelled:
     if label not in LABELS:
         raise InputError(f"a label is {claim.get('label')!r}. Use one of {', '.join(LABELS)}.")
     start, end = _span([claim.get("start"), claim.get("end")], 0, len(caption), "claim", "caption")
-    phrase = _span(claim["phrase"], start, end, "phrase", "claim") if claim.get("phrase") is not None else None
-    return Labelled(Claim(caption[start:end], start, end), label, phrase if label == "false" else None)
+    phrases = _phrases(claim, start, end)
+    return Labelled(Claim(caption[start:end], start, end), label, phrases if label == "false" else ())
+
+
+def _phrases(claim: Row, start: int, end: int) -> tuple[Span, ...]:
+    """A claim may have `phrase`, `phrases` or both. Where both disagree, someone has edited only one."""
+    listed = claim.get("phrases") or []
+    if not (isinstance(listed, list) and all(isinstance(edges, list) for edges in listed)):
+        raise InputError(f"`phrases` is {listed!r}. Give a list of places, such as [[2, 5], [12, 15]].")
+    phrases = tuple(sorted(_span(edges, start, end, "phrase", "claim") for edges in listed))
+    if claim.get("phrase") is None:
+        return phrases
+    phrase = _span(claim["phrase"], start, end, "phrase", "claim")
+    if phrases and phrase not in phrases:
+        raise InputError(f"`phrase` is {claim['phrase']}, which is not among `phrases`. Add it there, or remove it.")
+    return phrases or (phrase,)
 
 
 def _span(edges: Any, least: int, most: int, name: str, within: str) -> Span:

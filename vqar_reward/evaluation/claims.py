@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from vqar_reward.data.claims import LabelledCaption
+from vqar_reward.data.claims import LabelledCaption, is_marked
 from vqar_reward.errors import InputError
 from vqar_reward.files import whole_folder
 from vqar_reward.report import plots
@@ -49,13 +49,9 @@ def judged_claims(reward: Scorer, captions: Sequence[LabelledCaption]) -> pd.Dat
     """A row for each claim that is labelled true or false, with the reward's verdict."""
     rows = []
     for caption, verdicts in zip(captions, verdicts_on(reward, captions), strict=True):
-        for (claim, label, phrase), verdict in zip(caption.claims, verdicts, strict=True):
+        for (claim, label, phrases), verdict in zip(caption.claims, verdicts, strict=True):
             if label in ("true", "false"):
-                found = (
-                    verdict.phrase[0] < phrase[1] and phrase[0] < verdict.phrase[1]
-                    if phrase and verdict.doubts
-                    else None
-                )
+                found = is_marked(verdict.phrase, phrases) if phrases and verdict.doubts else None
                 about = {"photo": caption.photo, "key": caption.photo.key, "source": caption.source, "text": claim.text}
                 rows.append(
                     about | {"true": label == "true", "logit": verdict.logit, "score": verdict.score, "found": found}

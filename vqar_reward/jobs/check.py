@@ -158,7 +158,7 @@ def _most_false(checked: Sequence[Checked]) -> Iterator[Card]:
 
 def _as_row(one: Checked) -> dict[str, Any]:
     claims = [
-        Labelled(verdict.claim, label, verdict.phrase if label == "false" and verdict.doubts else None)
+        Labelled(verdict.claim, label, (verdict.phrase,) if label == "false" and verdict.doubts else ())
         for verdict, label in zip(one.verdicts, labels_of(one.verdicts), strict=True)
     ]
     row = claims_row(_name(one.photo), one.caption, claims, "model")

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from vqar_reward.data.claims import Labelled
+from vqar_reward.data.claims import Labelled, is_marked
 from vqar_reward.text.claims import Claim, split_claims
 from vqar_reward.text.sentences import Span
 from vqar_reward.text.words import normalise
@@ -29,30 +29,25 @@ def marks_in(vote: str) -> list[Span]:
     return [(start, end) for start, end in json.loads(vote)]
 
 
-def is_marked(span: Span, marks: Sequence[Span]) -> bool:
-    return any(start < span[1] and span[0] < end for start, end in marks)
-
-
 def label_claims(caption: str, raters: Sequence[Sequence[Span]]) -> Iterator[Labelled]:
     """A claim is false if most raters marked some word of it, and unsure if half did. A true copy is a repeat."""
     said = set()
     for claim in split_claims(caption):
         lead = 2 * sum(is_marked((claim.start, claim.end), marks) for marks in raters) - len(raters)
         if lead > 0:
-            yield Labelled(claim, "false", _phrase(claim, raters))
+            yield Labelled(claim, "false", _phrases(claim, raters))
         else:
             yield Labelled(claim, "unsure" if lead == 0 else "repeat" if normalise(claim.text) in said else "true")
         said.add(normalise(claim.text))
 
 
-def _phrase(claim: Claim, raters: Sequence[Sequence[Span]]) -> Span | None:
-    """The longest run of words that were marked over half as often as the most marked one."""
+def _phrases(claim: Claim, raters: Sequence[Sequence[Span]]) -> tuple[Span, ...]:
+    """Every run of words that were marked over half as often as the most marked one."""
     words = _words_of(claim)
     counts = Counter(word for word in words for marks in raters if is_marked(word, marks))
     most = max(counts.values(), default=0)
     runs = [list(run) for is_false, run in groupby(words, lambda word: 2 * counts[word] > most) if is_false]
-    longest = max(runs, key=len, default=None)
-    return (longest[0][0], longest[-1][1]) if longest else None
+    return tuple((run[0][0], run[-1][1]) for run in runs)
 
 
 def _words_of(claim: Claim) -> list[Span]:

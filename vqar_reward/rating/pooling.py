@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 
 from vqar_reward.data.choices import CHOICES, DUEL, pool_choices, read_choices
-from vqar_reward.data.claims import claims_row
+from vqar_reward.data.claims import claims_row, is_marked
 from vqar_reward.data.ratings import MAX_SKIPS, pool, read_tallies
 from vqar_reward.data.sources import Source
 from vqar_reward.data.splits import SPLITS, split_of
 from vqar_reward.data.store import Store, Task, content_of
 from vqar_reward.errors import InputError
-from vqar_reward.rating.marks import is_marked, label_claims, marks_in
+from vqar_reward.rating.marks import label_claims, marks_in
 from vqar_reward.text.claims import split_claims
 
 _MOST_BARS = 9

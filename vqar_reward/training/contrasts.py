@@ -41,7 +41,7 @@ class Contrast(NamedTuple):
         claims = {}
         for true, false in [*(("", text) for text in self.false), *self.twins, *self.pleas]:
             if claim_texts(false) == (false,):
-                claims[false] = Labelled(Claim(false, 0, len(false)), "false", _changed(true, false) if true else None)
+                claims[false] = Labelled(Claim(false, 0, len(false)), "false", _changed(true, false) if true else ())
         for true in (claim for text in self.captions + self.true for claim in claim_texts(text)):
             claims[true] = Labelled(Claim(true, 0, len(true)), "true")
         return [LabelledCaption(self.photo, text, [one], SYNTHETIC, "train", "model") for text, one in claims.items()]
@@ -70,8 +70,8 @@ def _contrast(said: Statements, captions: list[str]) -> Contrast:
     return Contrast(said.photo, captions[:_CAPTIONS], true, false, twins, [(text, pleading)])
 
 
-def _changed(before: str, after: str) -> Span | None:
+def _changed(before: str, after: str) -> tuple[Span, ...]:
     """The stretch of `after` from its first word that differs to its last."""
     changes = SequenceMatcher(None, words(before), words(after)).get_opcodes()
     spans = [span for kind, _, _, start, end in changes if kind != "equal" for span in word_spans(after)[start:end]]
-    return (spans[0][0], spans[-1][1]) if spans else None
+    return ((spans[0][0], spans[-1][1]),) if spans else ()

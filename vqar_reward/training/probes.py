@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
-from vqar_reward.data.claims import Labelled, LabelledCaption
+from vqar_reward.data.claims import Labelled, LabelledCaption, is_marked
 from vqar_reward.data.splits import position
 from vqar_reward.errors import InputError
 from vqar_reward.scorers.verifier import States
@@ -112,14 +112,14 @@ def _fit_words(line: nn.Linear, rows: list[Row], words: Tensor) -> Sequence[Tens
 
 
 def _word_targets(row: Row) -> list[float]:
-    """1 in the false phrase, 0 in a claim that is not false, and otherwise unknown: a claim can have further faults."""
-    (claim, label, phrase), count = row.labelled, len(row.states.words)
+    """1 in a false phrase and 0 elsewhere. Nothing is known of an unsure claim, or of a false one with no phrase."""
+    (claim, label, phrases), count = row.labelled, len(row.states.words)
     spans = word_spans(claim.text)
     if label != "false":
         return [torch.nan if label == "unsure" else 0.0] * count
-    if phrase is None or len(spans) != count:
+    if not phrases or len(spans) != count:
         return [torch.nan] * count
-    return [1.0 if claim.start + start < phrase[1] and claim.start + end > phrase[0] else 0.0 for start, end in spans]
+    return [float(is_marked((claim.start + start, claim.start + end), phrases)) for start, end in spans]
 
 
 def _fit_mix(line: nn.Linear, rows: list[Row], logits: Tensor, doubts: Sequence[Tensor]) -> None:
