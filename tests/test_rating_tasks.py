@@ -85,6 +85,32 @@ def test_every_run_of_marked_words_is_kept(study, photo_folder, tmp_path):
     assert load_claims(tmp_path / "rated" / "all.jsonl")[0].claims[1].phrases == ((14, 17), (26, 34))
 
 
+def test_the_exported_marks_give_the_same_labels_again(study, photo_folder, tmp_path):
+    texts = ["    A red dog has two hats.", "- A dog runs.\n- A red cat sits.", "A bird."]
+    rows = [json.dumps({"image": f"{200 + n}.png", "caption": text}) for n, text in enumerate(texts)]
+    (photo_folder / "in.jsonl").write_text("\n".join(rows))
+    raters = {"ann": lambda _: {"vote": "skip"}, "bo": marks("red", "two"), "cy": marks("red", "two")}
+    first = aggregate(study("claims", [photo_folder / "in.jsonl"], raters), tmp_path / "first")
+    again = aggregate(tmp_path / "first" / "votes.csv", tmp_path / "again")
+    assert [again[key] for key in ("task", "splits", "alpha")] == ["claims", first["splits"], 1]
+    false = [
+        one.caption[start:end]
+        for one in load_claims(tmp_path / "again" / "all.jsonl")
+        for claim in one.claims
+        for start, end in claim.phrases
+    ]
+    assert sorted(false) == ["red", "red", "two"]
+
+
+@pytest.mark.parametrize(
+    ("vote", "message"), [("yes", "the vote is 'yes'"), ("[[3, 7]]", "not on one word"), ("[[6, 12]]", "not on one")]
+)
+def test_a_table_of_marks_that_was_spoilt_is_refused(photo_folder, tmp_path, vote, message):
+    rows = [("200.png", "A red dog", "ann", "[[2, 5]]"), ("200.png", "A red dog", "bo", vote)]
+    with pytest.raises(InputError, match=message):
+        aggregate(table(photo_folder / "votes.csv", rows, "image caption rater vote"), tmp_path / "out")
+
+
 def test_marks_correct_the_count_of_check(study, photo_folder, tmp_path, monkeypatch):
     monkeypatch.setattr("vqar_reward.load_reward", lambda *_, **__: Oracle())
     captions = [(f"{n}.png", f"The boys'  DOG runs.\nA Bird has {n} legs.") for n in range(200, 212)]

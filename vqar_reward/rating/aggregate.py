@@ -12,11 +12,12 @@ import pandas as pd
 from vqar_reward.data.ratings import load_ratings, pair_keys, pool, task_of
 from vqar_reward.data.sources import Source, SourceLike
 from vqar_reward.data.splits import SPLITS
-from vqar_reward.data.store import Store, is_store, rater_name
+from vqar_reward.data.store import Store, Task, is_store, rater_name
 from vqar_reward.data.writing import write_rows
 from vqar_reward.errors import InputError
 from vqar_reward.files import holds, read_json, reserve, reserve_results, whole_folder
 from vqar_reward.rating import findings, reliability
+from vqar_reward.rating.marks_table import is_table_of_marks, without_leading_spaces
 from vqar_reward.rating.pooling import POOLINGS
 from vqar_reward.report.results import to_json
 
@@ -48,7 +49,7 @@ def aggregate(
     has_old_votes = _wrote_votes(output)
     if _VOTES in tables:
         reserve([output / _VOTES], [], lambda _: has_old_votes)
-    task = task_of(source)
+    task: Task = "claims" if is_table_of_marks(source) else task_of(source)
     if retest and task != "votes":
         raise InputError(f"A second round is compared by its yes and no, and {source} has none. Leave out --retest.")
     answers = POOLINGS[task].read(source)
@@ -76,6 +77,8 @@ def aggregate(
             write_rows(draft / f"{name}.jsonl", rows[splits == name].to_dict("records").copy, {})
         if _VOTES in tables:
             votes = [row for row in Store(Path(source)).votes() if row["rater"] not in dropped]
+            if task == "claims":
+                votes = list(map(without_leading_spaces, votes))
             write_rows(draft / _VOTES, lambda: votes, {})
         (draft / "metrics.json").write_text(to_json(results, indent=2))
         findings.ratings_report(results).write(draft / "report.html")

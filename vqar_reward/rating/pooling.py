@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from fractions import Fraction
 from functools import cache
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,9 +13,10 @@ from vqar_reward.data.claims import claims_row, is_marked
 from vqar_reward.data.ratings import MAX_SKIPS, pool, read_tallies
 from vqar_reward.data.sources import Source
 from vqar_reward.data.splits import SPLITS, split_of
-from vqar_reward.data.store import Store, Task, content_of
+from vqar_reward.data.store import Task, content_of
 from vqar_reward.errors import InputError
 from vqar_reward.rating.marks import label_claims, marks_in
+from vqar_reward.rating.marks_table import read_marks
 from vqar_reward.text.claims import split_claims
 
 _MOST_BARS = 9
@@ -57,10 +57,6 @@ def _pool_votes(tallies: pd.DataFrame, source: Source) -> Pooled:
         "splits": {name: statistics(pairs[splits == name]) for name in SPLITS},
     }
     return Pooled(pairs[["image", "caption"]].assign(**columns), splits, tallies, figures)
-
-
-def _read_marks(source: Source) -> pd.DataFrame:
-    return pd.DataFrame(Store(Path(source)).votes(), columns=["image", "caption", "source", "rater", "vote"])
 
 
 def _pool_marks(answers: pd.DataFrame, source: Source) -> Pooled:
@@ -136,6 +132,6 @@ def _shares(ratings: pd.Series, has_counts: bool) -> dict[str, int]:
 
 POOLINGS: dict[Task, Pooling] = {
     "votes": Pooling(read_tallies, _pool_votes),
-    "claims": Pooling(_read_marks, _pool_marks),
+    "claims": Pooling(read_marks, _pool_marks),
     "pairs": Pooling(read_choices, _pool_choices),
 }

@@ -1,0 +1,78 @@
+"""Raters' marks as the rows of a table: those in the file that `rate` wrote, or in the `votes.csv` made of it."""
+
+import logging
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import pandas as pd
+
+from vqar_reward.data.cells import as_text, cell_at
+from vqar_reward.data.ratings import answers_in, photo_and_caption, rater_of
+from vqar_reward.data.sources import Source
+from vqar_reward.data.store import is_store
+from vqar_reward.data.tables import Row
+from vqar_reward.errors import InputError
+from vqar_reward.rating.marks import as_vote, marks_in
+
+logger = logging.getLogger(__name__)
+
+_MARK = r"\[\d+, *\d+\]"
+_MARKS = re.compile(rf"\[({_MARK}(, *{_MARK})*)?\]")
+
+
+def is_table_of_marks(source: Source) -> bool:
+    """By its first vote that is no skip."""
+    path = Path(source)
+    if is_store(path) or not path.is_file() or source.rating_column:
+        return False
+    votes = (cell_at(record.cells, "vote") for record in answers_in(source))
+    first = next((vote for vote in votes if vote != "skip"), None)
+    return isinstance(first, str) and bool(_MARKS.fullmatch(first))
+
+
+def read_marks(source: Source) -> pd.DataFrame:
+    """Each rater's last answer for each caption."""
+    answers = pd.DataFrame(_answers(source), columns=["image", "caption", "source", "rater", "vote"])
+    repeated = (answers.rater != "") & answers.duplicated(["image", "caption", "rater"], keep="last")
+    if repeated.any():
+        logger.warning("%s: left out %d rows whose rater answered for the same caption again.", source, repeated.sum())
+    return answers[~repeated]
+
+
+def without_leading_spaces(row: Row) -> Row:
+    """For CSV, whose reader drops them. The marks move with the words."""
+    caption = row["caption"].lstrip(" ")
+    shift = len(row["caption"]) - len(caption)
+    if row["vote"] == "skip":
+        return row | {"caption": caption}
+    marks = [(start - shift, end - shift) for start, end in marks_in(row["vote"])]
+    return row | {"caption": caption, "vote": as_vote(marks)}
+
+
+def _answers(source: Source) -> Iterator[tuple[str, str, str, str, str]]:
+    for record in answers_in(source):
+        try:
+            image, _ = photo_and_caption(record)
+            caption = cell_at(record.cells, source.caption_column or "caption")  # Marks count the text as it was shown.
+            if not isinstance(caption, str):
+                raise InputError("it has no `caption`. Name that column with --caption-column.")
+            vote = _checked_vote(as_text(cell_at(record.cells, "vote")), caption)
+            rater = rater_of(record, source)
+        except InputError as error:
+            raise InputError(f"{record.where}: {error}") from None
+        yield image, caption, as_text(cell_at(record.cells, "source")), rater, vote
+
+
+def _checked_vote(vote: str, caption: str) -> str:
+    if vote == "skip":
+        return vote
+    if not _MARKS.fullmatch(vote):
+        raise InputError(f"the vote is {vote!r}. Use skip, or the false words' places, such as [[2, 5]] or [].")
+    for start, end in marks_in(vote):
+        if end > len(caption) or not re.fullmatch(r"\S+", caption[start:end]):
+            raise InputError(
+                f"the mark [{start}, {end}] is not on one word. Restore the caption as raters saw it, or pass the "
+                ".sqlite file."
+            )
+    return vote
