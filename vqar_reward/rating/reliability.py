@@ -45,6 +45,22 @@ def krippendorff_alpha(*answers: np.ndarray) -> float:
     return float(1 - disagreement(counts).sum() / disagreement(counts.sum(1)))
 
 
+def interval_alpha(votes: np.ndarray, sums: np.ndarray, squares: np.ndarray) -> float:
+    """The same for grades, which disagree by their squared difference. For grades of 0 and 1 the two are equal.
+
+    It takes each pair's number of grades, their sum, and the sum of their squares.
+    """
+    moments = np.array([votes, sums, squares], dtype=float)
+    moments = moments[:, moments[0] > 1]
+
+    def disagreement(own: np.ndarray) -> np.ndarray:
+        return (own[0] * own[2] - own[1] ** 2) / (own[0] - 1)
+
+    if not moments.size or np.isclose(expected := disagreement(moments.sum(1)), 0):
+        return math.nan
+    return float(1 - disagreement(moments).sum() / expected)
+
+
 def retest_differences(first: np.ndarray, second: np.ndarray) -> dict[str, float]:
     """Of two rounds' shares of yes for the same pairs."""
     differences = pd.Series(first - second, dtype=float)
@@ -64,8 +80,8 @@ def rater_agreement(tallies: pd.DataFrame) -> pd.DataFrame:
     """
     cast = tallies[tallies.rater != ""]
     own = cast.groupby(["image", "caption", "rater"])[[*cast.filter(_ANSWERS), "skips"]].sum()
-    lean = own.yes - own.no
-    others = np.sign(lean.groupby(["image", "caption"]).transform("sum") - lean)
+    lean = (own.yes - own.no).round(9)  # Grades are fractions, whose sums are not exact.
+    others = np.sign((lean.groupby(["image", "caption"]).transform("sum") - lean).round(6))
 
     judged = (lean != 0).groupby(["image", "caption"]).transform("sum") > 2  # Of two who differ, either may be right.
 
@@ -78,7 +94,7 @@ def rater_agreement(tallies: pd.DataFrame) -> pd.DataFrame:
     agreement = (agrees(1) + agrees(-1)) / 2
     return pd.DataFrame(
         {
-            "answers": totals.sum(axis=1).astype(int),
+            "answers": totals.sum(axis=1).round().astype(int),
             "share_yes": totals.yes / (totals.yes + totals.no),
             "agreement": agreement,
             "disagrees": agreement < LOW_AGREEMENT,
@@ -86,16 +102,20 @@ def rater_agreement(tallies: pd.DataFrame) -> pd.DataFrame:
     ).sort_values("agreement")
 
 
-def _counts(tallies: pd.DataFrame) -> pd.DataFrame:
-    """Of each answer, for each pair that is kept. Ratings that are shares have none."""
-    pairs = tallies.groupby(["image", "caption"])[[*tallies.filter(_ANSWERS), "skips"]].sum()
-    has_counts = not np.any(tallies.get("is_share", False))
-    return pairs[(pairs.skips <= MAX_SKIPS) & has_counts].filter(_ANSWERS)
+def _totals(tallies: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
+    """Of those `columns` that it has, for each pair that is kept."""
+    pairs = tallies.groupby(["image", "caption"])[[*tallies.filter(columns), "skips"]].sum()
+    return pairs[pairs.skips <= MAX_SKIPS].filter(columns)
 
 
 def _alpha(tallies: pd.DataFrame) -> float:
-    return krippendorff_alpha(*_counts(tallies).to_numpy().T)
+    if not np.any(tallies.get("is_share", False)):
+        return krippendorff_alpha(*_totals(tallies, _ANSWERS).to_numpy().T)
+    # A grade is one vote, of which `yes` is a part. Any other row counts grades of 1 and of 0.
+    squares = np.where(tallies.is_share, tallies.yes**2, tallies.yes)
+    graded = tallies.assign(votes=(tallies.yes + tallies.no).round(), squares=squares)
+    return interval_alpha(*_totals(graded, ["votes", "yes", "squares"]).to_numpy().T)
 
 
 def _shared(tallies: pd.DataFrame) -> int:
-    return int((_counts(tallies).sum(axis=1) > 1).sum())
+    return int((_totals(tallies, _ANSWERS).sum(axis=1).round() > 1).sum())
