@@ -1,13 +1,16 @@
 """What `aggregate` says of how far raters agree. Every answer is scripted."""
 
 import math
+import shlex
 
 import krippendorff
 import numpy as np
 import pytest
 from test_pages import answer_in, table
+from typer.testing import CliRunner
 
 from vqar_reward import aggregate
+from vqar_reward.cli import app
 from vqar_reward.data.sources import Source
 
 
@@ -31,3 +34,12 @@ def test_grades_have_the_interval_alpha_of_the_krippendorff_package(tmp_path):
 def test_grades_that_never_differ_have_no_alpha(tmp_path):
     results = aggregate_grades(np.full((3, 12), 3), tmp_path)
     assert math.isnan(results["alpha"]) and results["shared"] == 12
+
+
+def test_following_the_advice_leaves_out_every_rater_who_disagrees(tmp_path):
+    scripts = {f"careful {n}": bool for n in range(4)} | {"con trary": lambda good: not good, "lazy": lambda _: False}
+    rows = [("0.png", f"c{n}", name, vote(n < 6)) for n in range(60) for name, vote in scripts.items()]
+    votes = table(tmp_path / "r.csv", rows, "image caption rater vote")
+    words = ["aggregate", "--ratings", str(votes), "--output", str(tmp_path / "out")]
+    advice = CliRunner().invoke(app, words).stdout.partition("leave those votes out with ")[2].partition(".\n")[0]
+    assert "alpha: 1.000" in CliRunner().invoke(app, [*words, *shlex.split(advice)]).stdout

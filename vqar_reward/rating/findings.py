@@ -39,7 +39,8 @@ def answer(results: Results) -> Iterator[str]:
     if _outliers_are_to_blame(results):
         yield f"{_named(outliers)} {'disagrees' if len(outliers) == 1 else 'disagree'} with the other raters."
         yield f"The others agree {_how(without)}: Krippendorff's alpha is {without:.2f}, and {alpha:.2f} with everyone."
-        yield f"Talk the task over, or leave those votes out with --drop-rater {shlex.quote(outliers[0])}."
+        flags = " ".join(f"--drop-rater {shlex.quote(name)}" for name in outliers)
+        yield f"Talk the task over, or leave those votes out with {flags}."
     else:
         yield f"They agree {_how(alpha)}: Krippendorff's alpha is {alpha:.2f}, where 0 is chance and 1 is always."
         if 0 < len(outliers) < len(results["raters"]):
