@@ -88,6 +88,17 @@ def test_repeated_and_late_requests_count_once(store):
     assert cast(store) == [(MARKUP, "yes")] and store.turn("script", 1).caption == "a dog"
 
 
+def test_an_undone_answer_is_asked_again_though_fewer_votes_are_now_wanted(store):
+    for rater in "aabb":
+        store.vote(store.turn(rater, 2).ticket, "yes", 2)
+    for _ in range(2):
+        assert store.undo(store.turn("b", 1).last_ticket)
+    for caption in (MARKUP, "a dog"):
+        turn = store.turn("b", 1)
+        assert turn.caption == caption and store.vote(turn.ticket, "no", 1)
+    assert [vote for _, vote in cast(store)] == ["yes", "yes", "no", "no"]
+
+
 def test_an_abandoned_pair_goes_to_another_rater(store, monkeypatch):
     assert [store.turn(rater, 1).caption for rater in "aab"] == [MARKUP, MARKUP, "a dog"]
     monkeypatch.setattr("vqar_reward.data.store.HOLD_SECONDS", -1)
@@ -102,7 +113,7 @@ def test_votes_outlast_a_second_import_and_a_move(store, tmp_path, tmp_path_fact
     assert rated[["image", "caption", "rating"]].values.tolist() == [[str(moved / "secret-name.png"), MARKUP, 1]]
 
 
-@pytest.mark.parametrize(("version", "message"), [(0, "not written by"), (4, "Upgrade")])
+@pytest.mark.parametrize(("version", "message"), [(0, "not written by"), (5, "Upgrade")])
 def test_another_format_is_refused(store, tmp_path, version, message):
     with closing(sqlite3.connect(tmp_path / "votes.sqlite")) as db:
         db.execute(f"PRAGMA user_version = {version}")
@@ -246,7 +257,9 @@ def test_a_rater_who_returns_adds_nothing_to_a_full_pair(store, monkeypatch, rel
     assert "out of date" in client.get(urljoin("/vote", answered.location)).text and cast(store) == [(MARKUP, "yes")]
 
 
-@pytest.mark.parametrize(("name", "study"), [("votes", Study()), ("votes-2", Study(4, needs_token=True))])
+@pytest.mark.parametrize(
+    ("name", "study"), [("votes", Study()), ("votes-2", Study(4, needs_token=True)), ("votes-3", Study(4))]
+)
 def test_a_released_file_is_read_unchanged_and_goes_on_with_all_its_votes(start, tmp_path, name, study):
     votes = Path(shutil.copy(Path(__file__).with_name("released") / f"{name}.sqlite", tmp_path / "votes.sqlite"))
     stored, store = votes.read_bytes(), Store(votes)

@@ -16,7 +16,8 @@ from vqar_reward.data.tables import Row
 from vqar_reward.errors import InputError
 from vqar_reward.text.words import normalise
 
-FORMAT_VERSION = 3  # The second added the table `study`, and the third tasks, the address and the token's hash.
+# The second added the table `study`, the third tasks, the address and the token's hash, and the fourth `taken_back`.
+FORMAT_VERSION = 4
 SUFFIX = ".sqlite"
 HOLD_SECONDS = 300  # After this, a pair that a rater has left unanswered may go to another.
 
@@ -41,19 +42,21 @@ CREATE TABLE tickets (
     rater TEXT NOT NULL,
     issued REAL NOT NULL,
     vote TEXT,  -- skip, or by task: yes or no, the false words' spans in JSON, or caption, rival or tie
+    taken_back TEXT,  -- the last vote that was undone
     UNIQUE (pair, rater)
 );
 CREATE INDEX by_rater ON tickets (rater)
 """
-# Older files hold yes and no alone, so their narrower constraints can stay.
-_UPGRADE = """
-ALTER TABLE pairs ADD rival TEXT NOT NULL DEFAULT '';
-ALTER TABLE pairs ADD rival_source TEXT NOT NULL DEFAULT ''
-"""
+# By the version that they bring. Files before the third hold yes and no alone, so their narrower constraints can stay.
+_UPGRADES = [
+    (3, "ALTER TABLE pairs ADD rival TEXT NOT NULL DEFAULT ''"),
+    (3, "ALTER TABLE pairs ADD rival_source TEXT NOT NULL DEFAULT ''"),
+    (4, "ALTER TABLE tickets ADD taken_back TEXT"),
+]
 _VOTES = "(SELECT count(vote) FROM tickets AS cast_ WHERE cast_.pair = tickets.pair)"
 _TAKEN = "(SELECT count(*) FROM tickets AS held WHERE held.pair = {} AND (vote NOT NULL OR issued > :now - :hold))"
 _WITHDRAW = f"""
-DELETE FROM tickets WHERE rater = :rater AND vote IS NULL
+DELETE FROM tickets WHERE rater = :rater AND vote IS NULL AND taken_back IS NULL
   AND ({_VOTES} >= :wanted OR issued <= :now - :hold AND {_TAKEN.format("tickets.pair")} >= :wanted)
 """
 _RENEW = "UPDATE tickets SET issued = :now WHERE rater = :rater AND vote IS NULL"
@@ -64,8 +67,12 @@ WHERE NOT EXISTS (SELECT 1 FROM tickets WHERE pair = pairs.id AND rater = :rater
   AND {_TAKEN.format("pairs.id")} < :wanted
 ORDER BY place LIMIT 1
 """
-_VOTE = f"UPDATE tickets SET vote = :vote WHERE ticket = :ticket AND vote IS NULL AND {_VOTES} < :wanted"
-_TICKETS = "SELECT ticket, rater, vote, pairs.* FROM tickets JOIN pairs ON pair = pairs.id WHERE {} ORDER BY tickets.id"
+_VOTE = f"""
+UPDATE tickets SET vote = :vote
+WHERE ticket = :ticket AND vote IS NULL AND ({_VOTES} < :wanted OR taken_back NOT NULL)
+"""
+_UNDO = "UPDATE tickets SET taken_back = vote, vote = NULL, ticket = ?, issued = ? WHERE ticket = ?"
+_TICKETS = "SELECT {}, pairs.* FROM tickets JOIN pairs ON pair = pairs.id WHERE {} ORDER BY tickets.id"
 _LAST = "SELECT ticket FROM tickets WHERE rater = :rater AND vote NOT NULL ORDER BY id DESC LIMIT 1"
 _PROGRESS = """
 SELECT (SELECT count(vote) FROM tickets WHERE rater = :rater),
@@ -102,6 +109,7 @@ class Ticket(NamedTuple):
     name: str
     rater: str
     vote: str | None
+    taken_back: str | None  # the last vote that was undone
     pair: Pair
 
 
@@ -182,7 +190,10 @@ class Store:
             return Turn(ticket, caption, last_ticket, *map(int, db.execute(_PROGRESS, values).fetchone()))
 
     def vote(self, ticket: str, vote: str, votes_per_pair: float = math.inf) -> bool:
-        """Whether the ticket now holds this vote. One that was used keeps its first, and a full pair takes no more."""
+        """Whether the ticket now holds this vote. One that was used keeps its first.
+
+        A full pair takes no more, except in place of an answer that was undone.
+        """
         with self._transaction() as db:
             db.execute(_VOTE, {"vote": vote, "ticket": ticket, "wanted": votes_per_pair})
             return db.execute("SELECT vote FROM tickets WHERE ticket = ?", [ticket]).fetchone() == (vote,)
@@ -192,8 +203,7 @@ class Store:
         with self._transaction() as db:
             (rater,) = db.execute("SELECT rater FROM tickets WHERE ticket = ?", [ticket]).fetchone() or (None,)
             if is_last := db.execute(_LAST, {"rater": rater}).fetchone() == (ticket,):
-                renewed = _new_ticket(), time.time(), ticket
-                db.execute("UPDATE tickets SET vote = NULL, ticket = ?, issued = ? WHERE ticket = ?", renewed)
+                db.execute(_UNDO, (_new_ticket(), time.time(), ticket))
             return is_last
 
     def ticket(self, name: str) -> Ticket | None:
@@ -214,17 +224,18 @@ class Store:
     def votes(self) -> list[Row]:
         """One row for each answer, with the photo's whole path."""
         with self._connection() as db:
-            answered = self._tickets(db, "vote NOT NULL")
+            found = db.execute(_TICKETS.format("rater, vote", "vote NOT NULL"))  # Every version has these columns.
+            answered = [(rater, vote, self._pair(*cells)) for rater, vote, _, *cells in found]
         return [
             {"image": str(pair.image), "caption": pair.caption, "source": pair.source}
             | ({"rival": pair.rival, "rival_source": pair.rival_source} if pair.rival else {})
             | {"rater": rater, "vote": vote}
-            for _, rater, vote, pair in answered
+            for rater, vote, pair in answered
         ]
 
     def _tickets(self, db: sqlite3.Connection, condition: str, *values: str) -> list[Ticket]:
-        found = db.execute(_TICKETS.format(condition), values)
-        return [Ticket(name, rater, vote, self._pair(*cells)) for name, rater, vote, _, *cells in found]
+        found = db.execute(_TICKETS.format("ticket, rater, vote, taken_back", condition), values)
+        return [Ticket(name, rater, vote, undone, self._pair(*cells)) for name, rater, vote, undone, _, *cells in found]
 
     def _pair(self, image: str, caption: str, source: str, place: float, *rival: str) -> Pair:
         return Pair(self._located(image), caption, source, place, *rival)
@@ -268,7 +279,8 @@ def content_of(image: str | Path) -> str:
 def _save_study(db: sqlite3.Connection, study: Study) -> None:
     (version,) = db.execute("PRAGMA user_version").fetchone()
     if version < FORMAT_VERSION:
-        for statement in (_UPGRADE if version else _SCHEMA).split(";\n"):  # `executescript` would commit.
+        upgrades = [statement for brought, statement in _UPGRADES if brought > version]
+        for statement in upgrades if version else _SCHEMA.split(";\n"):  # `executescript` would commit.
             db.execute(statement)
         db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
     db.execute("DROP TABLE IF EXISTS study")
