@@ -165,3 +165,12 @@ def test_two_studies_behind_a_proxy_with_a_path_prefix(store, browser):
         browser.find_element(By.CSS_SELECTOR, "[value=yes]").click()
         wait_for(browser, answers + 1)
         assert browser.current_url.startswith(link)
+
+
+def test_error_pages_are_laid_out_for_a_phone(store, browser):
+    link, token = serve(server.make_app(store, 1, "token" * 4)), "token" * 4
+    for visits, message in (([""], "Open the whole link"), ([f"?token={token}", "missing"], "not found")):
+        for path in visits:
+            browser.get(f"{link}/{path}")
+        assert message in browser.find_element(By.TAG_NAME, "p").text
+        assert browser.execute_script("return innerWidth") == 390

@@ -107,9 +107,19 @@ def make_app(
     @app.errorhandler(InputError)
     def failed(error: InputError) -> Any:
         app.logger.error("%s", error)
-        return "That did not work. Tell whoever runs this page: its log has the cause.", 500
+        message = "That did not work. Tell whoever runs this page: its log has the cause."
+        return flask.render_template("error.html", message=message), 500
 
+    for status in (400, 403, 404, 405, 500):
+        app.register_error_handler(status, _error_page)
     return app
+
+
+def _error_page(error: Any) -> Any:
+    """Flask's own is laid out for a wide screen, and a phone shrinks it."""
+    response = error.get_response()
+    response.set_data(flask.render_template("error.html", message=error.description))
+    return response
 
 
 def _rater() -> str:
