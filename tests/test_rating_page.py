@@ -45,6 +45,10 @@ def press(browser, *keys):
     webdriver.ActionChains(browser).send_keys(*keys).perform()
 
 
+def marked(browser):
+    return [word.text for word in browser.find_elements(By.CSS_SELECTOR, "label:has(:checked)")]
+
+
 def open_task(browser, folder, task, *captions):
     """A study of one pair."""
     tiny.picture(0).save(folder / "0.png")
@@ -88,12 +92,64 @@ def test_marking_false_words_by_tap_and_key_with_undo(browser, tmp_path):
     press(browser, "tf")  # With a word marked, all is not true.
     wait_for(browser, 1)
     assert votes(store) == ["[[37, 40]]"]
-    for keys, vote in (([Keys.RIGHT] * 3 + [" ", "f"], "[[10, 18]]"), ("ft", "[]")):
+    to_shirts, on_to_cat = [Keys.RIGHT] * 3, [Keys.RIGHT] * 4
+    for before, keys, vote in (
+        (["cat"], [*to_shirts, Keys.ENTER, *on_to_cat, " ", "f"], "[[10, 18]]"),
+        (["T-shirts"], [*to_shirts, Keys.ENTER, "ft"], "[]"),
+    ):
         press(browser, "u")
         wait_for(browser, 0)
+        assert marked(browser) == before
         press(browser, *keys)
         wait_for(browser, 1)
         assert votes(store) == [vote]
+
+
+def test_unsent_marks_outlast_a_reload_and_an_undo_and_stay_with_their_caption(browser, tmp_path):
+    store = open_task(browser, tmp_path, "claims", "A red dog runs.")
+    store.add([Pair(tmp_path / "0.png", "A big cat sits.", "", 1)])
+    press(browser, "t")
+    wait_for(browser, 1)
+    browser.find_element(By.XPATH, "//label[.='cat']").click()
+    browser.refresh()
+    wait_for(browser, 1)
+    assert marked(browser) == ["cat"]
+    press(browser, "u")
+    wait_for(browser, 0)
+    assert marked(browser) == []
+    press(browser, "t")
+    wait_for(browser, 1)
+    press(browser, "f")
+    wait_for(browser, 2)
+    assert votes(store) == ["[]", "[[6, 9]]"]
+
+
+def test_the_second_tap_of_a_double_tap_does_nothing(browser, tmp_path):
+    """The first tap is on the pair before, and then on "More below"."""
+    on_a_word = """addEventListener("load", () => setTimeout(() => document.querySelector(".words label")?.click()))"""
+    browser.execute_cdp_cmd("Page.addScriptToEvaluateOnNewDocument", {"source": on_a_word})
+    store = open_task(browser, tmp_path, "claims", "A dog runs on the grass. " * 16)
+    assert marked(browser) == [] and browser.find_element(By.ID, "more").is_displayed()
+    double_tap = """
+        document.querySelector("#more").click();
+        dispatchEvent(new Event("scroll"));
+        for (const name of ["[value=true]", ".words label"]) document.querySelector(name).click();
+        return document.querySelector("#more").hidden"""
+    assert browser.execute_script(double_tap)
+    wait_for(browser, 0)
+    assert marked(browser) == [] and not votes(store)
+
+
+def test_a_tap_enlarges_the_photo_and_no_key_answers_behind_it(browser, tmp_path):
+    store = open_task(browser, tmp_path, "claims", "A red dog runs.")
+    large = browser.find_element(By.CSS_SELECTOR, "dialog img")
+    browser.find_element(By.TAG_NAME, "img").click()
+    wait_for(browser, 0)
+    press(browser, "t")
+    assert large.is_displayed() and large.size["width"] > 2 * 390
+    browser.find_element(By.CSS_SELECTOR, "dialog button").click()
+    wait_for(browser, 0)
+    assert not large.is_displayed() and not votes(store)
 
 
 def test_choosing_between_two_with_undo(browser, tmp_path):
@@ -114,7 +170,7 @@ def test_rating_by_key_and_button(store, browser):
     browser.find_element(By.ID, "rater").send_keys("Script\n")
     wait_for(browser, 0)
     assert browser.switch_to.active_element.text == MARKUP and browser.title == "Rate captions"
-    names = [button.accessible_name.strip() for button in browser.find_elements(By.TAG_NAME, "button")]
+    names = [button.accessible_name.strip() for button in browser.find_elements(By.CSS_SELECTOR, "form button")]
     assert names == ["YES", "NO", "SKIP", "Undo"]
     directions = []
     for key, answers in (("y", 1), ("y", 2), ("u", 1), ("N", 2)):
@@ -124,6 +180,7 @@ def test_rating_by_key_and_button(store, browser):
     assert directions[:2] == ["rtl", "ltr"]
     browser.find_element(By.ID, "more").click()
     WebDriverWait(browser, 30, 0.05).until(lambda _: not browser.find_element(By.ID, "more").is_displayed())
+    wait_for(browser, 2)
     browser.find_element(By.CSS_SELECTOR, "[value=skip]").click()
     wait_for(browser, 3)
     assert "Nothing is left" in browser.find_element(By.TAG_NAME, "h1").text and votes(store) == ["yes", "no", "skip"]

@@ -4,9 +4,10 @@ from collections.abc import Callable, Collection
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from vqar_reward.data.claims import is_marked
 from vqar_reward.data.splits import position
 from vqar_reward.data.store import Task, Ticket
-from vqar_reward.rating.marks import as_vote, markable_words
+from vqar_reward.rating.marks import as_vote, markable_words, marks_in
 from vqar_reward.text.words import plain_style
 
 
@@ -18,11 +19,12 @@ class Question(NamedTuple):
     vote: Callable[[Ticket, str, Collection[int]], str | None]  # of a button and the marked words; None if they clash
 
 
-def _pieces(ticket: Ticket) -> list[str]:
-    """The caption as it was written, cut so that every second piece is a word."""
+def _pieces(ticket: Ticket) -> list[tuple[str, bool]]:
+    """The caption as it was written, cut so that every second piece is a word; and which an undone answer marked."""
     caption = ticket.pair.caption
     cuts = [0, *(edge for word in markable_words(caption) for edge in word), len(caption)]
-    return [caption[start:end] for start, end in pairwise(cuts)]
+    marks = marks_in(ticket.taken_back) if ticket.taken_back and ticket.taken_back != "skip" else []
+    return [(caption[start:end], is_marked((start, end), marks)) for start, end in pairwise(cuts)]
 
 
 def _marks(ticket: Ticket, button: str, marked: Collection[int]) -> str | None:
@@ -49,7 +51,7 @@ QUESTIONS: dict[Task, Question] = {
         "Tap the words that are false.",
         "You will see one photo and one caption at a time. Mark the fewest words that make each statement false, such "
         "as a wrong colour or a thing that is not there. A near-synonym, an opinion or a sensible guess is not false. "
-        "On a keyboard, the arrows move between words and the space bar marks one.",
+        "On a keyboard, the arrows move between words and the space bar or Enter marks one.",
         {"false": ("THESE ARE FALSE", "f"), "true": ("ALL TRUE", "t")},
         shown=_pieces,
         vote=_marks,
