@@ -74,7 +74,41 @@ def test_labels_follow_the_majority():
     caption = "A big red dog runs. A cat sits. A man walks. A man walks."
     big, red, dog, cat = (re.search(word, caption).span() for word in ("big", "red", "dog", "cat"))
     labelled = label_claims(caption, [[red, dog, cat], [big, red, dog], [red, cat], []])
-    assert [one[1:] for one in labelled] == [("false", (6, 13)), ("unsure", None), ("true", None), ("repeat", None)]
+    assert [one[1:] for one in labelled] == [("false", ((6, 13),)), ("unsure", ()), ("true", ()), ("repeat", ())]
+
+
+def test_every_run_of_marked_words_is_kept(study, photo_folder, tmp_path):
+    captions = table(photo_folder / "in.csv", [("200.png", "A man sits. A red dog has two hats.")])
+    aggregate(study("claims", [captions], {"ann": marks("red", "two", "hats")}), tmp_path / "rated")
+    written = json.loads((tmp_path / "rated" / "all.jsonl").read_text())["claims"][1]
+    assert (written["phrases"], written["phrase"]) == ([[14, 17], [26, 34]], [26, 34])
+    assert load_claims(tmp_path / "rated" / "all.jsonl")[0].claims[1].phrases == ((14, 17), (26, 34))
+
+
+def test_the_exported_marks_give_the_same_labels_again(study, photo_folder, tmp_path):
+    texts = ["    A red dog has two hats.", "- A dog runs.\n- A red cat sits.", "A bird."]
+    rows = [json.dumps({"image": f"{200 + n}.png", "caption": text}) for n, text in enumerate(texts)]
+    (photo_folder / "in.jsonl").write_text("\n".join(rows))
+    raters = {"ann": lambda _: {"vote": "skip"}, "bo": marks("red", "two"), "cy": marks("red", "two")}
+    first = aggregate(study("claims", [photo_folder / "in.jsonl"], raters), tmp_path / "first")
+    again = aggregate(tmp_path / "first" / "votes.csv", tmp_path / "again")
+    assert [again[key] for key in ("task", "splits", "alpha")] == ["claims", first["splits"], 1]
+    false = [
+        one.caption[start:end]
+        for one in load_claims(tmp_path / "again" / "all.jsonl")
+        for claim in one.claims
+        for start, end in claim.phrases
+    ]
+    assert sorted(false) == ["red", "red", "two"]
+
+
+@pytest.mark.parametrize(
+    ("vote", "message"), [("yes", "the vote is 'yes'"), ("[[3, 7]]", "not on one word"), ("[[6, 12]]", "not on one")]
+)
+def test_a_table_of_marks_that_was_spoilt_is_refused(photo_folder, tmp_path, vote, message):
+    rows = [("200.png", "A red dog", "ann", "[[2, 5]]"), ("200.png", "A red dog", "bo", vote)]
+    with pytest.raises(InputError, match=message):
+        aggregate(table(photo_folder / "votes.csv", rows, "image caption rater vote"), tmp_path / "out")
 
 
 def test_marks_correct_the_count_of_check(study, photo_folder, tmp_path, monkeypatch):
