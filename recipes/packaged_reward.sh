@@ -54,10 +54,10 @@ claims=(--claims benchmarks/labels/claims.jsonl)
 from pathlib import Path
 
 from vqar_reward import Settings, VQARReward, load_corpus
-from vqar_reward.data.graded import load_graded
+from vqar_reward.data.studies import load_studies
 from vqar_reward.training.stages import with_studies
 
-studies = load_graded(Path("data/rated_generated/ratings.jsonl"), Path("data/rated_generated"))
+studies = load_studies(Path("data/rated_generated/ratings.jsonl"), Path("data/rated_generated"))
 studies = studies[studies.set.isin(["composite", "error_analysis", "polaris", "tanti"])]
 snli = {"statements": "data/flickr8k_labels/snli.jsonl", "statement_images": "data/flickr8k/Flicker8k_Dataset"}
 corpus = load_corpus("data/flickr8k", captioned_photos="data/flickr8k", pretraining_photos=4000, **snli)

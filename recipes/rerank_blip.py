@@ -21,8 +21,8 @@ class Arguments(CaptionArguments):
     dataset_name: str
     output: str
     model_name_or_path: str = option(DEFAULT_CAPTIONER, "A captioner or a LoRA adapter.")
-    reward_name_or_path: str | None = option(None, "By default fast, or strict for the next two flags.")
-    by_claims: bool = option(False, "Choose by a reward that checks claims, by default the strict one.")
+    reward_name_or_path: str = option("strict", "Whose grade chooses: strict, fast, cosine, a folder or a URL.")
+    by_claims: bool = option(False, "Refuse a reward that does not check claims.")
     by_sentence: bool = option(False, "For a chat model: choose each next sentence of a description in turn.")
     num_candidates: int = option(8, "Beams or samples for each photo.")
     temperature: float = option(0.0, "Above 0, such as 0.7, draw samples, which vary more than beams.")
@@ -35,7 +35,7 @@ class Arguments(CaptionArguments):
 def main() -> None:
     (args,) = parse([Arguments], None)
     table = CaptionTable(args.dataset_name, args.output, ["score", "grade", "candidates"])
-    reward = load_reward(args.reward_name_or_path or ("strict" if args.by_claims or args.by_sentence else None))
+    reward = load_reward(args.reward_name_or_path)
     reward = reward.ability("by_claims")() if args.by_claims else reward
     settings = {
         name: getattr(args, name) for name in ("num_candidates", "likelihood_weight", "threshold", "by_sentence")

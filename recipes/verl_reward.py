@@ -24,7 +24,7 @@ _LOADING = threading.Lock()  # verl calls from many threads, which must share on
 
 
 def compute_score(
-    data_source: str, solution_str: str, ground_truth: Any, extra_info: Any = None, model: str = "fast", **_: Any
+    data_source: str, solution_str: str, ground_truth: Any, extra_info: Any = None, model: str = "strict", **_: Any
 ) -> float:
     """`model` is the server's URL. Any other name is loaded in this process, which then needs vqar-reward."""
     if not extra_info or "image" not in extra_info:

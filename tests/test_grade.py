@@ -10,15 +10,18 @@ import tiny
 import torch
 from conftest import flags
 from scipy.special import logit
+from sklearn.linear_model import LogisticRegression
 from test_serving import ENCODED, post, serve  # noqa: F401
 
 from vqar_reward import InputError, VQARReward, load_grades, load_ratings, load_reward, train_grade
 from vqar_reward.data.splits import split_of
 from vqar_reward.evaluation import ordering
 from vqar_reward.scorers.vqar.evidence import WordCounts, telling_part
+from vqar_reward.stats.bradley_terry import fit_bradley_terry
 from vqar_reward.stats.ridge import ridge_correction
 from vqar_reward.text.claims import split_claims
 from vqar_reward.text.verdicts import Verdict
+from vqar_reward.training.grade import fit_to_preferences
 from vqar_reward.training.studies import correct_heads
 from vqar_trainers import best_of_n, grpo
 
@@ -91,6 +94,43 @@ def test_the_ridge_regression_solves_its_normal_equations():
     weighted = features.T * weights
     expected = np.linalg.solve(weighted @ features + np.diag(penalties), weighted @ targets)
     np.testing.assert_allclose(ridge_correction(features, targets, weights, penalties), expected)
+
+
+def test_the_preference_model_is_a_logistic_regression_that_keeps_its_signs():
+    rng = np.random.default_rng(0)
+    differences, weights = rng.normal(size=(200, 3)), rng.random(200)
+    won = (differences @ [1, -1, 2] + rng.normal(size=200) > 0).astype(float)
+
+    def fitted(signs):
+        return fit_bradley_terry(differences, won, weights, np.zeros(3), np.full(3, 4.0), np.array(signs))
+
+    def by_scikit_learn(columns):
+        model = LogisticRegression(C=1 / 4, fit_intercept=False, tol=1e-10)
+        return model.fit(differences[:, columns], won, weights).coef_[0]
+
+    np.testing.assert_allclose(fitted([1, 0, 0]), by_scikit_learn([0, 1, 2]), atol=1e-4)
+    np.testing.assert_allclose(fitted([0, 0, -1]), [*by_scikit_learn([0, 1]), 0], atol=1e-4)
+
+
+def test_readers_who_like_errors_cannot_make_them_pay_and_large_tables_are_sampled(graded, tmp_path, monkeypatch):
+    monkeypatch.setattr("vqar_reward.training.grade.MOST_CAPTIONS", 100)
+    rows = [
+        {"image": str(tmp_path / tiny.save_scene(seed, tmp_path)), "caption": f"A {animal} runs.", "rating": rating}
+        for seed in range(600, 660)
+        for rating, animal in enumerate(tiny.shown_and_absent(seed))
+    ]
+    spreads = graded.grade.spreads.clone()
+    fit_to_preferences(graded, ordering.from_ratings(pd.DataFrame(rows)))
+    assert (graded.by_claims(2).logits(PHOTO, FALSE) <= graded.grades(PHOTO, FALSE)).all()
+    assert (graded.grade.spreads >= spreads).all()
+
+
+def test_a_sentence_that_the_token_limit_cut_neither_earns_nor_hides_anything(graded):
+    reward = graded.as_trl_reward(token_limit=9)
+    cut = [f"{TRUE} A green dog", f"{TRUE} A bird sits"]
+    more, false = reward(completions=cut, image=[PHOTO] * 2, completion_ids=[[0] * 9] * 2)
+    (whole,) = graded.grades(PHOTO, TRUE)
+    assert more == pytest.approx(whole, abs=1e-3) and false < whole - 0.5
 
 
 def test_it_estimates_the_labelled_counts_and_grades_of_an_unseen_photo(graded, strict):

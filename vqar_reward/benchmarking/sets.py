@@ -12,10 +12,10 @@ from vqar_reward.benchmarking import trials
 from vqar_reward.data import pascal50s, sugarcrepe
 from vqar_reward.data.claims import load_claims
 from vqar_reward.data.flickr8k import Flickr8k
-from vqar_reward.data.graded import load_graded
 from vqar_reward.data.ratings import load_ratings
 from vqar_reward.data.splits import split_of
 from vqar_reward.data.statements import load_statements
+from vqar_reward.data.studies import load_studies
 
 FLICKR8K_PHOTOS, COCO_PHOTOS = "flickr8k/Flicker8k_Dataset", "coco/val2017"
 
@@ -56,7 +56,7 @@ def _snli(file: Path, photos: Path) -> pd.DataFrame:
 
 def _generated(file: Path, _: Path) -> pd.DataFrame:
     """The other splits are for training."""
-    rows = load_graded(file, file.parent)
+    rows = load_studies(file, file.parent)
     return rows[rows.image.map(split_of) == "test"]
 
 
@@ -94,18 +94,18 @@ SETS = {
         _COMPOSITE,
         ("flickr8k_labels/composite.jsonl",),
         FLICKR8K_PHOTOS,
-        load_graded,
+        load_studies,
         trials.on_grades,
     ),
     "composite-coco": PublicSet(
-        "Composite, on COCO", _COMPOSITE, ("coco_labels/composite.jsonl",), COCO_PHOTOS, load_graded, trials.on_grades
+        "Composite, on COCO", _COMPOSITE, ("coco_labels/composite.jsonl",), COCO_PHOTOS, load_studies, trials.on_grades
     ),
     "nebula": PublicSet(
         "Nebula",
         "Captions by recent captioners, which people graded (Matsuda et al., 2024).",
         ("coco_labels/nebula.jsonl",),
         COCO_PHOTOS,
-        load_graded,
+        load_studies,
         trials.on_grades,
     ),
     "generated": PublicSet(

@@ -41,7 +41,7 @@ def on_votes(scorer: Scorer, rows: pd.DataFrame) -> Iterator[Trial]:
     auc = Term("ROC AUC", "How often an accepted caption outscores a rejected one.")
     yield Trial("auc", auc, metrics.auc, logits, shares, photos)
     ece = Term("ECE", "How far scores lie from the share of yes. Lower is better, if the scores are probabilities.")
-    yield Trial("ece", ece, metrics.ece, expit(logits), shares, photos)
+    yield Trial("ece", ece, metrics.ece, expit(logits - scorer.midpoint), shares, photos)
     yield _order(logits, shares, photos)
 
 
@@ -81,7 +81,7 @@ def on_order(scorer: Scorer, rows: pd.DataFrame) -> Iterator[Trial]:
     """By the grade, with which a scorer reranks, and then by the score."""
     pairs = protocols.rated_apart(rows.rating.to_numpy(), rows.groupby(["set", "image"]).ngroup())
     photos = rows.image.to_numpy()[pairs[:, 0]]
-    by_score = Term("The same by score", "For a scorer with no grade of its own, the two are equal.")
+    by_score = Term("The same by score", "How often the score, and not the grade, has them in that order.")
     measures = {
         "within_photo_accuracy": (_ORDER, scorer.grades(rows.image, rows.caption, progress=True)),
         "within_photo_accuracy_by_score": (by_score, _logits(scorer, rows.image, rows.caption)),

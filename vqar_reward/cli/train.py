@@ -29,7 +29,7 @@ def train(
     choices: Annotated[
         Path | None, Option(help="The votes of `rate --task pairs`, or a table of image, caption, rival and vote.")
     ] = None,
-    graded: Annotated[
+    grade_files: Annotated[
         list[Path] | None,
         Option("--grades", help="A .jsonl file of captions with grades and counts of facts. Repeatable."),
     ] = None,
@@ -60,7 +60,7 @@ def train(
     settings: Settings,
 ) -> None:
     """Train a reward on human ratings or choices, its verifier on labelled claims, or its grade on graded captions."""
-    if not (ratings or claims or choices or graded):
+    if not (ratings or claims or choices or grade_files):
         raise InputError("There is nothing to learn from. Pass --ratings, --choices, --claims or --grades.")
     usable = replace(Settings(), **{name: getattr(settings, name) for name in _OF_DESCENT if choices})
     if not ratings and (settings != usable or backbone or captioned_photos or extra_captions or exploits or grid):
@@ -73,7 +73,7 @@ def train(
     if statements and not (settings.verifier or extra_captions):
         raise InputError("--statements teach a verifier. Name one with --verifier.")
     settings = settings.variant(variant)
-    inputs = ratings, choices, model, backbone, settings.verifier, *(claims or ()), *(graded or ())
+    inputs = ratings, choices, model, backbone, settings.verifier, *(claims or ()), *(grade_files or ())
     options.reserve_model_folder(output, overwrite, *inputs)
 
     from vqar_reward import build, load_corpus, load_grades, train, train_grade, train_verifier
@@ -84,8 +84,8 @@ def train(
     from vqar_reward.training.train import train_on_choices
 
     labelled = options.read_claims(claims, claim_images or grades.images, *SPLITS)
-    grade_labels = load_grades(graded, grade_images or grades.images) if graded else None
-    model = model or ("strict" if (claims or graded) and not (settings.verifier or backbone) else None)
+    grade_labels = load_grades(grade_files, grade_images or grades.images) if grade_files else None
+    model = model or ("strict" if (claims or grade_files) and not (settings.verifier or backbone) else None)
     about = {"command": options.command_line(), "credit": credit}
     chosen = Source(choices, grades.images, encoding=grades.encoding) if choices else None
     if not ratings:
@@ -119,7 +119,7 @@ def train(
         reward = train_grade(grade_labels, reward)
         reward.config.provenance["grades"][-1] |= about
     _save(reward, output, taught=bool(claims), rated=bool(ratings), chosen=bool(choices))
-    if graded or choices or (ratings and not settings.freeze_heads):
+    if grade_files or choices or (ratings and not settings.freeze_heads):
         print(*_order_in_words(reward.config.provenance.get("order")), sep="\n")
     print(f"Saved the reward to {output}")
 

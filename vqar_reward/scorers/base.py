@@ -130,7 +130,7 @@ class Scorer(ABC):
     def logits(
         self, images: Images, captions: Captions, *, form: bool = True, pessimism: float = 0.0, progress: bool = False
     ) -> np.ndarray:
-        """Scores before the sigmoid, minus `pessimism` times their `uncertainty`."""
+        """Scores before the sigmoid, plus `midpoint`, minus `pessimism` times their `uncertainty`."""
         if not form:
             return self.without_form().logits(images, captions, pessimism=pessimism, progress=progress)
         photos, texts = as_pairs(images, captions)
@@ -253,8 +253,10 @@ class Scorer(ABC):
     def as_trl_reward(self, pessimism: float = 0.0, token_limit: int | None = None) -> TRLReward:
         """A plain callable for TRL's `reward_funcs`, which gives the grade.
 
-        Given the trainer's `max_completion_length` as `token_limit`, a sentence that it cut earns nothing.
+        Given the trainer's `max_completion_length` as `token_limit`, a sentence that it cut earns nothing, and is
+        charged for errors and padding but not for being unfinished.
         """
         if pessimism:
             self.ability("uncertainty")
-        return TRLReward(self.kind, partial(self.grades, pessimism=pessimism), token_limit)
+        grades, content_grades = (partial(one.grades, pessimism=pessimism) for one in (self, self.without_form()))
+        return TRLReward(self.kind, grades, token_limit, content_grades)

@@ -11,20 +11,27 @@ from vqar_reward.text.sentences import whole_sentences
 
 # This project's trainers also pass each photo undecoded, under which its cached features are found.
 _PHOTO_COLUMNS = "image_source", "image", "images"
+RewardsOf = Callable[[list[Any], list[str]], np.ndarray]  # from photos and their captions
 
 
 class TRLReward:
-    """Not an `nn.Module`: TRL takes those for text classifiers and never shows them the photo."""
+    """Not an `nn.Module`: TRL takes those for text classifiers and never shows them the photo.
+
+    A caption that `token_limit` cut gets the lower of two rewards: that of its whole sentences, and that of all its
+    text by `unfinished_rewards_of`. So an unfinished sentence can neither earn nor hide anything.
+    """
 
     def __init__(
         self,
         name: str,
-        rewards_of: Callable[[list[Any], list[str]], np.ndarray],
+        rewards_of: RewardsOf,
         token_limit: int | None = None,
+        unfinished_rewards_of: RewardsOf | None = None,
     ) -> None:
         self.__name__ = name  # TRL logs it as rewards/<name>/mean.
         self._rewards_of = rewards_of
         self._token_limit = token_limit
+        self._unfinished_rewards_of = unfinished_rewards_of or rewards_of
 
     def __call__(
         self,
@@ -36,19 +43,29 @@ class TRLReward:
     ) -> list[float]:
         if completions is None:  # ms-swift passes them first, and no prompts.
             completions = prompts or ()
-        return self._rewards_of(*self._pairs(completions, image=image, images=images, **columns)).tolist()
-
-    def _pairs(self, completions: Sequence[Any], **columns: Any) -> tuple[list[Any], list[str]]:
-        cells = next((columns[name] for name in _PHOTO_COLUMNS if columns.get(name) is not None), None)
-        if cells is None:
-            raise InputError("The VQAR reward needs the photos. Give the dataset an `image` or `images` column.")
+        photos = _photos(columns | {"image": image, "images": images})
         captions = list(map(completion_text, completions))
-        for at, tokens in enumerate(columns.get("completion_ids", ()) if self._token_limit else ()):
-            # TRL does not tell whether the last token that fits is the stop token. This project's trainers do.
-            has_ended = "has_ended" in columns and columns["has_ended"][at]
-            if len(tokens) == self._token_limit and not has_ended:
-                captions[at] = whole_sentences(captions[at]) or captions[at]
-        return list(map(_one_photo, cells)), captions
+        finished = list(captions)
+        for row in self._cut_rows(columns):
+            finished[row] = whole_sentences(captions[row]) or captions[row]
+        rewards = self._rewards_of(photos, finished).copy()
+        if rows := [row for row, caption in enumerate(captions) if finished[row] != caption]:
+            in_full = self._unfinished_rewards_of([photos[row] for row in rows], [captions[row] for row in rows])
+            rewards[rows] = np.minimum(rewards[rows], in_full)
+        return rewards.tolist()
+
+    def _cut_rows(self, columns: dict[str, Any]) -> list[int]:
+        lengths = list(map(len, columns.get("completion_ids", ()))) if self._token_limit else []
+        # TRL does not tell whether the last token that fits is the stop token. This project's trainers do.
+        has_ended = columns.get("has_ended", [False] * len(lengths))
+        return [row for row, length in enumerate(lengths) if length == self._token_limit and not has_ended[row]]
+
+
+def _photos(columns: dict[str, Any]) -> list[Any]:
+    cells = next((columns[name] for name in _PHOTO_COLUMNS if columns.get(name) is not None), None)
+    if cells is None:
+        raise InputError("The VQAR reward needs the photos. Give the dataset an `image` or `images` column.")
+    return list(map(_one_photo, cells))
 
 
 def _one_photo(cell: Any) -> Any:

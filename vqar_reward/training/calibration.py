@@ -64,6 +64,7 @@ def calibrate_claims(reward: VQARReward, claims: Sequence[LabelledCaption]) -> d
     if scale <= 0:
         raise InputError(f"The reward's scores do not rise with these {len(table)} labels. Check them, or add more.")
     config.claim_calibration = [scale * config.claim_calibration[0], scale * config.claim_calibration[1] + bias]
+    config.provenance.pop("order", None)  # The grade reads these probabilities, so that figure no longer holds.
     config.calibration_photos = sorted({*table.key, *config.calibration_photos})
     config.trained_photos = sorted({*table.key, *config.trained_photos})
     size = config.provenance["claim_recalibration"] = {"claims": len(table), "photos": table.key.nunique()}

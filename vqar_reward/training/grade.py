@@ -11,9 +11,9 @@ from vqar_reward.errors import InputError
 from vqar_reward.evaluation import ordering
 from vqar_reward.scorers.estimates import BEST_GRADE, WORST_GRADE
 from vqar_reward.scorers.vqar.evidence import GradeEvidence
-from vqar_reward.scorers.vqar.grade import COUNTED_TERMS, as_facts, fact_terms, grade_terms
+from vqar_reward.scorers.vqar.grade import COUNTED_TERMS, ERRORS, GRADE_TERMS, as_facts, fact_terms, grade_terms
 from vqar_reward.scorers.vqar.reward import VQARReward
-from vqar_reward.stats.logistic import fit_correction
+from vqar_reward.stats.bradley_terry import fit_bradley_terry
 from vqar_reward.stats.ridge import ridge_correction
 
 MOST_CAPTIONS = 50_000  # Their terms are held in memory, at about 30 kB a caption.
@@ -24,10 +24,13 @@ _COUNT_PENALTY, _STATE_PENALTY, _GRADE_PENALTY = 1.0, 2000.0, 5.0
 _ADDITION_WEIGHT = 4.0
 _TYPICAL_WORDS = 20  # A caption of this length has a weight of one. A longer one's counts are noisier.
 _BORROWING_GROUP = 4  # Every fourth group lends a caption to another photo.
+_SIGNS = dict.fromkeys([*ERRORS, "filler"], -1) | {"form_penalty": 1}  # No data may make a fault pay.
+_LEAST_SPREAD = 1e-3  # for a term that never varies
 
 
 def fit_to_preferences(reward: VQARReward, pairs: pd.DataFrame) -> None:
     """From pairs as `ordering` makes them. The grades keep their mean and their spread, or if new, fill the scale."""
+    pairs = _at_most(pairs, MOST_CAPTIONS // 2)
     captions, places = ordering.distinct_captions(pairs)
     evidence = _evidence(reward, captions)
     earlier = reward.grade(evidence).grade
@@ -72,6 +75,12 @@ def fit_to_labels(reward: VQARReward, labels: pd.DataFrame) -> None:
     reward.config.counts_facts = True
 
 
+def _at_most(pairs: pd.DataFrame, count: int) -> pd.DataFrame:
+    """Whole groups, drawn at random. More would not move so few weights."""
+    sizes = pairs.groupby("group").size().sample(frac=1, random_state=0)
+    return pairs[pairs.group.isin(sizes.index[sizes.cumsum() <= count])]
+
+
 def _borrowed(graded: pd.DataFrame) -> pd.DataFrame:
     """Some captions under another photo, where all that they tell is false. Captioners' own are seldom so wrong."""
     lent = graded.groupby("group").sample(1, random_state=0).iloc[::_BORROWING_GROUP]
@@ -107,7 +116,7 @@ def _fit_facts(
     caption_weights = 2 * _TYPICAL_WORDS / (words[graded_rows] + _TYPICAL_WORDS)
     weights = np.concatenate([caption_weights, np.full(len(longer), _ADDITION_WEIGHT)])
     is_count = np.arange(terms.shape[1]) < COUNTED_TERMS
-    penalties = np.where(is_count, _COUNT_PENALTY, _STATE_PENALTY) * (terms.var(0) + 1e-9)
+    penalties = np.where(is_count, _COUNT_PENALTY, _STATE_PENALTY) * _widened(reward.grade.fact_spreads, terms) ** 2
 
     row_folds = folds[np.concatenate([graded_rows, longer])]
     unseen = np.empty((len(terms), start.shape[1]))
@@ -121,17 +130,26 @@ def _fit_facts(
 
 
 def _fit_weights(reward: VQARReward, terms: Tensor, places: np.ndarray, pairs: pd.DataFrame) -> np.ndarray:
-    """Bradley and Terry's model of which caption is preferred. Returns each caption's logit."""
-    differences = terms[places[:, 0]] - terms[places[:, 1]]
-    shares = torch.tensor(pairs.share.to_numpy(), dtype=torch.float32)
-    halves = torch.tensor(pairs.weight.to_numpy(), dtype=torch.float32) / 2
-    both_ways = torch.cat([differences, -differences])  # The order within a pair then means nothing.
-    offsets = both_ways @ reward.grade.weights.cpu()
-    correction, _ = fit_correction(
-        both_ways, torch.cat([shares, 1 - shares]), halves.repeat(2), offsets, _GRADE_PENALTY
+    """Correct the weights by which caption of each pair is preferred. Returns each caption's logit."""
+    values = terms.double().numpy()
+    differences = values[places[:, 0]] - values[places[:, 1]]
+    weights = fit_bradley_terry(
+        differences,
+        pairs.share.to_numpy(float),
+        pairs.weight.to_numpy(float),
+        start=reward.grade.weights.cpu().double().numpy(),
+        penalties=_GRADE_PENALTY * _widened(reward.grade.spreads, np.concatenate([differences, -differences])) ** 2,
+        signs=np.array([_SIGNS.get(name, 0) for name in GRADE_TERMS]),
     )
-    reward.grade.weights.add_(correction.to(reward.device))
-    return (terms @ reward.grade.weights.cpu()).numpy()
+    reward.grade.weights.copy_(torch.from_numpy(weights))
+    return values @ weights
+
+
+def _widened(spreads: Tensor, terms: np.ndarray) -> np.ndarray:
+    """Raise the stored `spreads` to those of `terms`, and return them."""
+    widest = np.maximum(spreads.cpu().numpy(), terms.std(0).clip(min=_LEAST_SPREAD))
+    spreads.copy_(torch.from_numpy(widest))
+    return widest
 
 
 def _evidence(reward: VQARReward, captions: pd.DataFrame) -> GradeEvidence:

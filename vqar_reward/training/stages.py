@@ -168,10 +168,8 @@ def with_chosen_heads(base: VQARReward, choices: pd.DataFrame, settings: Setting
 
 def _with_verifier(base: VQARReward, verifier: Verifier, corpus: Corpus, photos: int) -> VQARReward:
     named = {"verifier": verifier.name, "verifier_revision": verifier.revision, "verifier_width": verifier.width}
-    ungraded = {
-        "has_grade": False,
-        "counts_facts": False,
-    }  # A grade reads the states of the model that it was fitted on.
+    # A grade reads the states of the model that it was fitted on.
+    ungraded = {"has_grade": False, "counts_facts": False}
     reward = _copy(base, named | ungraded | {"reads_words": True}, anew="truth", verifier=verifier)
     taught = find_contrasts(corpus.captioned or corpus.accepted, corpus.statements, photos)
     _record(reward, {contrast.photo.key for contrast in taught})
@@ -185,12 +183,13 @@ def with_taught_probes(base: VQARReward, claims: Sequence[LabelledCaption]) -> V
     if not base.config.verifier:
         raise InputError(f"Labelled claims teach a verifier, and {base.name} has none. Start from --model strict.")
     reward = _copy(base, {"reads_words": True})
+    reward.config.provenance.pop("order", None)  # The grade reads the probes, so that figure no longer holds.
     _teach(reward, claims)
     return reward
 
 
 def with_studies(base: VQARReward, corpus: Corpus, studies: pd.DataFrame, settings: Settings) -> VQARReward:
-    """A calibrated copy of `base` whose score has also learned from `studies`, which `load_graded` read.
+    """A calibrated copy of `base` whose score has also learned from `studies`, which `load_studies` read.
 
     Their training photos correct the heads, and their dev photos a strict reward's bonus.
     """
@@ -203,7 +202,7 @@ def with_studies(base: VQARReward, corpus: Corpus, studies: pd.DataFrame, settin
         fit_truth_weight(reward, taught[::_WEIGHING_CONTRAST], corpus.dev, studies[splits == "dev"])
     calibrate(reward, corpus.dev)
     _record(reward, set(photo_keys(used)) - set(reward.config.calibration_photos))
-    outdated = "test", "recalibration"
+    outdated = "test", "recalibration", "order"
     reward.config.provenance = {key: value for key, value in base.config.provenance.items() if key not in outdated}
     reward.config.provenance["studies"] = {
         "pairs": len(used),
@@ -257,9 +256,8 @@ def _copy(
     if config.verifier:
         reward.verifier = verifier or base.verifier
     for name, part in base.named_children():
-        if name != anew and hasattr(
-            reward, name
-        ):  # A strict reward of format 2 lacks some probes, which then start blank.
+        if name != anew and hasattr(reward, name):
+            # A strict reward of format 2 lacks some probes, which then start blank.
             reward.get_submodule(name).load_state_dict(part.state_dict(), strict=name != "truth")
     return reward
 

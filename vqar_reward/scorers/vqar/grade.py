@@ -10,7 +10,7 @@ from vqar_reward.scorers.vqar.evidence import GradeEvidence, WordCounts
 
 COUNTED_TERMS = len(WordCounts._fields) + 3  # those of `fact_terms` that come before the words' states
 GRADE_TERMS = "true_facts", "false_facts", "filler", "new_words", "false_claims", "cosine", "topic", "form_penalty"
-_ERRORS = "false_facts", "false_claims"  # what `false_claim_cost` multiplies
+ERRORS = "false_facts", "false_claims"  # what `false_claim_cost` multiplies
 
 
 class Grade(nn.Module):
@@ -19,6 +19,9 @@ class Grade(nn.Module):
     fact_weights: Tensor  # to true facts, false facts and words of filler
     weights: Tensor  # for `GRADE_TERMS`, in logits that a reader prefers the caption
     line: Tensor  # the slope and the intercept from those logits to the scale of grades
+    # How widely each term has varied in what the grade learned from. Narrower data must not loosen its weight.
+    fact_spreads: Tensor
+    spreads: Tensor
 
     def __init__(self, config: VQARConfig) -> None:
         super().__init__()
@@ -27,10 +30,12 @@ class Grade(nn.Module):
         self.register_buffer("fact_weights", torch.zeros(len(FACTS), COUNTED_TERMS + word_width))
         self.register_buffer("weights", torch.zeros(len(GRADE_TERMS)))
         self.register_buffer("line", torch.tensor([1.0, 0.0]))
+        self.register_buffer("fact_spreads", torch.zeros(COUNTED_TERMS + word_width))
+        self.register_buffer("spreads", torch.zeros(len(GRADE_TERMS)))
 
     def forward(self, evidence: GradeEvidence, false_claim_cost: float = 1.0) -> Estimates:
         facts = self.facts(evidence)
-        costs = torch.tensor([false_claim_cost if name in _ERRORS else 1.0 for name in GRADE_TERMS])
+        costs = torch.tensor([false_claim_cost if name in ERRORS else 1.0 for name in GRADE_TERMS])
         slope, intercept = self.line.cpu()
         grades = slope * (grade_terms(evidence, facts) @ (costs * self.weights.cpu())) + intercept
         if not self._config.counts_facts:

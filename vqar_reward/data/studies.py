@@ -10,7 +10,7 @@ from vqar_reward.data.tables import find_column, read_rows, require_column
 from vqar_reward.errors import InputError
 
 
-def load_graded(path: Path, images: Path) -> pd.DataFrame:
+def load_studies(path: Path, images: Path) -> pd.DataFrame:
     """The columns `image`, `caption`, `rating`, `kind` and `set`.
 
     `kind` is "human" where a person wrote the caption, and `set` names the raters, whose scale is their own.
