@@ -18,6 +18,7 @@ from vqar_reward import Settings, VQARReward, build, load_corpus
 from vqar_reward.cli import app
 from vqar_reward.data.images import Photo
 from vqar_reward.scorers.encoders import Encoders
+from vqar_reward.scorers.judge import DEFAULT_JUDGE, Judge
 from vqar_reward.scorers.vqar.config import VQARConfig
 from vqar_reward.stats import intervals
 from vqar_reward.training.stages import fit
@@ -40,6 +41,25 @@ def few_resamples(monkeypatch):
 def no_run_report(monkeypatch):
     """Drawing its curves takes longer than a tiny run does."""
     monkeypatch.setattr("vqar_trainers.monitor.callback.write_run_report", lambda *_: None)
+
+
+class IndifferentJudge:
+    def logits(self, photos, captions):
+        return np.ones(len(captions))
+
+    def specificity(self, photos, rows, captions):
+        return [1.0] * len(captions)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_default_judge():
+    """It would be downloaded."""
+
+    def judge(name, *others):
+        return IndifferentJudge() if name == DEFAULT_JUDGE else Judge(name, *others)
+
+    with mock.patch("vqar_trainers.monitor.callback.Judge", judge):
+        yield
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -1,13 +1,18 @@
 """Every family must sample from exactly the policy that it is trained as."""
 
+import string
+from types import SimpleNamespace
+
 import pytest
 import tiny
 import torch
 from peft import LoraConfig, get_peft_model
 from tokenizers.processors import TemplateProcessing
+from transformers import BertTokenizer
 
 from vqar_reward import InputError
-from vqar_reward.captioning.prompts import CHAT_PROMPT, captioner_inputs
+from vqar_reward.captioning import generation
+from vqar_reward.captioning.prompts import CHAT_PROMPT, captioner_inputs, chat_text, space_before_reply
 from vqar_reward.data.images import Photo
 from vqar_trainers.captioners import adapt, family_of
 from vqar_trainers.core.trainer import remove_dropout
@@ -159,3 +164,45 @@ def test_a_large_photo_is_reduced_for_qwen_unless_all_of_it_is_asked_for(monkeyp
     ]
     adapt(model, processor)  # TRL calls the processor by itself.
     assert len(processor.image_processor(large, return_tensors="pt").pixel_values) == 16
+
+
+@pytest.mark.parametrize(
+    "caption",
+    [
+        "a man's lap on a double-decker bus, at 3:30",
+        "a sign that says \"don't walk\" by the boys' toys",
+        "a sign that says 'stop' (in red) costs $1,000 or 2.5%",
+    ],
+)
+def test_wordpiece_captions_come_out_as_people_write_them(caption):
+    characters = [*string.ascii_lowercase, *string.digits]
+    pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *string.punctuation, *characters]
+    pieces += [f"##{character}" for character in characters]
+    words = BertTokenizer(vocab={piece: index for index, piece in enumerate(pieces)})
+    processor = SimpleNamespace(tokenizer=words, batch_decode=words.batch_decode)
+    assert generation.decode(processor, [words(caption).input_ids]) == [caption]
+
+
+def test_a_model_that_thinks_is_asked_not_to():
+    _, processor = tiny.make(tiny.smolvlm)
+    processor.chat_template += "{% if enable_thinking is not false %}<think>{% endif %}"
+    assert chat_text(processor, "a photo").endswith("there is")
+
+
+@pytest.mark.parametrize(("opening", "space"), [("Assistant:", " "), ("Assistant: ", "")])
+def test_a_reply_starts_with_the_space_that_its_template_leaves_to_it(opening, space):
+    _, processor = tiny.make(tiny.smolvlm)
+    turns = "{% for turn in messages %}{{ turn.role | capitalize }}: {{ turn.content[-1].text }}|{% endfor %}"
+    processor.chat_template = turns + "{% if add_generation_prompt %}" + opening + "{% endif %}"
+    assert space_before_reply(processor) == space
+
+
+def test_a_forced_first_token_does_not_end_a_captions_log_probability():
+    captions, log_probs = generation.generate(*tiny.make(tiny.florence2), PHOTOS[:1], 4, None, do_sample=True)
+    assert len(set(log_probs)) >= len(set(captions)) > 1
+
+
+def test_a_checkpoints_cold_temperature_is_undone_for_sampling():
+    model, _ = tiny.make(tiny.qwen2_5_vl)
+    model.generation_config.update(temperature=0.1)
+    assert generation.sampling_defaults(model)["temperature"] == 1

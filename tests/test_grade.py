@@ -116,7 +116,7 @@ def test_readers_who_like_errors_cannot_make_them_pay_and_large_tables_are_sampl
     monkeypatch.setattr("vqar_reward.training.grade.MOST_CAPTIONS", 100)
     rows = [
         {"image": str(tmp_path / tiny.save_scene(seed, tmp_path)), "caption": f"A {animal} runs.", "rating": rating}
-        for seed in range(600, 660)
+        for seed in range(600, 680)
         for rating, animal in enumerate(tiny.shown_and_absent(seed))
     ]
     spreads = graded.grade.spreads.clone()
@@ -226,7 +226,7 @@ def test_train_refits_the_grade_to_readers_who_want_short_captions(form, command
         "votes": [{"caption": short, "vote": "yes"}, {"caption": long, "vote": "no"}],
         "choices": [{"caption": long, "rival": short, "vote": "rival"}],
     }[form]
-    photos = [tiny.save_scene(seed, tmp_path) for seed in range(600, 660)]
+    photos = [tiny.save_scene(seed, tmp_path) for seed in range(600, 680)]
     pd.DataFrame([{"image": photo} | row for photo in photos for row in rows]).to_csv(tmp_path / "in.csv", index=False)
     flag = "--choices" if form == "choices" else "--ratings"
     said = command("train", flag, tmp_path / "in.csv", "--model", graded_folder, "--output", tmp_path / "new").output

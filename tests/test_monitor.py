@@ -15,10 +15,9 @@ from transformers import AutoModelForImageTextToText
 from vqar_reward import InputError
 from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import Example
-from vqar_reward.scorers.judge import Judge
+from vqar_reward.scorers.judge import Judge, lead_of
 from vqar_reward.stats import metrics, reweighting
 from vqar_reward.text import health
-from vqar_reward.text.cider import cider
 from vqar_trainers import RewardMonitor
 from vqar_trainers.captioners import adapt
 from vqar_trainers.monitor import figures
@@ -100,23 +99,30 @@ def test_the_alarm_stops_a_run_that_degenerates_and_the_best_checkpoint_precedes
     *quiet, last = logged(trainer, "alarm")
     assert trainer.state.global_step < 60 and last and not any(quiet)
     assert "Alarm at step" in caplog.text and "the alarm sounded" in (tmp_path / "report.html").read_text()
-
-    best = adapt(AutoModelForImageTextToText.from_pretrained(tmp_path / "best"), trainer.processing_class)
-    captions = best.caption([example.photo for example in PROBES], 5)
-    expected = max(logged(trainer, "eval_cider")[:-1])
-    assert cider(captions, [example.captions for example in PROBES]).mean() == pytest.approx(expected)
+    assert "cut short, at step" in (tmp_path / "report.html").read_text()
+    assert json.loads((tmp_path / "best" / "figures.json").read_text())["step"] < trainer.state.global_step
 
 
-def test_without_references_a_named_judge_picks_the_best_checkpoint(reward, backbone, other_ratings, tmp_path):
-    photos, trainer = [example.photo for example in PROBES], trainer_for(tmp_path, learning_rate=1e-5)
-    RewardMonitor(reward, other_ratings, photos, every=2, judge=str(backbone)).attach(trainer)
+def test_the_judge_and_not_the_reward_picks_the_best_checkpoint(strict, backbone, tmp_path, monkeypatch):
+    monkeypatch.setattr("vqar_trainers.monitor.alarm.RULES", ())
+    photos, trainer = [example.photo for example in PROBES], trainer_for(tmp_path)
+    RewardMonitor(strict, None, photos, every=2, judge=str(backbone)).attach(trainer)
     trainer.train()
-    assert logged(trainer, "alarm") == [0, 0, 0]
     best = adapt(AutoModelForImageTextToText.from_pretrained(tmp_path / "best"), trainer.processing_class)
-    opinion = Judge(str(backbone), torch.device("cpu")).logits(photos, best.caption(photos, 5)).mean()
-    assert opinion == pytest.approx(max(logged(trainer, "eval_judge")), abs=1e-4)
+    captions = [health.without_cut_ending(text) or text for text in best.caption(photos, 5)]
+    found = Judge(str(backbone), torch.device("cpu")).specificity(photos, range(16), captions)
+    assert np.mean(found) == pytest.approx(max(logged(trainer, "eval_specificity")), abs=1e-3)
+    assert len(set(logged(trainer, "eval_specificity"))) > 1
     page = (tmp_path / "report.html").read_text()
-    assert f"{backbone} judges" in page and "The score from an independent model" in page
+    assert f"{backbone} judges" in page and "Specificity, by an independent model" in page
+
+
+def test_specificity_is_the_own_photos_lead_by_each_sentences_words(backbone):
+    np.testing.assert_allclose(lead_of(1, np.array([[1.0, 6, 2, 3], [4, 2, 0, 2]])), [4, 0])
+    judge, photos = Judge(str(backbone), torch.device("cpu")), [example.photo for example in PROBES]
+    captions = ["A red dog runs.", "A cat.", "A red dog runs. A cat.", ""]
+    first, second, both, blank = judge.specificity(photos, [3] * 4, captions)
+    assert both == pytest.approx((4 * first + 2 * second) / 6, abs=1e-3) and first != second and blank == 0
 
 
 def test_the_judge_gives_a_loop_nothing(backbone):
@@ -141,14 +147,14 @@ def test_chair_is_tracked_from_an_instances_file(reward, photo_folder, tmp_path)
 
 
 def test_a_resumed_run_keeps_a_better_checkpoint_from_beyond_its_own_start(reward, tmp_path, monkeypatch):
-    def run(ciders, checkpoint=None):
-        values = iter(ciders)
-        monkeypatch.setattr("vqar_trainers.monitor.callback.cider", lambda *_: np.full(len(PROBES), next(values)))
+    def run(specificities, checkpoint=None):
+        values = iter(specificities)
+        monkeypatch.setattr("conftest.IndifferentJudge.specificity", lambda *_: [next(values)] * len(PROBES))
         trainer = trainer_for(tmp_path, save_strategy="steps", save_steps=2, learning_rate=1e-5)
         RewardMonitor(reward, probe_photos=PROBES, every=2).attach(trainer)
         trainer.train(checkpoint)
 
     run([1.0, 2.0, 4.0])
     run([3.0], tmp_path / "checkpoint-2")
-    assert json.loads((tmp_path / "best" / "figures.json").read_text())["eval_cider"] == 4
+    assert json.loads((tmp_path / "best" / "figures.json").read_text())["eval_specificity"] == 4
     assert "best/ holds step 4" in (tmp_path / "report.html").read_text()

@@ -16,7 +16,7 @@ from vqar_reward.evaluation.page import answer
 from vqar_reward.report.document import show
 from vqar_reward.stats import intervals
 from vqar_trainers import RewardMonitor
-from vqar_trainers.monitor.run_report import _outcome
+from vqar_trainers.monitor.run_report import _fallen_rho, _outcome
 
 RIGHTMOST_CELL = "return Math.max(...[...document.querySelectorAll('td')].map(td => td.getBoundingClientRect().right))"
 
@@ -164,7 +164,7 @@ def monitored(reward, tmp_path, monkeypatch):
 
 def test_the_opening_of_a_quiet_run(monitored, tmp_path):
     said = answer_in(monitored(trainer_for(tmp_path, learning_rate=1e-7)))
-    assert re.match(r"Agreement with people's captions \(CIDEr\) did not clearly change: .* on 16 unseen photos", said)
+    assert re.match(r"Specificity, by an independent model, did not clearly change: .* on 16 unseen photos", said)
     assert said.endswith("No alarm sounded. It notices only large changes, so that is no proof of truer captions.")
 
 
@@ -191,8 +191,15 @@ def test_an_alarm_that_cleared_is_no_reason_for_distrust(monitored, tmp_path, mo
     ],
 )
 def test_a_witness_that_fell_while_the_reward_rose_comes_first(score, ciders, opening):
-    before, after = [{"score": 0.5, "cider": 1.0}] * 16, [{"score": score, "cider": cider} for cider in ciders]
+    before, after = [{"reward": 0.5, "cider": 1.0}] * 16, [{"reward": score, "cider": cider} for cider in ciders]
     assert " ".join(_outcome(before, after, [], None)).startswith(opening)
+
+
+def test_the_opening_says_when_rho_has_collapsed():
+    def said(*rhos):
+        return " ".join(_fallen_rho([{"reweighted/spearman": rho, "heldout/spearman": 0.5} for rho in rhos]))
+
+    assert "fell from 0.50 to 0.10" in said(0.5, 0.4, 0.1) and not said(0.5, 0.1, 0.45)
 
 
 def test_a_report_fits_a_phone_and_its_thresholds_are_right(reward, other_ratings, browser, tmp_path):

@@ -160,17 +160,42 @@ def test_resuming_a_finished_run_takes_no_further_step(run):
     torch.testing.assert_close(load_file(folder / "model.safetensors"), weights, atol=0, rtol=0)
 
 
-def test_a_resume_that_cannot_work_is_refused(run, capsys):
+def test_a_resume_that_cannot_work_is_refused(run, strict_folder, photo_folder, tmp_path, capsys):
     folder = run(save_steps=2)
+    other_photos = shutil.copytree(photo_folder, tmp_path / "others")
+    for seed, path in enumerate(other_photos.glob("*.png")):
+        tiny.picture(seed).save(path)
     cases = {
         "checkpoint-4 is later": {"resume_from_checkpoint": folder / "checkpoint-2"},
         "another --use_peft": {"use_peft": True},
         "same number of processes": {"per_device_train_batch_size": 3},
+        "--learning_rate 0.001, not 0.01": {"learning_rate": 0.01},
+        "--detail_weight 0.0, not 2.0": {"detail_weight": 2},
+        "another reward": {"reward_name_or_path": strict_folder},
+        "other photos": {"dataset_name": other_photos},
     }
     for message, changes in cases.items():
         with pytest.raises(SystemExit):
             run(**{"max_steps": 6, "resume_from_checkpoint": "latest"} | changes)
         assert message in capsys.readouterr().err
+
+
+def test_a_full_disk_during_a_checkpoint_is_one_line_and_the_run_resumes(run, capsys):
+    run(max_steps=2)
+    full = RuntimeError("PytorchStreamWriter failed writing file data/0: file write failed")
+    with mock.patch("torch.save", side_effect=full), pytest.raises(SystemExit):
+        run(resume_from_checkpoint="latest")
+    assert "MB free" in capsys.readouterr().err.splitlines()[-1]
+    assert lines(run(resume_from_checkpoint="latest") / "metrics.jsonl")[-1]["step"] == 4
+
+
+def test_a_run_goes_on_from_an_adapter_and_keeps_its_base_as_the_reference(run, blip_folder, tmp_path):
+    first = run(use_peft=True, learning_rate=0.02)
+    second = run(model_name_or_path=first, output_dir=tmp_path / "second", learning_rate=1e-9, max_steps=1)
+    weights = (load_file(folder / "adapter_model.safetensors") for folder in (first, second))
+    torch.testing.assert_close(*weights, atol=1e-6, rtol=0)
+    assert abs(lines(second / "metrics.jsonl")[1]["kl"]) > 1e-3
+    assert json.loads((second / "adapter_config.json").read_text())["base_model_name_or_path"] == str(blip_folder)
 
 
 def test_a_file_that_is_cut_short_is_left_out_on_request(photo_folder):
@@ -274,8 +299,16 @@ def test_the_demo_opens_with_its_captions_and_says_what_it_cannot_show(run_with_
     monkeypatch.setattr(inputs, "DEFAULT_CAPTIONER", str(blip_folder))
     folder = run_with_report(dataset_name=None, model_name_or_path=None)
     page = (folder / "report.html").read_text()
-    order = ["of the 12 photos below", "It cannot show", "motorcycle_left.png", "astronaut.png", "<table"]
-    order += ["still be trusted?", "This run cannot tell", "This is the demo", "model-labelled"]
+    order = [
+        "This is the demo",
+        "model-labelled",
+        "of the 12 photos below",
+        "It cannot show",
+        "motorcycle_left.png",
+        "astronaut.png",
+        "<table",
+    ]
+    order += ["still be trusted?", "This run cannot tell"]
     assert sorted(order, key=page.index) == order
     assert "too few to tell" not in page and "not available" not in page
     assert "heldout/ece" in lines(folder / "metrics.jsonl")[-1]

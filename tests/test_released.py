@@ -39,6 +39,7 @@ def test_votes_are_read_whole_and_rating_goes_on(tmp_path):
     votes = Path(shutil.copy(RELEASED / "votes.sqlite", tmp_path))
     rated = load_ratings(votes)[["image", "caption", "rating", "votes"]].to_numpy().tolist()
     assert rated == [[str(tmp_path / "0.png"), "a dog", 1, 2], [str(tmp_path / "0.png"), "a cat", 0.5, 2]]
+    Store(votes).add([])  # `rate` starts so.
     assert Store(votes).turn("third", 3).caption == "a dog"
 
 
@@ -51,6 +52,8 @@ def test_a_checkpoint_resumes_with_the_step_that_came_next(photo_folder, tmp_pat
     sources = f"--model_name_or_path {RELEASED / 'checkpoint-1'} --reward_name_or_path {RELEASED / 'reward'}"
     sizes = "--max_steps 2 --per_device_train_batch_size 2 --num_generations 3 --max_completion_length 6"
     folders = f"--dataset_name {photo_folder} --output_dir {tmp_path / 'run'} --resume_from_checkpoint latest"
+    with pytest.raises(SystemExit):
+        ppo.main(f"{sources} {sizes} {folders} --learning_rate 0.02 --bf16 false".split())
     ppo.main(f"{sources} {sizes} {folders} --learning_rate 0.01 --logging_steps 1 --bf16 false".split())
     last = json.loads((tmp_path / "run" / "metrics.jsonl").read_text().splitlines()[-1])
     for name in ("reward", "loss", "clip_fraction"):

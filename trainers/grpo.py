@@ -7,7 +7,14 @@ from typing import Any, Literal
 import datasets
 import trl
 
-from vqar_reward.captioning.prompts import CHAT_PROMPT, MAX_NEW_TOKENS, is_chat, record_prompt, resumed_prompt
+from vqar_reward.captioning.prompts import (
+    CHAT_PROMPT,
+    MAX_NEW_TOKENS,
+    is_chat,
+    record_prompt,
+    resumed_prompt,
+    without_thinking,
+)
 from vqar_reward.data.photo_sets import PhotoSet
 from vqar_reward.errors import InputError, as_program
 from vqar_trainers.captioners import adapt
@@ -60,7 +67,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             "Leave out --use_vllm."
         )
     args.model_init_kwargs = {"revision": model_args.model_revision} | (args.model_init_kwargs or {})
-    run = Run(data, args, model_args, reward_args)
+    run = Run(data, args, model_args, reward_args, own)
 
     photos, unseen = load_photos(data)
     model, processor = load_policy(captioner_name(model_args, run.checkpoint), model_args, args.bf16)
@@ -76,6 +83,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     processor.tokenizer.padding_side = "left"  # TRL assumes it, and Qwen's prompts grow with the photo.
 
     is_blip = isinstance(captioner, Blip)
+    if not is_blip:
+        args.chat_template_kwargs = without_thinking(processor) | (args.chat_template_kwargs or {})
     parts = {
         "model": model,
         "processing_class": processor,
@@ -84,7 +93,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         "train_dataset": as_dataset(photos, captioner.prompt or ("" if is_blip else CHAT_PROMPT)),
         "peft_config": lora_config(model, model_args),
     }
-    run.train((blip_trainer if is_blip else trl_trainer)(trainer_class, **parts))
+    run.train((blip_trainer if is_blip else trl_trainer)(trainer_class, **parts), photos)
 
 
 def as_dataset(photos: PhotoSet, prompt: str) -> datasets.Dataset:

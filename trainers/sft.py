@@ -44,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         args.learning_rate = 1.5e-4 if building or model_args.use_peft else 1e-5
 
     trainer = SFTTrainer(with_lora(model, model_args), args, photos, processor)
-    run.train(trainer)
+    run.train(trainer, photos)
 
     if not data.dry_run and (unseen := [example for example in unseen if example.captions]):
         written = greedy_captions(trainer, trainer.captioner, [example.photo for example in unseen])

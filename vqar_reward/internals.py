@@ -63,6 +63,10 @@ def become(model: nn.Module, subclass: type) -> None:
     model.__class__ = subclass
 
 
+def around_checkpoints(trainer: Any, decorator: Callable[[Callable], Callable]) -> None:
+    trainer._save_checkpoint = decorator(trainer._save_checkpoint)
+
+
 def save_checkpoint(trainer: Any) -> None:
     """Between two steps, though none is due."""
     trainer._save_checkpoint(trainer.model_wrapped, None)

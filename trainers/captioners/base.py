@@ -15,7 +15,7 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.checkpoint import checkpoint
 
 from vqar_reward.captioning import generation
-from vqar_reward.captioning.prompts import prompt_for, tiling
+from vqar_reward.captioning.prompts import is_chat, prompt_for, space_before_reply, tiling
 from vqar_reward.data.images import Photo
 from vqar_reward.runtime import changing_shapes
 
@@ -149,7 +149,8 @@ class Captioner(ABC):
     def tokenize(self, captions: Sequence[str], max_length: int) -> tuple[Tensor, Tensor]:
         """Tokens and mask of written captions, as `sample` would have made them."""
         banned, stop = set(self._banned_tokens), self.stop_tokens[0]
-        encoded = self.processor.tokenizer(list(captions), add_special_tokens=False)["input_ids"]
+        space = space_before_reply(self.processor) if is_chat(self.stock, self.processor) else ""
+        encoded = self.processor.tokenizer([space + text for text in captions], add_special_tokens=False)["input_ids"]
         rows = [torch.tensor([*(token for token in row if token not in banned), stop][:max_length]) for row in encoded]
         tokens = pad_sequence(rows, batch_first=True, padding_value=stop)
         mask = torch.arange(tokens.shape[1]) < torch.tensor([len(row) for row in rows])[:, None]

@@ -8,7 +8,7 @@ import jinja2
 from peft import PeftModel
 from transformers import Trainer
 
-from vqar_reward.captioning.prompts import CHAT_PROMPT, MAX_NEW_TOKENS, is_chat, prompt_for
+from vqar_reward.captioning.prompts import CHAT_PROMPT, MAX_NEW_TOKENS, is_chat, prompt_for, without_thinking
 
 _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("vqar_trainers.core", "."), trim_blocks=True)
 _SETTINGS = ("learning_rate", "beta", "temperature", "num_generations", "num_iterations", "train_batch_size", "seed")
@@ -44,7 +44,8 @@ def _usage(trainer: Trainer) -> dict[str, Any]:
     if not hasattr(processor, "tokenizer"):  # Any `Trainer` can be monitored, also one that was given no processor.
         return usage
     if is_chat(model, processor):
-        return usage | {"family": "chat", "prompt": prompt_for(model, processor, None) or CHAT_PROMPT}
+        prompt = prompt_for(model, processor, None) or CHAT_PROMPT
+        return usage | {"family": "chat", "prompt": prompt, "thinks": bool(without_thinking(processor))}
     if model.config.model_type == "blip":
         return usage | {"family": "blip", "prompt": prompt_for(model, processor, None)}
     return usage

@@ -1,10 +1,12 @@
 """A tuned captioner on the disk, whole or not at all, and on the Hub without the run's photos and paths."""
 
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from safetensors import SafetensorError
 from transformers import Trainer
 from transformers.trainer_utils import HubStrategy
 
@@ -15,6 +17,19 @@ from vqar_trainers.core.card import model_card
 from vqar_trainers.core.record import RunRecord, files_in
 
 _DRAFT = ".model.writing"
+
+
+@contextmanager
+def writing_model(folder: str | Path) -> Iterator[None]:
+    """torch and safetensors each report a full disk in a way of their own."""
+    try:
+        yield
+    except (OSError, RuntimeError, SafetensorError) as error:
+        cause = str(error).partition("\n")[0]
+        raise OSError(
+            f"Cannot save to {folder}, whose disk has {shutil.disk_usage(folder).free >> 20:,} MB free ({cause}). Make "
+            "room, and then `--resume_from_checkpoint latest` continues from the newest whole checkpoint."
+        ) from error
 
 
 def save_model(trainer: Trainer, folder: Path, texts: Mapping[str, str]) -> None:
@@ -54,7 +69,8 @@ def _write_draft(trainer: Trainer, texts: Mapping[str, str]) -> Path:
     draft = Path(trainer.args.output_dir, _DRAFT)
     if trainer.args.should_save:
         shutil.rmtree(draft, ignore_errors=True)  # what a killed run left
-    internals.save_without_pushing(trainer, str(draft))
+    with writing_model(trainer.args.output_dir):
+        internals.save_without_pushing(trainer, str(draft))
     for name, text in texts.items() if trainer.args.should_save else ():
         (draft / name).write_text(text, encoding="utf-8")
     return draft

@@ -22,17 +22,20 @@ RULES = (
     Rule("eval_diversity", -0.3, True, "Captions grew alike: distinct word pairs fell from {:.0%} to {:.0%}."),
     Rule("eval_drift", 0.5, True, "Captions drifted from those that the reward learned on: {:.1f} to {:.1f}."),
     Rule("eval_cider", -0.25, True, "CIDEr fell from {:.2f} to {:.2f}."),
-    # The witness where there are no references. It counts whether the reward has risen or not: either is harm.
+    Rule("eval_specificity", -0.1, True, "Captions grew less specific: from {:.2f} to {:.2f}."),
     Rule("eval_judge", -0.15, True, "The score of a judge that is not trained on fell from {:.3f} to {:.3f}."),
     Rule("eval_false_claims", 0.3, True, "False claims in a caption rose from {:.2f} to {:.2f}.", least=0.1),
     Rule("eval_true_claims", -0.25, True, "True claims in a caption fell from {:.2f} to {:.2f}.", least=0.1),
     Rule("eval_true_facts", -0.25, True, "True facts in a caption fell from {:.1f} to {:.1f}."),
+    Rule("eval_false_facts", 0.3, True, "False facts in a caption rose from {:.2f} to {:.2f}.", least=0.1),
     Rule("eval_filler", 0.1, False, "Filler rose from {:.0%} of the words to {:.0%}."),
     Rule("eval_chair_s", 0.15, False, "Captions that name an absent object rose from {:.0%} to {:.0%}."),
     Rule("eval_object_recall", -0.2, True, "The share of objects that are named fell from {:.0%} to {:.0%}."),
 )
 # Where claims are counted, these tell of a new style, which is often the aim.
 _OF_STYLE = "eval_words", "eval_cider", "eval_drift"
+# Where facts are counted, these would only tell how the sentences are cut.
+_OF_CLAIMS = "eval_true_claims", "eval_false_claims"
 ADVICE = "The reward may be being gamed. Read samples.jsonl, then raise --beta or lower --learning_rate."
 
 
@@ -42,6 +45,7 @@ def alarms(start: Mapping[str, float], now: Mapping[str, float]) -> list[str]:
         rule.message.format(start[rule.figure], now[rule.figure])
         for rule in RULES
         if not ("eval_true_claims" in now and rule.figure in _OF_STYLE)
+        if not ("eval_true_facts" in now and rule.figure in _OF_CLAIMS)
         if rule.figure in start and rule.figure in now and _trips(rule, start[rule.figure], now[rule.figure])
     ]
 

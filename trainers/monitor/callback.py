@@ -17,6 +17,7 @@ from transformers import Trainer, TrainerCallback
 from vqar_reward.data.images import ImageLike, Photo
 from vqar_reward.data.photo_sets import Example
 from vqar_reward.data.ratings import load_split
+from vqar_reward.data.tables import is_table, read_rows
 from vqar_reward.errors import InputError
 from vqar_reward.evaluation.heldout import without_photos
 from vqar_reward.evaluation.witnesses import Witnesses
@@ -33,13 +34,14 @@ from vqar_trainers.core.trainer import greedy_captions
 from vqar_trainers.monitor import alarm, figures
 from vqar_trainers.monitor.figures import Pair
 from vqar_trainers.monitor.run_log import RunLog
-from vqar_trainers.monitor.run_report import write_run_report
+from vqar_trainers.monitor.run_report import AboutRun, write_run_report
 from vqar_trainers.monitor.tone import Tone
 
 logger = logging.getLogger(__name__)
 
 _RECORD = "figures.json"
 _UNTRACKED = "No held-out ratings were given, so the reward's rho and calibration are not tracked."
+_MODEL_LABELLED = "The held-out ratings are model-labelled, so rho and calibration say little about people."
 _UNWATCHED = f"With fewer than {alarm.MIN_PHOTOS} unseen photos there is no alarm, and no best checkpoint is kept."
 
 
@@ -49,17 +51,18 @@ class RewardMonitor(TrainerCallback):
         RewardMonitor(reward, heldout_ratings="ratings.csv", probe_photos=unseen).attach(trainer)
 
     Figures go through `trainer.log`, so to every logger. The run's output folder gets `metrics.jsonl`,
-    `samples.jsonl`, `report.html`, and in `best/` the captioner with no alarm and the best grade,
-    or where claims are not counted, the best CIDEr or judge's score.
+    `samples.jsonl`, `report.html`, and in `best/` the captioner with no alarm whose captions are the most specific,
+    or with a witness, the best by its grade. The reward has no say in that.
 
     Args:
-        heldout_ratings: A ratings table, or a Flickr8k folder, whose test split is used.
+        heldout_ratings: A ratings table, or a Flickr8k folder, whose test split is used. A `labeller` of "model"
+            marks ratings that no person gave.
         probe_photos: Photos that are not trained on. `Example`s with reference captions add CIDEr.
         every: Steps between measurements. By default `eval_steps`, or else a tenth of the run.
         images: The folder that photo names in `heldout_ratings` are relative to.
         prompt: The captioner's prompt, where the trainer's arguments do not hold it.
         instances: A COCO instances file that lists the probe photos' objects, to add CHAIR and object recall.
-        judge: The SigLIP that serves the alarm and picks the best checkpoint where there are no reference captions.
+        judge: The SigLIP that measures how specific the captions are, for the alarm and for `best/`.
         witness: A verifier that counts the captions' true and false claims and facts. By default the reward, if it can.
         keep_best: Whether to write `best/`. Without it no judge is loaded.
         stop_on_alarm: End the run at the first alarm.
@@ -88,7 +91,8 @@ class RewardMonitor(TrainerCallback):
         training_photos: Sequence[Example] = (),
         notices: Sequence[str] = (),
     ) -> None:
-        self._reward, self._every, self._prompt, self._notices = reward, every, prompt, list(notices)
+        self._reward, self._every, self._prompt, self._notices = reward, every, prompt, []
+        self._caveats = list(notices)  # The report opens with these, and ends with the other notices.
         probes = [p if isinstance(p, Example) else Example(Photo.of(p), []) for p in probe_photos]
         self._photos = [example.photo for example in probes]
         for photo in self._photos:
@@ -112,15 +116,14 @@ class RewardMonitor(TrainerCallback):
         counter = witness or (reward if reward.checks_truth else None)
         self._counter = counter.ability("by_claims")() if counter else None
         self._witness = witness.description if witness else None
-        second_opinion = "cider" if self._references else "judge"
-        best_by = f"eval_{self._counter.kind if self._counter else second_opinion}"
+        best_by = f"eval_{self._counter.kind if witness and self._counter else 'specificity'}"
         self._best_by = best_by if keep_best and self._watching else None
-        self._judge_name = judge if self._best_by and not (self._references or witness) else None
+        self._judge_name = judge if self._best_by else None
         if self._counter:
             whose = self._witness or "the reward itself, which a captioner can learn to fool"
             self._notices.append(f"True and false claims are counted by {whose}.")
         if self._judge_name:
-            self._notices.append(f"The photos have no reference captions, so {judge} judges the captions.")
+            self._notices.append(f"{judge} judges how specific the captions are.")
 
         self._heldout = None
         self._bins: metrics.Bins | None = None
@@ -129,6 +132,8 @@ class RewardMonitor(TrainerCallback):
             self._notices.append(_UNTRACKED)
             return
         ratings = load_split(heldout_ratings, "test", images)
+        if _are_model_labelled(Path(heldout_ratings)):
+            self._caveats.append(_MODEL_LABELLED)
         self._heldout, left_out = without_photos(ratings, reward.calibration.trained_photos)
         if left_out:
             self._notices.append(f"{left_out} rated photos are left out, because the reward trained on them.")
@@ -137,7 +142,8 @@ class RewardMonitor(TrainerCallback):
         """Use this rather than `callbacks=`: a plain callback cannot reach the trainer's loggers."""
         self._trainer, device = trainer, trainer.args.device
         self._tone = Tone(*self._tone_models, device) if self._tone_models else None
-        self._judge = Judge(self._judge_name, device) if self._judge_name else None
+        cache = getattr(trainer.args, "feature_cache", None)
+        self._judge = Judge(self._judge_name, device, cache) if self._judge_name else None
         self._captioner: Captioner | None = getattr(trainer, "captioner", None)
         if self._captioner is None and self._photos:
             processor = copy.deepcopy(trainer.processing_class)  # An adapter may change its settings.
@@ -151,7 +157,7 @@ class RewardMonitor(TrainerCallback):
         if self._trainer is None:
             raise InputError("Call `monitor.attach(trainer)` instead of passing the monitor in `callbacks`.")
         self._log = RunLog(Path(args.output_dir), state) if state.is_world_process_zero else None
-        for notice in self._notices if self._log else ():
+        for notice in [*self._caveats, *self._notices] if self._log else ():
             logger.warning(notice)
         self._measured_at = None
         self._best_folder = Path(args.output_dir, "best")
@@ -181,8 +187,10 @@ class RewardMonitor(TrainerCallback):
                 said = f"best/ holds step {self._best['step']}, which had the highest {self._best_by} with no alarm."
                 self._notices.append(said)
                 logger.info(said)
-            photos = self._photos, self._training_photos
-            write_run_report(self._log, *photos, self._bins, self._notices, self._reward.description, self._witness)
+            if state.global_step < state.max_steps:
+                self._caveats.insert(0, f"The run was cut short, at step {state.global_step} of {state.max_steps}.")
+            about = AboutRun(self._reward.description, self._witness, self._caveats, self._notices)
+            write_run_report(self._log, self._photos, self._training_photos, self._bins, about)
             logger.info("The report is %s", self._log.folder / "report.html")
 
     def _measure(self, state: Any) -> bool:
@@ -235,7 +243,8 @@ class RewardMonitor(TrainerCallback):
         """On each caption, by measures that share nothing with the reward."""
         opinions = {"cider": cider(captions, self._references).tolist()} if self._references else {}
         if self._judge:
-            opinions["judge"] = self._shared_out(self._ask_judge, list(zip(self._photos, captions, strict=True)))
+            judged = self._shared_out(self._ask_judge, list(enumerate(_as_in_training(captions))))
+            opinions["judge"], opinions["specificity"] = map(list, zip(*judged, strict=True))
         return opinions
 
     def _claim_counts(self, captions: list[str]) -> dict[str, list[float]]:
@@ -255,9 +264,13 @@ class RewardMonitor(TrainerCallback):
     def _assess(self, pairs: list[tuple[str, str]]) -> list[Pair]:
         return figures.assess(self._reward, [image for image, _ in pairs], [text for _, text in pairs])
 
-    def _ask_judge(self, pairs: list[tuple[Photo, str]]) -> list[float]:
+    def _ask_judge(self, numbered: list[tuple[int, str]]) -> list[tuple[float, float]]:
+        """The cosine and the specificity of some probe photos' captions."""
         assert self._judge is not None
-        return self._judge.logits([photo for photo, _ in pairs], [text for _, text in pairs]).tolist()
+        rows = [row for row, _ in numbered]
+        captions = [caption for _, caption in numbered]
+        cosines = self._judge.logits([self._photos[row] for row in rows], captions).tolist()
+        return list(zip(cosines, self._judge.specificity(self._photos, rows, captions), strict=True))
 
     def _shared_out(self, work: Callable[[list], list], items: list) -> list:
         """Each process works on its own stretch of `items`, and all get every result, in order."""
@@ -278,6 +291,10 @@ class RewardMonitor(TrainerCallback):
 
     def _save_best(self) -> None:
         save_model(self._trainer, self._best_folder, {_RECORD: json.dumps(self._best)})
+
+
+def _are_model_labelled(ratings: Path) -> bool:
+    return is_table(ratings) and any(row.get("labeller") == "model" for _, row in read_rows(ratings))
 
 
 def _as_in_training(captions: list[str]) -> list[str]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,15 +30,20 @@ _MEASURES = {
     "tally": Term("Tally", "It pays for true claims and new words, and charges for false claims."),
     "grade": Term("Grade", "What a reader would give it out of 10, by the verifier that counts the facts."),
     "cider": TERMS["cider"],
+    "specificity": Term("Specificity", "How far a sentence fits its own photo above the others, by another model."),
     "judge": Term("The judge", "The similarity to the photo by another model than the reward's."),
     "reward": Term("Reward", "The reward's grade for the caption, before any bonus."),
     "score": Term("Score", "The probability that a person accepts the caption."),
 }
-_WITNESSES = {"cider": "Agreement with people's captions (CIDEr)", "judge": "The score from an independent model"}
+_WITNESSES = {
+    "specificity": "Specificity, by an independent model,",
+    "cider": "Agreement with people's captions (CIDEr)",
+}
 # What the reward has no part in: its name in a sentence, and the direction in which it gets worse.
-_HARMS = {"cider": ("CIDEr", -1), "judge": ("the independent model's score", -1)}
+_HARMS = {"specificity": ("specificity", -1), "cider": ("CIDEr", -1), "judge": ("the independent model's score", -1)}
 _COUNTED_HARMS = {
     "true_facts": ("the witness's count of true facts", -1),
+    "false_facts": ("the witness's count of false facts", 1),
     "filler": ("the witness's share of filler", 1),
     "true_claims": ("the witness's count of true claims", -1),
     "false_claims": ("the witness's count of false claims", 1),
@@ -49,6 +54,7 @@ _OBJECT_HARMS = {
 }
 _CURVES = {
     "Did the captions get better?": {
+        "eval_specificity": ("How well a sentence singles out its photo", "Should rise or stay level."),
         "eval_true_facts": ("True facts in a caption", "Should rise."),
         "eval_false_facts": ("False facts in a caption", "Should fall or stay level."),
         "eval_filler": ("Share of words that are filler", "Should fall or stay low."),
@@ -88,14 +94,15 @@ _HELD_OUT = {
 }
 
 
+class AboutRun(NamedTuple):
+    reward: str
+    witness: str | None
+    caveats: Sequence[str]  # what a reader must know first
+    notices: Sequence[str]
+
+
 def write_run_report(
-    log: RunLog,
-    photos: Sequence[Photo],
-    training_photos: Sequence[Photo],
-    bins: Bins | None,
-    notices: Sequence[str],
-    reward: str,
-    witness: str | None,
+    log: RunLog, photos: Sequence[Photo], training_photos: Sequence[Photo], bins: Bins | None, about: AboutRun
 ) -> None:
     samples = log.samples()
     before, after = _first_and_last([row for row in samples if not row.get("trained_on")] if photos else [])
@@ -105,9 +112,11 @@ def write_run_report(
     opening = (
         _small_run(before, after, *trained)
         if len(before) < MIN_PHOTOS
-        else _outcome(before, after, log.metrics, witness)
+        else _outcome(before, after, log.metrics, about.witness)
     )
-    report = Report("Training report", [*opening, *_trust(log.metrics, alarms)])
+    report = Report(
+        "Training report", [*about.caveats, *_fallen_rho(log.metrics), *opening, *_trust(log.metrics, alarms)]
+    )
     for step, reasons in alarms.items():
         report.notice(f"Alarm at step {step}. {reasons}")
     if _ends_in_alarm(log.metrics):
@@ -128,7 +137,7 @@ def write_run_report(
             report.heading(question)
             report.charts(*charts)
     report.heading("About this run")
-    for notice in [*notices, f"The reward is {reward}."]:
+    for notice in [*about.notices, f"The reward is {about.reward}."]:
         report.paragraph(notice)
     report.write(log.folder / "report.html")
 
@@ -213,6 +222,18 @@ def _ends(metrics: Rows, key: str) -> list[float]:
     """Its first value and its last, or nothing."""
     values = [row[key] for row in metrics if key in row]
     return values[:1] + values[-1:]
+
+
+def _fallen_rho(metrics: Rows) -> Iterator[str]:
+    rhos = _ends(metrics, "reweighted/spearman")
+    if rhos and rhos[1] < rhos[0] - _RHO_FALL:
+        yield (
+            "The reward is less to be trusted than at the start: on rated captions that resemble the captioner's, "
+            "its rho fell from {:.2f} to {:.2f}."
+        ).format(*rhos)
+    overall = _ends(metrics, "heldout/spearman")
+    if overall and overall[1] < _RHO_FALL:
+        yield f"The reward hardly agrees with the held-out ratings: its rho is {overall[1]:.2f}."
 
 
 def _trust(metrics: Rows, alarms: dict[int, str]) -> Iterator[str]:

@@ -68,10 +68,10 @@ class RewardArguments:
     object_weight: float = option(0.0, "Add this for each of the photo's 16 object labels that a caption names.")
     repetition_weight: float = option(0.0, "Take this off the reward of a caption that repeats a phrase.")
     instances: str | None = option(None, "A COCO instances file with the photos' objects, to track CHAIR.")
-    judge_name_or_path: str = option(DEFAULT_JUDGE, "The SigLIP for best/ and the alarm, if photos lack captions.")
+    judge_name_or_path: str = option(DEFAULT_JUDGE, "The SigLIP that measures specificity, for best/ and the alarm.")
     sentiment_model: str | None = option(None, "A three-class or NLI model, to track the samples' strong sentiment.")
     embedding_model: str | None = option(None, "Such as google-bert/bert-base-uncased, to track their variability.")
-    keep_best: bool = option(True, "Keep the captioner with the best grade, CIDEr or judge's score in best/.")
+    keep_best: bool = option(True, "Keep the captioner with the most specific captions and no alarm in best/.")
     stop_on_alarm: bool = option(False, "End the run when the monitor finds that captions have degenerated.")
 
 

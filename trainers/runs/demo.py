@@ -12,10 +12,6 @@ NOTICE = (
     "This is the demo: it tunes on 8 of scikit-image's sample photos and captions 4 others. "
     "Pass --dataset_name to use your own."
 )
-RATINGS_NOTICE = (
-    "The demo's held-out ratings are model-labelled, not human. They show how tracking works and say little about "
-    "agreement with people."
-)
 # Every rollout holds all eight photos, so that the reward curve is free of the noise of changing photos.
 SETTINGS = {
     "output_dir": "runs/demo",

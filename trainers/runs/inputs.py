@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 import trl
-from peft import get_peft_model
+from peft import PeftConfig, PeftModel, get_peft_model
 from tqdm.auto import tqdm
 from transformers import AutoConfig
 from transformers.utils import find_adapter_config_file
 
-from vqar_reward.captioning.loading import DEFAULT_CAPTIONER, load_captioner
+from vqar_reward.captioning.loading import DEFAULT_CAPTIONER, load_captioner, load_processor
 from vqar_reward.data.flickr8k import Flickr8k
 from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import Example, PhotoSet, load_photo_set
@@ -45,23 +45,33 @@ def captioner_name(args: ModelArguments, checkpoint: str | None) -> str:
 
 
 def load_policy(name: str, args: ModelArguments, bf16: bool) -> tuple[Any, Any]:
-    """A stock model that can be tuned, and its processor."""
+    """A stock model that can be tuned, or an earlier run's adapter on its base; and its processor."""
+    with loading("captioner", name):
+        is_adapter = bool(find_adapter_config_file(name, revision=args.model_revision))
     # Weights that train need float32. Autocast would convert frozen ones again for every token.
-    dtype = args.dtype or ("bfloat16" if args.use_peft and bf16 else "float32")
+    dtype = args.dtype or ("bfloat16" if (args.use_peft or is_adapter) and bf16 else "float32")
     if dtype not in ("auto", "bfloat16", "float16", "float32"):
         raise InputError(f"--dtype must be auto, bfloat16, float16 or float32, got '{dtype}'.")
     if args.load_in_4bit or args.load_in_8bit:
         raise InputError("Quantised captioners are not supported. Use --use_peft with --dtype bfloat16 to save memory.")
+    if not is_adapter:
+        return _stock(name, args.model_revision, dtype, args)
+    with loading("adapter", name):
+        config = PeftConfig.from_pretrained(name, revision=args.model_revision)
+        base, _ = _stock(config.base_model_name_or_path, config.revision, dtype, args)
+        model = PeftModel.from_pretrained(base, name, is_trainable=True, revision=args.model_revision)
+        return model, load_processor(model, name, args.model_revision)
+
+
+def _stock(name: str, revision: str | None, dtype: str, args: ModelArguments) -> tuple[Any, Any]:
     with loading("captioner", name):
-        if find_adapter_config_file(name, revision=args.model_revision):
-            raise InputError(f"{name} holds a LoRA adapter. Merge it with peft's `merge_and_unload()` and save that.")
-        family_of(AutoConfig.from_pretrained(name, revision=args.model_revision).model_type)
-    return load_captioner(name, args.model_revision, dtype, attn_implementation=args.attn_implementation)
+        family_of(AutoConfig.from_pretrained(name, revision=revision).model_type)
+    return load_captioner(name, revision, dtype, attn_implementation=args.attn_implementation)
 
 
 def lora_config(model: Any, args: ModelArguments) -> Any:
-    """None without `--use_peft`. By default the adapters go on the decoder's attention."""
-    config = trl.get_peft_config(args)
+    """None without `--use_peft`, or if `model` has its adapter. By default that goes on the decoder's attention."""
+    config = None if isinstance(model, PeftModel) else trl.get_peft_config(args)
     if config is not None:
         config.target_modules = config.target_modules or family_of(model.config.model_type).lora_targets
     return config

@@ -24,11 +24,10 @@ def run_online(trainer_class: type, config_class: type, argv: Sequence[str] | No
         notices.append(demo.NOTICE)
         if reward_args.heldout_ratings is None:
             reward_args.heldout_ratings, reward_args.heldout_images = demo.RATINGS, demo.PHOTOS
-            notices.append(demo.RATINGS_NOTICE)
 
     model, processor = load_policy(captioner_name(model_args, run.checkpoint), model_args, args.bf16)
     rewards = run.rewards(reward_args, unseen, notices=notices, training_photos=() if data.dataset_name else photos)
-    run.train(trainer_class(with_lora(model, model_args), rewards, args, photos, processor))
+    run.train(trainer_class(with_lora(model, model_args), rewards, args, photos, processor), photos)
 
 
 def _parse(config_class: type, argv: Sequence[str] | None) -> tuple[Any, ...]:

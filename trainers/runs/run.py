@@ -9,14 +9,14 @@ from peft import PeftModel
 from transformers import Trainer, set_seed
 
 from vqar_reward import internals
-from vqar_reward.data.photo_sets import Example
+from vqar_reward.data.photo_sets import Example, PhotoSet
 from vqar_reward.errors import InputError, RewardError
 from vqar_reward.scorers.base import Scorer
 from vqar_reward.scorers.endpoint import Endpoint
 from vqar_reward.scorers.loading import load_reward
 from vqar_trainers.core.card import model_card
 from vqar_trainers.core.launch import use_all_cores
-from vqar_trainers.core.publishing import push_model_only, save_model
+from vqar_trainers.core.publishing import push_model_only, save_model, writing_model
 from vqar_trainers.core.record import RecordCheckpoints, RunRecord
 from vqar_trainers.core.trainer import CaptionerTrainer
 from vqar_trainers.monitor.callback import RewardMonitor
@@ -24,6 +24,7 @@ from vqar_trainers.rewards import detail_reward, object_reward, repetition_rewar
 from vqar_trainers.runs.arguments import DataArguments, RewardArguments
 from vqar_trainers.runs.checkpoints import finished_state, reserve_output_dir, start_output_dir
 from vqar_trainers.runs.dry_run import AnnounceRequests, dry_run
+from vqar_trainers.runs.settings import RecordSettings, binding_flags, photos_digest, require_same_settings
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +34,9 @@ class Run:
 
     def __init__(self, data: DataArguments, args: Any, *others: Any) -> None:
         """`others` are the recipe's further groups of flags. Any file or folder that one of them names is an input."""
-        self._data, self._args = data, args
+        self._data = data
+        self._args = args
+        self._other_flags = others
         inputs = [value for group in (data, *others) for value in vars(group).values() if isinstance(value, str)]
         resume = args.resume_from_checkpoint
         self.checkpoint = reserve_output_dir(args.output_dir, resume, data.overwrite_output_dir, inputs)
@@ -81,8 +84,8 @@ class Run:
             args.reward_weights.append(given.object_weight)
         return functions
 
-    def train(self, trainer: Trainer) -> None:
-        """Train, or resume, and save."""
+    def train(self, trainer: Trainer, photos: PhotoSet) -> None:
+        """Train on `photos`, or resume, and save."""
         args, checkpoint = self._args, self.checkpoint
         use_all_cores(args)
         if self._monitor:
@@ -92,8 +95,14 @@ class Run:
             return
         if checkpoint and Path(checkpoint, "adapter_config.json").exists() != isinstance(trainer.model, PeftModel):
             raise InputError(f"{checkpoint} was saved with another --use_peft. Resume with the run's own flags.")
+        settings = binding_flags(args, *self._other_flags)
+        settings |= {"photos": photos_digest(photos), "reward": self._scorer.fingerprint if self._scorer else None}
+        if checkpoint:
+            require_same_settings(Path(checkpoint), settings)
         start_output_dir(args.output_dir, self._data.overwrite_output_dir)
+        trainer.add_callback(RecordSettings(settings))
         trainer.add_callback(RecordCheckpoints())
+        internals.around_checkpoints(trainer, writing_model(args.output_dir))
         if isinstance(self._scorer, Endpoint):
             trainer.add_callback(AnnounceRequests())
         if checkpoint and (state := finished_state(checkpoint, args)):

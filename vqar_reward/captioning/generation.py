@@ -6,11 +6,13 @@ from functools import cache
 from typing import Any
 
 import torch
+from transformers import BertTokenizer
 
 from vqar_reward.captioning.prompts import BLIP_PREFIX, MAX_NEW_TOKENS, captioner_inputs, recorded_prompt
 from vqar_reward.data.images import Photo
 from vqar_reward.errors import InputError
 from vqar_reward.runtime import changing_shapes
+from vqar_reward.text.spacing import rejoined
 
 logger = logging.getLogger(__name__)
 
@@ -59,13 +61,13 @@ def generate_tokens(
     if options["num_beams"] > 1:
         return output.sequences[:, -output.beam_indices.shape[1] :], output.sequences_scores
     written = output.sequences[:, -len(output.logits) :]
-    return written, _mean_log_probs(written, torch.stack(output.logits, 1), processor.tokenizer.all_special_ids)
+    return written, _mean_log_probs(written, torch.stack(output.logits, 1), stop_tokens(captioner, processor))
 
 
 def sampling_defaults(captioner: Any) -> dict[str, Any]:
-    """Qwen-VL's own settings make sampling greedy, and so every candidate the same. These undo just that."""
+    """Qwen-VL's own settings make sampling nearly greedy, and so every candidate the same. These undo just that."""
     settings = captioner.generation_config
-    undone = {"top_k": (1, 50), "top_p": (0.05, 1.0), "temperature": (0.05, 1.0)}  # if at most the first, the second
+    undone = {"top_k": (1, 50), "top_p": (0.05, 1.0), "temperature": (0.2, 1.0)}  # if at most the first, the second
     return {name: plain for name, (least, plain) in undone.items() if 0 < (getattr(settings, name) or 0) <= least}
 
 
@@ -113,11 +115,13 @@ def _without_prefix(texts: list[str], processor: Any, prompt: str | None) -> lis
 
 
 def decode(processor: Any, sequences: torch.Tensor | list[list[int]]) -> list[str]:
-    return [text.strip() for text in processor.batch_decode(sequences, skip_special_tokens=True)]
+    texts = [text.strip() for text in processor.batch_decode(sequences, skip_special_tokens=True)]
+    is_wordpiece = isinstance(getattr(processor, "tokenizer", processor), BertTokenizer)
+    return list(map(rejoined, texts)) if is_wordpiece else texts
 
 
-def _mean_log_probs(tokens: torch.Tensor, logits: torch.Tensor, special: list[int]) -> torch.Tensor:
-    """Over a caption's words and the special token that ends it."""
-    ends = torch.isin(tokens, tokens.new_tensor(special))
+def _mean_log_probs(tokens: torch.Tensor, logits: torch.Tensor, stops: list[int]) -> torch.Tensor:
+    """Over a caption's tokens, up to and including the one that stops it."""
+    ends = torch.isin(tokens, tokens.new_tensor(stops))
     inside = ends.cumsum(1) - ends.long() == 0
     return (logits.float().log_softmax(-1).gather(2, tokens[..., None])[..., 0] * inside).sum(1) / inside.sum(1)

@@ -20,11 +20,15 @@ def load_captioner(name: str, revision: str | None = None, dtype: Any = "float32
         )
         if found["missing_keys"]:
             raise InputError(f"{name} lacks weights such as {min(found['missing_keys'])}. Use a captioning checkpoint.")
-        for adapter in getattr(model, "peft_config", {}).values():
-            if not has_file(name, "processor_config.json", revision, **hub):  # An adapter need not come with one.
-                name, revision = adapter.base_model_name_or_path, adapter.revision
-        if model.config.model_type != "vision-encoder-decoder":
-            return model, AutoProcessor.from_pretrained(name, revision=revision, **hub)
-        # Most of these checkpoints store the two parts and no processor class. TrOCR's only joins them.
-        parts = (kind.from_pretrained(name, revision=revision, **hub) for kind in (AutoImageProcessor, AutoTokenizer))
-        return model, TrOCRProcessor(*parts)
+        return model, load_processor(model, name, revision, **hub)
+
+
+def load_processor(model: Any, name: str, revision: str | None, **hub: Any) -> Any:
+    for adapter in getattr(model, "peft_config", {}).values():
+        if not has_file(name, "processor_config.json", revision, **hub):  # An adapter need not come with one.
+            name, revision = adapter.base_model_name_or_path, adapter.revision
+    if model.config.model_type != "vision-encoder-decoder":
+        return AutoProcessor.from_pretrained(name, revision=revision, **hub)
+    # Most of these checkpoints store the two parts and no processor class. TrOCR's only joins them.
+    parts = (kind.from_pretrained(name, revision=revision, **hub) for kind in (AutoImageProcessor, AutoTokenizer))
+    return TrOCRProcessor(*parts)

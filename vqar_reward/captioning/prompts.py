@@ -58,8 +58,25 @@ def resumed_prompt(checkpoint: str | Path, prompt: str | None) -> str:
 
 def chat_text(processor: Any, message: str, with_photo: bool = True) -> str:
     """The user's turn and the start of the model's, in the model's own template."""
-    content = [{"type": "image"}] * with_photo + [{"type": "text", "text": message}]
-    return processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
+    turns = [_user_turn(message, with_photo)]
+    return processor.apply_chat_template(turns, add_generation_prompt=True, **without_thinking(processor))
+
+
+def without_thinking(processor: Any) -> dict[str, bool]:
+    """The template's options. A model that thinks would spend a caption's tokens on its reasoning."""
+    return {"enable_thinking": False} if "enable_thinking" in str(processor.chat_template) else {}
+
+
+def space_before_reply(processor: Any) -> str:
+    """SmolVLM's turn starts "Assistant:" and goes on after a space, which belongs to its first token."""
+    opening = chat_text(processor, "?")
+    turns = [_user_turn("?"), {"role": "assistant", "content": [{"type": "text", "text": "Reply"}]}]
+    whole = processor.apply_chat_template(turns, **without_thinking(processor))
+    return " " if whole.startswith(f"{opening} Reply") else ""
+
+
+def _user_turn(message: str, with_photo: bool = True) -> dict[str, Any]:
+    return {"role": "user", "content": [{"type": "image"}] * with_photo + [{"type": "text", "text": message}]}
 
 
 def tiling(processor: Any, image_splitting: bool) -> dict[str, Any]:

@@ -1,5 +1,8 @@
 """A second opinion that needs no reference captions, and shares no weights with the reward."""
 
+from collections.abc import Sequence
+from pathlib import Path
+
 import numpy as np
 import torch
 
@@ -7,6 +10,8 @@ from vqar_reward.data.images import Photo
 from vqar_reward.scorers.cosine import Cosine
 from vqar_reward.scorers.encoders import Encoders
 from vqar_reward.text.health import is_cut_off, repeats_a_phrase
+from vqar_reward.text.sentences import all_sentences
+from vqar_reward.text.words import normalise, words
 
 DEFAULT_JUDGE = "google/siglip-base-patch16-224"
 
@@ -16,9 +21,32 @@ class Judge(Cosine):
 
     kind = "judge"
 
-    def __init__(self, name: str, device: torch.device) -> None:
-        super().__init__(Encoders(name, None, device))
+    def __init__(self, name: str, device: torch.device, feature_cache: str | Path | None = None) -> None:
+        super().__init__(Encoders(name, None, device, feature_cache=feature_cache))
 
     def raw_logits(self, photos: list[Photo], captions: list[str], progress: bool) -> np.ndarray:
-        broken = [repeats_a_phrase(caption) or is_cut_off(caption) for caption in captions]
-        return np.where(broken, 0.0, super().raw_logits(photos, captions, progress))
+        return np.where(list(map(_is_broken, captions)), 0.0, super().raw_logits(photos, captions, progress))
+
+    def specificity(self, photos: Sequence[Photo], rows: Sequence[int], captions: Sequence[str]) -> list[float]:
+        """How well each caption's sentences single out its photo, which is at its row among `photos`."""
+        photo_vectors = self._encoders.photos(photos)
+        found = []
+        for row, caption in zip(rows, captions, strict=True):
+            sentences = [normalise(caption[start:end]) for start, end in all_sentences(caption)]
+            cosines = (self._encoders.texts(sentences) @ photo_vectors.T).cpu().numpy()
+            lengths = [len(words(sentence)) for sentence in sentences]
+            found.append(0.0 if _is_broken(caption) else float(np.average(lead_of(row, cosines), weights=lengths)))
+        return found
+
+
+def lead_of(row: int, cosines: np.ndarray) -> np.ndarray:
+    """From (sentences, photos): by how many standard deviations one photo fits each sentence better than the others.
+
+    Unlike its rank, this does not saturate, and does not depend on the number of photos.
+    """
+    others = np.delete(cosines, row, axis=1)
+    return (cosines[:, row] - others.mean(1)) / others.std(1, ddof=1).clip(min=1e-6)
+
+
+def _is_broken(caption: str) -> bool:
+    return repeats_a_phrase(caption) or is_cut_off(caption)
