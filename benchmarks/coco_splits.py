@@ -2,21 +2,22 @@
 
     python benchmarks/coco_splits.py data/coco runs/coco
 
-A photo's split follows from its name, as everywhere in this project. The reported captioners are tuned on
-tune.jsonl: training photos that the strict reward has never seen, as it has seen none of a user's.
+A photo's split follows from its name, as everywhere in this project. tune.jsonl has the training photos that
+captioners are tuned on. They are among those whose captions taught the grade.
 """
 
 import argparse
 from pathlib import Path
 
-from vqar_reward import load_reward
-from vqar_reward.data.images import Photo
+import pandas as pd
+
 from vqar_reward.data.photo_sets import load_photo_set
 from vqar_reward.data.sources import Source
 from vqar_reward.data.splits import SPLITS, split_of
 from vqar_reward.data.writing import write_rows
 
 TUNING_PHOTOS = 144  # 128 to train on, and 16 for the monitor
+GRADED = Path(__file__).parent / "labels" / "grades" / "train-descriptions.jsonl"
 
 
 def main() -> None:
@@ -26,9 +27,9 @@ def main() -> None:
     args = parser.parse_args()
     examples = load_photo_set(Source(args.coco / "annotations" / "captions_val2017.json", one_caption_per_file=True))
     present = sorted((one.photo.name, one.captions) for one in examples if Path(one.photo.name).is_file())
-    seen = set(load_reward("strict").calibration.trained_photos)
+    graded = set(pd.read_json(GRADED, lines=True).image)
     splits = {split: [pair for pair in present if split_of(pair[0]) == split] for split in SPLITS}
-    splits["tune"] = [pair for pair in splits["train"] if Photo.of(pair[0]).key not in seen][:TUNING_PHOTOS]
+    splits["tune"] = [pair for pair in splits["train"] if Path(pair[0]).name in graded][:TUNING_PHOTOS]
     for split, pairs in splits.items():
         rows = [{"image": name, "caption": [" ".join(text.split()) for text in captions]} for name, captions in pairs]
         write_rows(args.output / f"{split}.jsonl", rows.copy, {})

@@ -5,7 +5,7 @@
 
 Each draws 8 captions for a photo and takes one step on them, with the same reward, dtype, beta and frozen vision
 encoder, and no checkpointing. The first has BLIP-base's shape, 16 tokens and the fast reward. The second has
-SmolVLM-256M's, with LoRA, 96 tokens and the strict reward's tally. The weights are random, no photo comes twice, and
+SmolVLM-256M's, with LoRA, 96 tokens and the strict reward's grade. The weights are random, no photo comes twice, and
 nothing is downloaded.
 """
 
