@@ -63,11 +63,16 @@ def mentions(caption: str, categories: Collection[str]) -> list[Mention]:
     phrases, longest = _phrases(frozenset(categories))
     places = list(_WORD.finditer(caption))
     text = [place[0].lower() for place in places]
+
+    def phrase_at(first: int, size: int) -> str:
+        """With its punctuation, across which there is no compound."""
+        return " ".join(caption[places[first].start() : places[first + size - 1].end()].lower().split())
+
     found, at = [], 0
     while at < len(text):
         sizes = range(min(longest, len(text) - at), 1, -1)
-        size = next((size for size in sizes if " ".join(text[at : at + size]) in phrases), 1)
-        phrase = " ".join(text[at : at + size])
+        size = next((size for size in sizes if phrase_at(at, size) in phrases), 1)
+        phrase = phrase_at(at, size)
         is_toilet_seat = phrase in ("seat", "seats") and not {"toilet", "toilets"}.isdisjoint(text)
         if (category := phrases.get(phrase, "")) in categories and not is_toilet_seat:
             found.append(Mention(category, places[at].start(), places[at + size - 1].end()))

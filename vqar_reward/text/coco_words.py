@@ -3,7 +3,7 @@
 Some are loose, such as "desk" for a dining table. They stay, so that figures can be set beside published ones.
 """
 
-# An underscore joins the two words of a compound.
+# An underscore joins the words of a compound.
 SYNONYMS = {
     "person": """
         adult baby baker bicyclist biker boy bride buyer caller camper chef child cop cowboy coworker doctor drinker
@@ -61,7 +61,7 @@ SYNONYMS = {
     "tv": "monitor television",
     "laptop": "computer laptop_computer lenovo macbook netbook notebook",
     "cell phone": "cellphone iphone mobile_phone phone smartphone telephone",
-    "oven": "stove stovetop",
+    "oven": "stove stove_top_oven stovetop stovetop_oven",
     "refrigerator": "freezer fridge",
     "teddy bear": "teddybear",
     "hair drier": "hairdryer",
@@ -70,4 +70,4 @@ SYNONYMS = {
 # "Baby" and "adult" before one of these is no person.
 ANIMALS = "animal bear bird cat cow cub dog elephant giraffe horse sheep zebra".split()
 # Compounds in which a category's word names no such object.
-NOT_OBJECTS = ["train track"]
+NOT_OBJECTS = ["home plate", "train track"]
