@@ -1,216 +1,196 @@
 """Any chat model as the verifier, behind an OpenAI-compatible endpoint such as vLLM's."""
 
-import base64
-import io
+import copy
+import hashlib
+import json
 import logging
 import math
-import re
-from collections.abc import Iterable, Iterator, Sequence
+import shutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
-from typing import Any
-from urllib.parse import parse_qs, urlsplit
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from huggingface_hub import cached_assets_path
 from tqdm.auto import tqdm
 
-from vqar_reward import web
 from vqar_reward.cache import FeatureCache
 from vqar_reward.data.images import Photo
-from vqar_reward.errors import InputError, RewardError, import_extra
-from vqar_reward.runtime import ahead
-from vqar_reward.scorers.claims import ClaimVerifier
-from vqar_reward.text.chat import answer
-from vqar_reward.text.claims import Claim, split_claims
-from vqar_reward.text.pruning import refers_back
-from vqar_reward.text.sentences import is_heading
+from vqar_reward.errors import InputError
+from vqar_reward.scorers import questions
+from vqar_reward.scorers.chat_client import LONGEST_SIDE, OPTIONS, ChatClient, Refusal
+from vqar_reward.scorers.claims import ByClaims, ClaimVerifier
+from vqar_reward.scorers.questions import CERTAIN, Question, Unanswered
+from vqar_reward.scorers.trl_reward import TRLReward
+from vqar_reward.text.claims import Claim, count_claims
 from vqar_reward.text.verdicts import Verdict, weakest
-from vqar_reward.text.words import MAX_CHARACTERS
 
 logger = logging.getLogger(__name__)
 
-QUESTION = 'Is everything in this statement true of the image? "{}" Answer yes or no.'
-KEY = "OPENAI_API_KEY"
-RETRIES = 12  # The client's pauses double up to 8 seconds, so these span more than a minute.
 LARGE_JOB = 100  # requests
-_CERTAIN = 7.0  # the logit of a plain yes, and the most that log-probabilities may give
-_LONGEST_SIDE, _ANSWER_TOKENS, _TIMEOUT = 1024, 16, 300
-_YES_OR_NO = re.compile(
-    r"\W*(?:answer:\W*)?(yes|no)(?:\s*$|\s*[^\w\s/]|\s+(?:it|this|the|there|everything)\b|\s*\n)", re.I
+_CACHE_BYTES = 4 << 20  # a million answers
+_TURN_REASONING_OFF = (
+    f"If the model reasons first, turn that off: set {OPTIONS} to "
+    """'{"reasoning_effort": "none"}' for Ollama and OpenAI, or to """
+    """'{"chat_template_kwargs": {"enable_thinking": false}}' for vLLM."""
 )
 
-Ask = tuple[Photo, str]  # a photo and the question about it
 
+class _Ask(NamedTuple):
+    photo: Photo
+    question: Question
 
-def is_endpoint(url: str) -> bool:
-    return bool(re.search(r"/v\d\w*(/openai)?/?$", urlsplit(url).path))
+    @property
+    def key(self) -> str:
+        return f"{self.photo.key} {self.question.text}"
 
 
 class Endpoint(ClaimVerifier):
-    """One request for each claim. The URL may end in `?model=NAME&workers=16`, and answers are kept on disk."""
+    """One request for each claim, after a probe of the judge. The URL may end in `?model=NAME&workers=16`."""
 
     kind = "endpoint"
 
-    def __init__(self, url: str, feature_cache: str | Path | None = None) -> None:
-        self._openai = import_extra("openai", "endpoint", "A chat model as the verifier")
-        parts = urlsplit(url)
-        options = {name: values[-1] for name, values in parse_qs(parts.query).items()}
-        if parts.username or options.keys() - {"model", "workers"} or not options.get("workers", "1").isdecimal():
-            raise InputError(f"An endpoint's URL takes only ?model=NAME and &workers=NUMBER. Put its key in {KEY}.")
-        self._url, self._workers = (
-            parts._replace(query="").geturl().rstrip("/"),
-            max(1, int(options.get("workers", 16))),
-        )
-        self._key, self._gives_logprobs = web.secret(KEY), True
-        self._client = self._openai.OpenAI(
-            base_url=self._url,
-            api_key=self._key or "none",
-            max_retries=RETRIES,
-            timeout=_TIMEOUT,
-            http_client=self._openai.DefaultHttpxClient(trust_env=not web.is_loopback(parts.hostname or "")),
-        )
-        self._model = options.get("model") or self._only_model()
-        self._answers = FeatureCache(self.fingerprint, feature_cache or cached_assets_path("vqar_reward"), 1 << 20)
+    def __init__(
+        self, url: str, feature_cache: str | Path | None = None, request_options: Mapping[str, Any] | None = None
+    ) -> None:
+        self._client = ChatClient(url, request_options)
+        probed = self._probe()
+        # A name or a folder can be given to new weights, but those would not give the probe the very same odds.
+        knows_weights = self._client.weights and all(map(math.isfinite, probed))
+        folder = (feature_cache or cached_assets_path("vqar_reward")) if knows_weights else None
+        self._caches = [FeatureCache(f"{self.fingerprint} {probed}", folder, _CACHE_BYTES)]
+        self._failures: dict[str, InputError] = {}  # A job asks again to find the row at fault, and must not pay again.
+        self._charges_unanswered = False
         self._has_announced = False
 
     def verify(
         self, photos: Sequence[Photo], claims: Sequence[Sequence[Claim]], progress: bool = False
     ) -> list[list[Verdict]]:
-        questions = list(map(_questions, claims))
-        asks = {
-            _name((photo, text)): (photo, text)
-            for photo, own in zip(photos, questions, strict=True)
-            for text in own
-            if text
-        }
-        self._say_requests(sum(name not in self._answers for name in asks))
-        answers = ahead(self._logit, asks.values(), 4 * self._workers, self._workers)
-        shown = tqdm(answers, "Asking", len(asks), unit=" claims", disable=not progress, delay=2)
-        logits = dict(zip(asks, shown, strict=True))
+        asks = [
+            [_Ask(photo, question) for question in questions.questions_about(caption_claims)]
+            for photo, caption_claims in zip(photos, claims, strict=True)
+        ]
+        logits = self._logits({ask.key: ask for caption_asks in asks for ask in caption_asks}, progress)
         return [
-            [
-                Verdict(claim, logits[_name((photo, text))]) if text else Verdict(claim, _CERTAIN, vague=1.0)
-                for claim, text in zip(own, texts, strict=True)
-            ]
-            for photo, own, texts in zip(photos, claims, questions, strict=True)
+            questions.verdicts_from(caption_claims, [logits[ask.key] for ask in caption_asks])
+            for caption_claims, caption_asks in zip(claims, asks, strict=True)
         ]
 
+    def raw_logits(self, photos: list[Photo], captions: list[str], progress: bool) -> np.ndarray:
+        """That of the weakest claim. It is not calibrated on people's ratings."""
+        found = [weakest(verdicts, sharpness=2.0) for verdicts in self.verdicts(photos, captions, progress=progress)]
+        return np.array(found, np.float32).clip(min=-2 * CERTAIN)
+
+    def for_training(self) -> "Endpoint":
+        """To it, a claim that gets no answer is false. So one refusal ends no run, and a policy hides nothing by it."""
+        view = copy.copy(self)
+        view._charges_unanswered = True
+        return view
+
+    def as_trl_reward(self, pessimism: float = 0.0, token_limit: int | None = None) -> TRLReward:
+        return ClaimVerifier.as_trl_reward(self.for_training(), pessimism, token_limit)
+
+    def by_claims(self, false_claim_cost: float | None = None) -> ByClaims:
+        super().by_claims(false_claim_cost)  # It checks the cost.
+        return _Tally(self, false_claim_cost)
+
+    @contextmanager
+    def resumable(self, folder: Path) -> Iterator[None]:
+        """For a job with no journal. Its answers are in `folder` until the block ends well."""
+        self._caches.append(FeatureCache(self.fingerprint, folder, _CACHE_BYTES))
+        try:
+            yield
+        finally:
+            self._caches.pop()
+        shutil.rmtree(folder, ignore_errors=True)
+
     def announce(self, captions: Iterable[str]) -> None:
-        self._say_requests(sum(len(split_claims(caption[:MAX_CHARACTERS])) for caption in captions))
+        self._say_requests(sum(map(count_claims, captions)))
+
+    @property
+    def fingerprint(self) -> str:
+        client = self._client
+        parts = client.url, client.model, client.weights, client.options, questions.VERSION, LONGEST_SIDE
+        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
+
+    @property
+    def name(self) -> str:
+        return self._client.model
+
+    @property
+    def description(self) -> str:
+        return f"{self.name}, asked about each claim on a server"
+
+    def _probe(self) -> list[float]:
+        photo, question = questions.plain_picture("red")
+        try:
+            self._client.settle_options(photo, question.text)
+        except Refusal as error:
+            raise InputError(f"{error} The model must take images, and {OPTIONS} changes the request.") from None
+        try:
+            return questions.probe(self._ask)
+        except Unanswered as error:
+            raise InputError(f"{error} {_TURN_REASONING_OFF}") from None
+
+    def _logits(self, asks: Mapping[str, _Ask], progress: bool) -> dict[str, float]:
+        logits = {key: logit for key in asks if (logit := self._recall(key)) is not None}
+        new = [ask for key, ask in asks.items() if key not in logits and key not in self._failures]
+        self._say_requests(len(new))
+        if new:
+            # Unlike an executor's threads, these are never waited for, so Ctrl-C stops a job whose server hangs.
+            with ThreadPool(min(self._client.workers, len(new))) as pool:
+                outcomes = pool.imap_unordered(self._outcome, new)
+                for key, outcome in tqdm(outcomes, "Asking", len(new), unit=" claims", disable=not progress, delay=2):
+                    if isinstance(outcome, InputError):
+                        self._failures[key] = outcome
+                    else:
+                        logits[key] = outcome
+                        self._keep(key, outcome)
+        return {key: logits[key] if key in logits else self._in_place_of(self._failures[key]) for key in asks}
+
+    def _in_place_of(self, failure: InputError) -> float:
+        if not isinstance(failure, Unanswered):
+            raise InputError(str(failure))
+        if not self._charges_unanswered:
+            raise Unanswered(f"{failure} Leave the caption out, or use another judge.")
+        return -math.inf
+
+    def _outcome(self, ask: _Ask) -> tuple[str, float | InputError]:
+        try:
+            return ask.key, float(np.float32(self._ask(*ask)))  # as a cache gives it
+        except InputError as error:
+            return ask.key, type(error)(str(error))  # Its traceback would keep the photo in memory.
+
+    def _ask(self, photo: Photo, question: Question) -> float:
+        try:
+            return questions.read_answer(question, *self._client.reply(photo, question.text))
+        except Refusal as refusal:
+            # If a harmless request is refused too, as when credit runs out, the job stops and blames no caption.
+            picture, harmless = questions.plain_picture("red")
+            self._client.reply(picture, harmless.text)
+            raise Unanswered(f"{refusal} It asked about {question.statement[:60]!r}.") from None
+
+    def _recall(self, key: str) -> float | None:
+        cache = next((cache for cache in self._caches if key in cache), None)
+        return None if cache is None else cache.get([key], str, lambda _: [], 1)[0].item()
+
+    def _keep(self, key: str, logit: float) -> None:
+        for cache in self._caches:
+            cache.get([key], str, lambda _: torch.tensor([[logit]]), 1)
 
     def _say_requests(self, claims: int) -> None:
         if claims >= LARGE_JOB and not self._has_announced:
             self._has_announced = True
-            logger.warning("This will make up to %s requests to %s, one for each claim.", f"{claims:,}", self._url)
-
-    def raw_logits(self, photos: list[Photo], captions: list[str], progress: bool) -> np.ndarray:
-        """That of the weakest claim. It is not calibrated on people's ratings."""
-        found = [weakest(own, sharpness=2.0) for own in self.verdicts(photos, captions, progress=progress)]
-        return np.array(found, np.float32).clip(min=-2 * _CERTAIN)
-
-    @property
-    def fingerprint(self) -> str:
-        return f"{self._url} {self._model} {QUESTION} {_LONGEST_SIDE} {_CERTAIN}"
-
-    @property
-    def name(self) -> str:
-        return self._model
-
-    @property
-    def description(self) -> str:
-        return f"{self._model}, asked about each claim on a server"
-
-    def _only_model(self) -> str:
-        with self._naming_errors():
-            names = [model.id for model in self._client.with_options(max_retries=2).models.list()]
-        if len(names) != 1:
-            raise InputError(
-                f"{self._url} serves {len(names)} models: {', '.join(names[:8])}. End its URL in ?model=NAME."
+            logger.warning(
+                "This will make up to %s requests to %s, one for each claim.", f"{claims:,}", self._client.url
             )
-        return names[0]
-
-    def _logit(self, ask: Ask) -> float:
-        (logit,) = self._answers.get([ask], _name, lambda _: torch.tensor([[self._ask(*ask)]]), 1)
-        return logit.item()
-
-    def _ask(self, photo: Photo, question: str) -> float:
-        content = [{"type": "image_url", "image_url": {"url": _data_url(photo)}}, {"type": "text", "text": question}]
-        request = {"messages": [{"role": "user", "content": content}], "temperature": 0, "max_tokens": _ANSWER_TOKENS}
-        with self._naming_errors():
-            choices = self._complete(request).choices
-        said = (choices[0].message.content or "") if choices else ""
-        if not (word := _YES_OR_NO.match(answer(said))):
-            raise InputError(
-                f"{self._model} answered {self._without_key(said)[:80]!r}, which is neither yes nor no. "
-                "Serve a model that answers at once, with any reasoning turned off."
-            )
-        odds = _log_odds(choices[0].logprobs)
-        return (_CERTAIN if word[1].lower() == "yes" else -_CERTAIN) if odds is None else odds
-
-    def _complete(self, request: dict[str, Any]) -> Any:
-        create = self._client.chat.completions.create
-        if self._gives_logprobs:
-            try:
-                return create(model=self._model, **request, logprobs=True, top_logprobs=5)
-            except self._openai.APIStatusError as error:
-                if "logprobs" not in str(error).lower():
-                    raise
-                self._gives_logprobs = False
-        return create(model=self._model, **request)
-
-    @contextmanager
-    def _naming_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except self._openai.OpenAIError as error:
-            cause = self._without_key(str(error))[:300]
-            raise RewardError(f"The endpoint at {self._url} failed: {cause} Check the server, and {KEY}.") from None
-
-    def _without_key(self, text: str) -> str:
-        """Some servers repeat a key that they refuse."""
-        return text.replace(self._key, "[key]") if self._key else text
 
 
-def _questions(claims: Sequence[Claim]) -> list[str]:
-    """Empty for a heading. A claim that starts with a pronoun comes with the sentence that it refers to."""
-    questions, subject = [], ""
-    for claim in claims:
-        text = " ".join(claim.text.split()).replace('"', "'")
-        context = f'After "{subject}" comes a further statement. ' if subject and refers_back(text) else ""
-        subject = subject if context else text
-        questions.append("" if is_heading(text) else context + QUESTION.format(text))
-    return questions
+class _Tally(ByClaims):
+    _verifier: Endpoint
 
-
-def _name(ask: Ask) -> str:
-    return f"{ask[0].key} {ask[1]}"
-
-
-def _log_odds(logprobs: Any) -> float | None:
-    """Of yes against no, at the first token that is either. One that is not listed is as likely as the last that is."""
-    for token in getattr(logprobs, "content", None) or ():
-        listed = {top.token: top.logprob for top in token.top_logprobs or ()}
-        if _bare(token.token) in ("yes", "no") and len(listed) > 1:
-            yes, no = (
-                np.logaddexp.reduce(
-                    [value for text, value in listed.items() if _bare(text) == word] or [min(listed.values())]
-                )
-                for word in ("yes", "no")
-            )
-            return None if math.isnan(yes - no) else float(np.clip(yes - no, -_CERTAIN, _CERTAIN))
-    return None
-
-
-def _bare(token: str) -> str:
-    return re.sub(r"[^A-Za-z]", "", token).lower()
-
-
-@lru_cache(64)  # A photo's claims are asked about one after another.
-def _data_url(photo: Photo) -> str:
-    picture, buffer = photo.open(), io.BytesIO()
-    picture.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
-    picture.save(buffer, "JPEG", quality=92)
-    return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+    def as_trl_reward(self, pessimism: float = 0.0, token_limit: int | None = None) -> TRLReward:
+        return ByClaims(self._verifier.for_training(), self._false_claim_cost).as_trl_reward(pessimism, token_limit)

@@ -47,6 +47,16 @@ def split_claims(caption: str) -> list[Claim]:
     return claims
 
 
+def is_blank(caption: object) -> bool:
+    """Whether it is missing or has no letter, and so no claim."""
+    return not (isinstance(caption, str) and _LETTER.search(caption))
+
+
+def count_claims(caption: str) -> int:
+    """Even of a caption that cannot be scored, such as one with half a character."""
+    return len(split_claims(caption.encode(errors="replace").decode()))
+
+
 def claim_texts(caption: str) -> tuple[str, ...]:
     """The distinct claims, normalised."""
     return tuple(dict.fromkeys(normalise(claim.text) for claim in split_claims(caption)))
