@@ -1,7 +1,10 @@
 """`check`: its counts of claims, and the figures that no reward takes part in."""
 
+import io
 import json
+import tarfile
 
+import datasets
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,6 +17,7 @@ from typer.testing import CliRunner
 from vqar_reward import load_claims
 from vqar_reward.cli import app
 from vqar_reward.data.images import Photo
+from vqar_reward.evaluation.counting import recorded_errors
 from vqar_reward.stats import intervals
 from vqar_reward.stats.corrected import corrected_count
 from vqar_reward.text.chair import chair, mentions
@@ -35,10 +39,26 @@ CATEGORIES = [*SYNONYMS, "elephant", "orange", "wine glass"]
         ("Policemen's knives, geese, calves and wine glasses", "person,knife,bird,cow,wine glass"),
         ("Blue skies over a man-made, orange-coloured wall", ""),
         ("A teddy bear in a bow tie", "teddy bear,tie"),
+        ("A stove top oven, stovetop ovens and a stove-top oven", "oven,oven,oven"),
+        ("A stove top, oven and a baby, cat and dog", "oven,oven,person,cat,dog"),
     ],
 )
 def test_objects_are_found_as_the_published_chair_finds_them(caption, named):
     assert ",".join(mention.category for mention in mentions(caption, CATEGORIES)) == named
+
+
+@pytest.mark.parametrize(
+    "compound",
+    """motor bike, motor cycle, air plane, traffic light, street light, traffic signal, stop light, fire hydrant,
+    stop sign, parking meter, suit case, sports ball, baseball bat, baseball glove, tennis racket, wine glass, hot dog,
+    cell phone, mobile phone, teddy bear, hair drier, potted plant, bow tie, laptop computer, stove top oven""".split(
+        ","
+    ),
+)
+def test_each_published_compound_is_one_object(compound):
+    categories = [*CATEGORIES, "stop sign", "parking meter", "baseball bat", "baseball glove"]
+    (mention,) = mentions(compound, categories)
+    assert compound[mention.start : mention.end] == compound.strip()
 
 
 def test_each_mention_counts_and_a_compound_needs_no_category_of_its_own():
@@ -85,7 +105,9 @@ def test_the_figures_are_those_counted_by_hand(coco, photo_folder, tmp_path):
     plain = {at: [text.replace("<b>cat</b>", "b cat b")] for at, text in enumerate(captions)}
     assert found["cider"] == pytest.approx(Cider().compute_score(references, plain)[0])
     page = tmp_path / "out" / "report.html"
-    assert "25.0% name an object" in answer_in(page) and "58% of the photos' objects, in 7.0 words" in answer_in(page)
+    assert "25.0% of the captions name an object" in answer_in(
+        page
+    ) and "58% of the photos' objects, in 7.0 words" in answer_in(page)
     assert "&lt;b&gt;<mark>cat</mark>&lt;/b&gt;" in page.read_text()
 
 
@@ -102,6 +124,7 @@ def test_one_command_goes_from_a_model_to_a_report(coco, blip_folder, photo_fold
     written = pd.read_json(tmp_path / "out" / "captions.jsonl", lines=True)
     expected = adapt(*tiny.make(tiny.blip), "there is").caption(list(map(Photo, written.image)), 3)
     assert len(written) == 12 and written.caption.to_list() == expected
+    assert f"that {blip_folder} wrote for photos" in answer_in(tmp_path / "out" / "report.html")
 
 
 @pytest.mark.parametrize(
@@ -130,10 +153,17 @@ def test_compare_gives_the_same_figures_with_recall_and_length(command, coco, re
     assert "Object recall" in text_of(page)
 
 
+class ReadingOracle(Oracle):
+    def verify(self, photos, claims, progress=False):
+        for photo in photos:
+            photo.check()
+        return super().verify(photos, claims, progress)
+
+
 @pytest.fixture
 def oracle(monkeypatch):
     """A claim about a cat is false."""
-    monkeypatch.setattr("vqar_reward.load_reward", lambda *_, **__: Oracle())
+    monkeypatch.setattr("vqar_reward.load_reward", lambda *_, **__: ReadingOracle())
     return "--model", "oracle"
 
 
@@ -141,10 +171,13 @@ def test_claims_are_counted_marked_and_written_with_cuts_and_loops_apart(oracle,
     captions = ["A dog runs. A big cat sits."] * 6 + ["A dog runs. A cat is on the"] * 3 + ["A cat sits. " * 4] * 3
     check(captions_file(photo_folder / "in.csv", captions), "--output", tmp_path / "out", *oracle)
     found = json.loads((tmp_path / "out" / "metrics.json").read_text())
-    expected = {"true_claims": 9 / 12, "false_claims": 9 / 12, "cut_off": 3 / 12, "loops": 3 / 12}
+    expected = {"true_claims": 9 / 12, "false_claims": 1, "doubted": 1, "cut_off": 3 / 12, "loops": 3 / 12}
     assert {name: found[name] for name in expected} == pytest.approx(expected, abs=1e-3)
     page = tmp_path / "out" / "report.html"
-    assert answer_in(page).startswith("A caption makes 0.75 [") and "A big <mark>cat</mark> sits." in page.read_text()
+    said = answer_in(page)
+    assert said.startswith("The verifier doubts a claim in 100% of the captions in in.csv. A caption makes 0.75 [")
+    assert "1.00 [1.00, 1.00] false ones" in said and "How often this verifier errs is not known" in said
+    assert "A big <mark>cat</mark> sits." in page.read_text() and found["verifier_errors"] is None
     first = load_claims(tmp_path / "out" / "claims.jsonl")[0]
     assert [(one.label, one.phrase) for one in first.claims] == [("true", None), ("false", (18, 21))]
 
@@ -190,3 +223,104 @@ def test_commands_take_the_tally(command, oracle, photo_folder, tmp_path):
         "Pass --threshold or --top-share"
         in command("filter", pairs, "--by-claims", "--output", tmp_path / "k.csv").output
     )
+
+
+def metrics_in(folder):
+    return json.loads((folder / "metrics.json").read_text())
+
+
+@pytest.mark.parametrize("counts_claims", [True, False])
+def test_blank_and_missing_captions_are_in_no_figure(oracle, counts_claims, photo_folder, tmp_path):
+    pairs = captions_file(photo_folder / "in.csv", ["A cat sits."] * 10 + ["", "...", " ", None])
+    result = check(pairs, "--output", tmp_path / "out", *oracle * counts_claims)
+    found = metrics_in(tmp_path / "out")
+    assert [found[name] for name in ("captions", "photos", "blank", "words")] == [10, 10, 4, 3]
+    assert "10 captions of 10 photos" in result.output and "leaves out 4 blank or missing captions" in result.output
+    if counts_claims:
+        assert found["false_claims"] == pytest.approx(1, abs=1e-3)
+
+
+def test_a_few_unchecked_captions_are_left_out_and_listed(oracle, photo_folder, tmp_path):
+    (photo_folder / "211.png").unlink()
+    check(captions_file(photo_folder / "in.csv", ["A cat sits."] * 12), "--output", tmp_path / "out", *oracle)
+    found = metrics_in(tmp_path / "out")
+    assert [found[name] for name in ("captions", "photos", "unchecked")] == [11, 11, 1]
+    assert found["false_claims"] == pytest.approx(1, abs=1e-3)
+    page = text_of(tmp_path / "out" / "report.html")
+    assert "over 11 captions of 11 photos" in page and "211.png does not exist" in page
+
+
+@pytest.mark.parametrize(
+    ("caption", "lost", "bounds"), [("A dog runs.", 1, "0.00 to 0.08"), ("A cat sits.", 6, "0.50 to 1.00")]
+)
+def test_a_count_that_unchecked_captions_could_overturn_is_refused(
+    oracle, caption, lost, bounds, photo_folder, tmp_path
+):
+    arguments = captions_file(photo_folder / "in.csv", [caption] * 12), "--output", tmp_path / "out", *oracle
+    check(*arguments)
+    for seed in range(200, 200 + lost):
+        (photo_folder / f"{seed}.png").unlink()
+    result = check(*arguments)
+    assert result.exit_code == 1 and f"from {bounds} false claims" in result.output
+    assert "200.png does not exist" in result.output and metrics_in(tmp_path / "out")["captions"] == 12
+
+
+def test_every_doubted_run_of_words_is_written_and_marked(oracle, photo_folder, tmp_path):
+    check(captions_file(photo_folder / "in.csv", ["A cat near a cat cat."]), "--output", tmp_path / "out", *oracle)
+    (caption,) = load_claims(tmp_path / "out" / "claims.jsonl")
+    assert caption.claims[0].phrases == ((2, 5), (13, 20))
+    assert "A <mark>cat</mark> near a <mark>cat cat</mark>." in (tmp_path / "out" / "report.html").read_text()
+
+
+def in_shards(photos, folder):
+    """Both shards use the same keys."""
+    for number in range(2):
+        with tarfile.open(folder / f"{number}.tar", "w") as shard:
+            for key, photo in enumerate(photos[number::2]):
+                for name, content in {f"{key}.png": photo, f"{key}.txt": b"A dog runs. A cat sits."}.items():
+                    member = tarfile.TarInfo(name)
+                    member.size = len(content)
+                    shard.addfile(member, io.BytesIO(content))
+    return folder
+
+
+def in_a_dataset(photos, folder):
+    rows = [{"image": {"bytes": photo, "path": None}, "caption": "A dog runs. A cat sits."} for photo in photos]
+    datasets.Dataset.from_list(rows).cast_column("image", datasets.Image()).save_to_disk(folder)
+    return folder
+
+
+@pytest.mark.parametrize("packed", [in_shards, in_a_dataset])
+def test_claims_about_packed_photos_can_be_read_again(oracle, packed, photo_folder, tmp_path):
+    photos = [path.read_bytes() for path in sorted(photo_folder.glob("*.png"))]
+    (tmp_path / "packed").mkdir()
+    source = packed(photos, tmp_path / "packed")
+    check(source, "--output", tmp_path / "out", *oracle)
+    claims = tmp_path / "out" / "claims.jsonl"
+    assert sorted(caption.photo.content() for caption in load_claims(claims)) == sorted(photos)
+    check(source, "--labels", claims, "--output", tmp_path / "corrected", *oracle)
+    assert metrics_in(tmp_path / "corrected")["false_claims"] == pytest.approx(1, abs=1e-3)
+
+
+def test_the_verifiers_errors_come_from_its_provenance(strict, monkeypatch, photo_folder, tmp_path):
+    test = {"claims": 1234, "false_marked": {"value": 0.6}, "true_marked": {"value": 0.07}}
+    strict.config.provenance["claims"] = [{"model": 50, "people": 0, "test": {"new": test}}]
+    monkeypatch.setattr("vqar_reward.load_reward", lambda *_, **__: strict)
+    said = check(photo_folder, "--model", "strict", "--output", tmp_path / "out").output
+    assert "on 1,234 model-labelled claims, the verifier missed 40% of the false claims and doubted 7% of" in said
+
+    strict.config.provenance["claim_recalibration"] = {}
+    assert recorded_errors(strict) is None
+    del strict.config.provenance["claim_recalibration"]
+    strict.config.provenance["claims"].append({"model": 0, "people": 20})  # taught again, with no test
+    assert recorded_errors(strict) is None
+
+
+def test_the_gallery_by_claims_gives_its_reasons(command, oracle, photo_folder, tmp_path):
+    pairs = captions_file(photo_folder / "in.csv", ["A dog runs. A big cat sits. A dog runs."])
+    command(
+        "score", pairs, "--by-claims", "--output", tmp_path / "out.csv", "--report", tmp_path / "page.html", *oracle
+    )
+    assert "A big <mark>cat</mark> sits." in (tmp_path / "page.html").read_text()
+    why = "It makes 3 claims: 1 true, 1 doubted, 1 said before. The reward doubts \u201ccat\u201d."
+    assert why in text_of(tmp_path / "page.html")

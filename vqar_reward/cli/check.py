@@ -1,6 +1,5 @@
 """`vqar-reward check`"""
 
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,6 +12,8 @@ from vqar_reward.files import reserve_results
 if TYPE_CHECKING:
     from vqar_reward.data.images import Photo
     from vqar_reward.data.photo_sets import Example
+    from vqar_reward.data.sources import Source
+    from vqar_reward.evaluation.counting import Unchecked
 
 
 @rows.with_source
@@ -53,7 +54,9 @@ def check(
 
     names = ["report.html", *[CLAIMS] * claims, *[CAPTIONS] * bool(captioner)]
     reserve_results(output, names, [pairs, instances, references, labels], "metrics.json", "intervals")
-    examples, witnesses = list(load_photo_set(layout.source(pairs))), Witnesses.load(instances, references)
+    source = layout.source(pairs)
+    examples = list(load_photo_set(source))
+    witnesses = Witnesses.load(instances, references)
     witnesses.check([example.photo.name for example in examples])
     labelled = load_claims(labels, need_photos=False) if labels else []
     photos, captions = ([example.photo for example in examples], []) if captioner else _written(examples, pairs)
@@ -64,7 +67,8 @@ def check(
         verifier.ability("by_claims")()  # It refuses a reward that cannot check claims, before any work.
     if captioner:
         captions = _greedy_captions(photos, captioner, prompt, max_new_tokens or 96, device, dtype)
-    results = Check(photos, captions, witnesses, verifier, labelled).write(output, with_captions=bool(captioner))
+    missing, unread = (0, []) if captioner else _other_rows(source)
+    results = Check(pairs, photos, captions, witnesses, verifier, labelled, captioner, missing, unread).write(output)
     print(*answer(results), *witnesses.notices, "Brackets hold 95% intervals.", sep="\n")
     options.print_table({name: {"": show(interval)} for name, interval in results["intervals"].items()})
     print(f"The report is {output / 'report.html'}")
@@ -73,10 +77,22 @@ def check(
 def _written(examples: list["Example"], source: str) -> tuple[list["Photo"], list[str]]:
     if not any(example.captions for example in examples):
         raise InputError(f"{source} has no captions. Name their column with --caption-column, or a --captioner.")
-    if blank := sum(not example.captions for example in examples):
-        print(f"Photos with no caption, which count as an empty one: {blank:,}.", file=sys.stderr)
-    pairs = [(example.photo, caption) for example in examples for caption in example.captions or [""]]
+    pairs = [(example.photo, caption) for example in examples for caption in example.captions]
     return [photo for photo, _ in pairs], [caption for _, caption in pairs]
+
+
+def _other_rows(source: "Source") -> tuple[int, list["Unchecked"]]:
+    """What a photo set leaves out: how many rows have no text, and the rows that could not be read."""
+    from vqar_reward.evaluation.counting import Unchecked
+
+    missing = 0
+    unread = []
+    for record in source:
+        if isinstance(record.image, InputError):
+            unread.append(Unchecked(record.where, str(record.caption or ""), str(record.image)))
+        elif not (record.caption or "").strip():
+            missing += 1
+    return missing, unread
 
 
 def _greedy_captions(

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,15 +13,22 @@ from vqar_reward.data.claims import LabelledCaption
 from vqar_reward.data.images import Photo
 from vqar_reward.data.pairs import each_pair
 from vqar_reward.errors import InputError
-from vqar_reward.report.document import Term
+from vqar_reward.report.document import Term, counted
 from vqar_reward.runtime import batched
 from vqar_reward.scorers.base import AT_ONCE, Scorer
+from vqar_reward.scorers.vqar.reward import VQARReward
 from vqar_reward.stats.corrected import corrected_count
 from vqar_reward.stats.intervals import MIN_PHOTOS, Interval
+from vqar_reward.text.claims import count_claims
 from vqar_reward.text.health import repeats_a_phrase, without_cut_ending
-from vqar_reward.text.verdicts import Verdict, shares
+from vqar_reward.text.sentences import Span
+from vqar_reward.text.verdicts import Verdict, labels_of, shares
 
 logger = logging.getLogger(__name__)
+
+# Unchecked captions may move the mean of false claims by this share of it, or by this many claims.
+_SLIGHT_SHARE = 0.25
+_SLIGHT_COUNT = 0.05
 
 FACT_TERMS = {
     "true_facts": Term("True facts", "Distinct, specific things that a caption tells rightly, as estimated."),
@@ -30,6 +38,7 @@ FACT_TERMS = {
 TERMS = FACT_TERMS | {
     "true_claims": Term("True claims", "Sentences and clauses in a caption. Vague ones and repeats do not count."),
     "false_claims": Term("False claims", "In a caption. Each claim counts by its probability."),
+    "doubted": Term("Doubted captions", "The share with a claim that the verifier takes to be false."),
     "cut_off": Term("Cut off", "The share of captions whose last sentence is unfinished. It is checked as it is."),
     "loops": Term("Loops", "The share that repeat a phrase or a sentence. A claim that comes again counts once."),
 }
@@ -40,11 +49,44 @@ class Checked(NamedTuple):
     caption: str
     verdicts: list[Verdict]
     estimates: Mapping[str, float] = {}  # Only a reward with a fitted grade has those of `FACT_TERMS`.
-    error: str | None = None
+
+    @property
+    def doubted(self) -> list[Verdict]:
+        labels = labels_of(self.verdicts)
+        return [verdict for verdict, label in zip(self.verdicts, labels, strict=True) if label == "false"]
+
+    @property
+    def doubted_phrases(self) -> list[Span]:
+        return [phrase for verdict in self.doubted for phrase in phrases_of(verdict)]
 
 
-def check_claims(verifier: Scorer, photos: Sequence[Photo], captions: Sequence[str]) -> list[Checked]:
-    """A caption that cannot be checked has its `error`. It raises if none can."""
+class Unchecked(NamedTuple):
+    """A caption that says something, and that the verifier could not read or did not answer about."""
+
+    where: str
+    caption: str
+    error: str
+
+    @property
+    def claims(self) -> int:
+        """A sample that could not be read has no text, and is taken for one."""
+        return count_claims(self.caption) or 1
+
+
+def phrases_of(verdict: Verdict) -> tuple[Span, ...]:
+    """Every run of words that are doubted at least half as much as the most doubted one, or else the whole claim."""
+    if not verdict.doubts:
+        return (verdict.phrase,)
+    least = max(verdict.doubts) / 2
+    words = zip(verdict.words, verdict.doubts, strict=True)
+    runs = [
+        [span for span, _ in run] for is_doubted, run in groupby(words, lambda word: word[1] >= least) if is_doubted
+    ]
+    return tuple((run[0][0], run[-1][1]) for run in runs)
+
+
+def check_claims(verifier: Scorer, photos: Sequence[Photo], captions: Sequence[str]) -> list[Checked | Unchecked]:
+    """One for each pair."""
 
     def check(photos: list[Photo], captions: list[str]) -> list[Checked]:
         verdicts = verifier.ability("verdicts")(photos, captions)
@@ -55,29 +97,70 @@ def check_claims(verifier: Scorer, photos: Sequence[Photo], captions: Sequence[s
     verifier.announce(captions)
     chunks = batched(tqdm(pairs, "Checking claims", unit=" captions", delay=2), AT_ONCE)
     results = [result for chunk in chunks for result in each_pair(check, chunk)]
-    found = [
-        Checked(*pair, [], error=result) if isinstance(result, str) else result
-        for pair, result in zip(pairs, results, strict=True)
+    return [
+        Unchecked(photo.name, caption, result) if isinstance(result, str) else result
+        for (photo, caption), result in zip(pairs, results, strict=True)
     ]
-    if all(one.error for one in found):
-        raise InputError(f"No caption's claims could be checked. {found[0].error} --no-claims needs no photos.")
-    return found
+
+
+def require_countable(checked: Sequence[Checked], unchecked: Sequence[Unchecked], source: str) -> None:
+    """Raise if the unchecked captions could overturn the count. A judge refuses the wildest ones first."""
+    if not unchecked:
+        return
+    cause = f"{unchecked[0].where}: {unchecked[0].error}"
+    if not checked:
+        raise InputError(f"No caption of {source} could be checked. {cause} `check --no-claims` needs no photos.")
+    false_claims = sum(shares(item.verdicts)[:, 1].sum() for item in checked)
+    captions = len(checked) + len(unchecked)
+    mean = false_claims / len(checked)
+    least = false_claims / captions
+    most = (false_claims + sum(item.claims for item in unchecked)) / captions
+    if max(most - mean, mean - least) > max(_SLIGHT_SHARE * mean, _SLIGHT_COUNT):
+        raise InputError(
+            f"{len(unchecked):,} of the {captions:,} captions of {source} could not be checked, which is too many for "
+            f"a count: a caption may make from {least:.2f} to {most:.2f} false claims. Mend or remove them; "
+            f"`score` gives each row's error. The first is {cause}"
+        )
 
 
 def claim_counts(checked: Sequence[Checked]) -> dict[str, np.ndarray]:
     """For each of `TERMS` that is known, every caption's part and whole, as `Witnesses.measure` gives them."""
-    true_claims, false_claims = np.transpose([shares(one.verdicts).sum(0) for one in checked])
+    true_claims, false_claims = np.transpose([shares(item.verdicts).sum(0) for item in checked])
     parts: dict[str, Any] = {
-        name: [one.estimates.get(name, 0.0) for one in checked]
-        for name in FACT_TERMS
-        if any(name in one.estimates for one in checked)
+        name: [item.estimates[name] for item in checked] for name in FACT_TERMS if name in checked[0].estimates
     }
     parts["true_claims"] = true_claims
     parts["false_claims"] = false_claims
-    parts["cut_off"] = [without_cut_ending(one.caption) != one.caption for one in checked]
-    parts["loops"] = [repeats_a_phrase(one.caption) for one in checked]
-    is_counted = np.array([not one.error for one in checked], dtype=float)
-    return {name: np.column_stack([part * is_counted, is_counted]) for name, part in parts.items()}
+    parts["doubted"] = [bool(item.doubted) for item in checked]
+    parts["cut_off"] = [without_cut_ending(item.caption) != item.caption for item in checked]
+    parts["loops"] = [repeats_a_phrase(item.caption) for item in checked]
+    return {name: np.column_stack([part, np.ones(len(checked))]) for name, part in parts.items()}
+
+
+def left_out(blank: int, unchecked: int) -> str:
+    """For a sentence about the captions that are in no figure. It is empty if there are none."""
+    kinds = {
+        counted(blank, "blank or missing caption"): blank,
+        f"{counted(unchecked, 'caption')} that could not be checked": unchecked,
+    }
+    return " and ".join(text for text, count in kinds.items() if count)
+
+
+def recorded_errors(verifier: Scorer) -> dict[str, Any] | None:
+    """How often the verifier erred on its test claims, if its provenance has figures that still hold."""
+    provenance = verifier.config.provenance if isinstance(verifier, VQARReward) else {}
+    if not provenance.get("claims") or "claim_recalibration" in provenance:  # That moves which claims are doubted.
+        return None
+    lesson = provenance["claims"][-1]
+    test = lesson.get("test", {}).get("new", {})
+    if not {"false_marked", "true_marked"} <= test.keys():
+        return None
+    return {
+        "claims": test["claims"],
+        "labellers": [labeller for labeller in ("model", "people") if lesson[labeller]],
+        "false_missed": 1 - test["false_marked"]["value"],
+        "true_doubted": test["true_marked"]["value"],
+    }
 
 
 def corrected_counts(
@@ -89,7 +172,6 @@ def corrected_counts(
         for caption in labelled
         for one in caption.claims
     }
-    checked = [one for one in checked if not one.error]
     photos = [one.photo.name for one in checked]
     labels = [
         [known.get((Path(one.photo.name).name, one.caption, v.claim.start, v.claim.end)) for v in one.verdicts]

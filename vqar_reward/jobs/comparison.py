@@ -12,6 +12,7 @@ from scipy.special import expit
 from vqar_reward.data.ratings import pair_keys, photo_keys
 from vqar_reward.errors import InputError
 from vqar_reward.evaluation import counting
+from vqar_reward.evaluation.counting import Checked, Unchecked
 from vqar_reward.evaluation.witnesses import Witnesses
 from vqar_reward.files import whole_folder
 from vqar_reward.jobs.comparison_page import comparison_report
@@ -20,11 +21,12 @@ from vqar_reward.report.results import to_json, versions
 from vqar_reward.scorers.base import Scorer
 from vqar_reward.stats.intervals import Interval, compare_ratios, mean_interval, totals_by_photo
 from vqar_reward.stats.metrics import wins
+from vqar_reward.text.claims import is_blank
 from vqar_reward.text.words import normalise
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 4  # Each version has only added keys.
+FORMAT_VERSION = 5  # Its figures leave out blank captions. Otherwise each version has only added keys.
 _DECIMALS = 6  # Means that are equal can differ in their last bits, and must still tie.
 
 Duel = Callable[[str, str], np.ndarray]  # for two captioners, a value on each photo that both can be judged on
@@ -41,13 +43,18 @@ def compare(
 
     `ratings` come from `load_ratings` or from `load_choices`.
     """
-    tables = {name: _scores(job) for name, job in jobs.items()}
+    tables: dict[str, pd.DataFrame] = {}
+    sizes: dict[str, dict[str, int]] = {}
+    for name, job in jobs.items():
+        tables[name], sizes[name] = _counted_captions(name, job, reward)
     by_photo = pd.DataFrame({name: table.groupby("photo").score.mean() for name, table in tables.items()})
     shared = by_photo.dropna()
     if shared.empty:
         raise InputError("No photo has a scored caption in every file. Compare captions of the same photos.")
     if left_out := len(by_photo) - len(shared):
         logger.warning("Left out %d photos that lack a scored caption in some file.", left_out)
+    for name, table in tables.items():
+        sizes[name]["counted"] = int(table.photo.isin(shared.index).sum())
 
     def lead(own: str, rival: str) -> np.ndarray:
         return (shared[own] - shared[rival]).to_numpy().round(_DECIMALS)
@@ -69,7 +76,8 @@ def compare(
     for name, witnessed in _by_counts(tables, shared.index, witnesses, reward).items():
         figures[name] |= witnessed
     about = {"format_version": FORMAT_VERSION, "model": reward.description, "versions": versions(), "people": people}
-    results = about | {"photos": len(shared), "left_out_photos": left_out, "best": best, "captioners": figures}
+    results = about | {"photos": len(shared), "left_out_photos": left_out, "captions": sizes}
+    results |= {"best": best, "captioners": figures}
 
     report = comparison_report(results, tables, by_photo, witnesses.notices)
     with whole_folder(output, "metrics.json") as draft:
@@ -100,7 +108,7 @@ def _by_counts(
         captions = [record.caption for record in own.record]
         counts = witnesses.measure([photo.name for photo in own.file], captions)
         if reward.checks_truth:
-            counts = counting.claim_counts(counting.check_claims(reward, own.file.to_list(), captions)) | counts
+            counts = counting.claim_counts(own.checked.to_list()) | counts
         totals[name] = {key: totals_by_photo(rows, own.photo) for key, rows in counts.items()}
     first, *_ = tables
     figures: dict[str, dict[str, Interval]] = {name: {} for name in tables}
@@ -141,11 +149,31 @@ def _won_by_choices(tables: Mapping[str, pd.DataFrame], choices: pd.DataFrame) -
     return won
 
 
-def _scores(job: Job) -> pd.DataFrame:
-    """Photos are matched by content, so each captioner may have its own copy of them."""
+def _counted_captions(name: str, job: Job, reward: Scorer) -> tuple[pd.DataFrame, dict[str, int]]:
+    """The captions that figures may be about, and how many others there are.
+
+    Photos are matched by content, so each captioner may have its own copy of them.
+    """
     job.logits()
-    scored = ((job.photo(row.record), row) for row in job if not row.error)
-    rows = [
-        (photo.key, photo, float(expit(row.logit)), row.record, normalise(row.record.caption)) for photo, row in scored
-    ]
-    return pd.DataFrame(rows, columns=["photo", "file", "score", "record", "text"])
+    scored = []
+    unchecked = []
+    blank = 0
+    for row in job:
+        if is_blank(row.record.caption) and not isinstance(row.record.image, InputError):
+            blank += 1
+        elif row.error:
+            unchecked.append(Unchecked(row.record.where, str(row.record.caption or ""), row.error))
+        else:
+            scored.append((job.photo(row.record), float(expit(row.logit)), row.record, normalise(row.record.caption)))
+    table = pd.DataFrame(scored, columns=["file", "score", "record", "text"])
+    table["photo"] = [photo.key for photo in table.file]
+    if reward.checks_truth:
+        outcomes = counting.check_claims(reward, table.file.to_list(), [record.caption for record in table.record])
+        unchecked += [item for item in outcomes if isinstance(item, Unchecked)]
+        table["checked"] = pd.Series(outcomes, dtype=object)
+        table = table.loc[[isinstance(item, Checked) for item in outcomes]]
+        counting.require_countable(table.checked.to_list(), unchecked, name)
+    if table.empty:
+        raise InputError(f"Every caption of {name} is blank or failed. Check its column of captions, and its photos.")
+    claims = sum(item.claims for item in unchecked)
+    return table, {"blank": blank, "unchecked": len(unchecked), "unchecked_claims": claims}

@@ -39,7 +39,7 @@ def answer(results: Results) -> Iterator[str]:
     for name in others:
         own, names = figures[name], (short[name], short[first])
         if "true_claims" in own:
-            yield from _claims_compared(own, figures[first], *names)
+            yield from _claims_compared(results, name, first, short)
         if (lead := own["difference"]).has_bounds:
             verdict = _verdict(lead, *names)
             yield f"By the reward's score, {verdict} on {photos:,} photos: the lead of {names[0]} is {show(lead)}."
@@ -49,6 +49,9 @@ def answer(results: Results) -> Iterator[str]:
             yield from _objects_compared(own, figures[first], names[0])
     if left_out:
         yield f"This leaves out {counted(left_out, 'photo')} for which some captioner has no scored caption."
+    for name, sizes in results["captions"].items():
+        if captions := counting.left_out(sizes["blank"], sizes["unchecked"]):
+            yield f"The figures of {short[name]} leave out {captions}."
 
 
 def comparison_report(
@@ -114,20 +117,28 @@ def _people_compared(own: Figures, people: str, name: str, rival: str) -> str:
     return f"By people's {people}, {verdict}: {name} has a win rate of {won.value:.0%} on {photos}."
 
 
-def _claims_compared(own: Figures, first: Figures, name: str, rival: str) -> Iterator[str]:
+def _claims_compared(results: Results, name: str, rival: str, short: Mapping[str, str]) -> Iterator[str]:
     """Before the score, which a caption can raise by saying less."""
+    figures = results["captioners"]
     # Facts where they are known, since a captioner can raise its true claims by cutting sentences shorter.
-    verb, unit = ("tells", "facts") if "true_facts" in own else ("makes", "claims")
+    verb, unit = ("tells", "facts") if "true_facts" in figures[name] else ("makes", "claims")
     for kind in ("true", "false"):
         key = f"{kind}_{unit}"
-        change, said, rivals = own[f"{key}_difference"], own[key].value, first[key].value
-        if change.has_bounds:
+        change = figures[name][f"{key}_difference"]
+        said, rivals = (figures[captioner][key].value for captioner in (name, rival))
+        behind = results["captions"][name if said < rivals else rival]
+        could_catch_up = behind["unchecked_claims"] / behind["counted"] > abs(said - rivals)
+        if change.has_bounds and not could_catch_up:
             how = change.verdict("more", "fewer", "not clearly more or fewer")
-            yield f"{name} {verb} {how} {kind} {unit} than {rival}: {said:.2f} a caption against {rivals:.2f}."
+            counts = f"{said:.2f} a caption against {rivals:.2f}"
+            yield f"{short[name]} {verb} {how} {kind} {unit} than {short[rival]}: {counts}."
         else:
-            yield f"{name} {verb} {said:.2f} {kind} {unit} a caption, and {rival} {rivals:.2f}."
-    if "filler" in own:
-        yield f"Filler is {own['filler'].value:.0%} of its words against {first['filler'].value:.0%}."
+            yield f"{short[name]} {verb} {said:.2f} {kind} {unit} a caption, and {short[rival]} {rivals:.2f}."
+        if could_catch_up:
+            yield "The captions that could not be checked could reverse that order."
+    if "filler" in figures[name]:
+        filler, rivals = (figures[captioner]["filler"].value for captioner in (name, rival))
+        yield f"Filler is {filler:.0%} of its words against {rivals:.0%}."
 
 
 def _objects_compared(own: Figures, first: Figures, name: str) -> Iterator[str]:

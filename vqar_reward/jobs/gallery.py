@@ -1,5 +1,6 @@
 """A finished job's highest and lowest scores, each with what the reward doubted."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import islice
 from pathlib import Path
@@ -8,12 +9,13 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
+from vqar_reward.evaluation.counting import Checked, check_claims
 from vqar_reward.jobs.scoring import Job
 from vqar_reward.report.document import Card, Report, Term, counted, marked
 from vqar_reward.scorers.base import Scorer
 from vqar_reward.scorers.claims import ByClaims
 from vqar_reward.text.health import is_cut_off, repeats_a_phrase
-from vqar_reward.text.verdicts import SUPPORTED
+from vqar_reward.text.verdicts import SUPPORTED, labels_of
 
 _PAIRS, _FAILURES = 12, 50
 _FORM_COST = 0.9  # Form is a reason only if it left less than this share of the score that the content earned.
@@ -27,12 +29,19 @@ def write_gallery(job: Job, logits: np.ndarray, reward: Scorer, path: Path, kept
         ends = {"The highest scores": order[:_PAIRS], "The lowest scores": order[::-1][:_PAIRS]}
     records = {at: row.record for at, row in enumerate(job) if any(at in rows for rows in ends.values())}
 
+    gives_verdicts = reward.checks_truth and reward.can("verdicts")
+
     def card(at: int) -> Card:
         photo, caption = job.photo(records[at]), records[at].caption
         label = f"Score {expit(logits[at]):.2f}, row {records[at].row}"
         label += "" if kept is None else ", kept" if kept[at] else ", not kept"
         if not reward.can("explain"):
-            return Card(photo, [(label, caption)])
+            checked = check_claims(reward, [photo], [caption])[0] if gives_verdicts else None
+            if not isinstance(checked, Checked):
+                return Card(photo, [(label, caption)])
+            return Card(
+                photo, [(label, marked(caption, checked.doubted_phrases)), ("Why", " ".join(_findings(checked)))]
+            )
         explained = reward.ability("explain")(photo, caption)
         doubted = [(claim["start"], claim["end"]) for claim in explained["claims"] if claim["score"] < SUPPORTED]
         why = " ".join(_reasons(caption, explained, len(doubted), reward.checks_truth))
@@ -44,7 +53,7 @@ def write_gallery(job: Job, logits: np.ndarray, reward: Scorer, path: Path, kept
         if isinstance(reward, ByClaims)
         else "A score is the reward's estimate of the probability that a person accepts the caption."
     )
-    if reward.can("explain"):
+    if reward.can("explain") or gives_verdicts:
         report.paragraph("Highlights and reasons show what the reward doubted. It errs too, so look at the photo.")
     for title, rows in ends.items():
         if rows:
@@ -78,6 +87,24 @@ def _answer(job: Job, logits: np.ndarray, kept: np.ndarray | None, reward: Score
             "This reward checks no claim, so it cannot see a false detail, such as a wrong colour or count, in a "
             "caption that fits the topic. For that, use --model strict."
         )
+
+
+def _findings(checked: Checked) -> Iterator[str]:
+    """What a grade or a tally follows from."""
+    facts = checked.estimates
+    if "true_facts" in facts:
+        yield (
+            f"It tells about {facts['true_facts']:.1f} true facts and {facts['false_facts']:.1f} false ones, "
+            f"and {facts['filler']:.0%} of its words are filler."
+        )
+    labels = Counter(labels_of(checked.verdicts))
+    kinds = {"true": "true", "false": "doubted", "vague": "vague", "repeat": "said before"}
+    counts = ", ".join(f"{labels[label]} {kind}" for label, kind in kinds.items() if labels[label])
+    yield f"It makes {counted(labels.total(), 'claim')}: {counts}." if counts else "It makes no claim."
+    if phrases := [f"\u201c{checked.caption[start:end]}\u201d" for start, end in checked.doubted_phrases]:
+        yield f"The reward doubts {', '.join(phrases)}."
+    if facts.get("fluency", 1.0) < 0.5:
+        yield "The form critic doubts its wording."
 
 
 def _reasons(caption: str, explained: Mapping[str, Any], doubted_claims: int, checks_truth: bool) -> Iterator[str]:
