@@ -18,6 +18,7 @@ from vqar_reward import load_claims
 from vqar_reward.cli import app
 from vqar_reward.data.images import Photo
 from vqar_reward.evaluation.counting import recorded_errors
+from vqar_reward.scorers.estimates import Estimates
 from vqar_reward.stats import intervals
 from vqar_reward.stats.corrected import corrected_count
 from vqar_reward.text.chair import chair, mentions
@@ -324,3 +325,12 @@ def test_the_gallery_by_claims_gives_its_reasons(command, oracle, photo_folder, 
     assert "A big <mark>cat</mark> sits." in (tmp_path / "page.html").read_text()
     why = "It makes 3 claims: 1 true, 1 doubted, 1 said before. The reward doubts \u201ccat\u201d."
     assert why in text_of(tmp_path / "page.html")
+
+
+def test_the_gallery_of_a_fitted_grade_gives_the_facts(command, oracle, monkeypatch, photo_folder, tmp_path):
+    estimates = Estimates(*np.array([[6.0], [3.2], [0.9], [0.25], [1.0]], np.float32))
+    monkeypatch.setattr(ReadingOracle, "has_fitted_grade", True)
+    monkeypatch.setattr(ReadingOracle, "raw_estimates", lambda *_: estimates)
+    outputs = "--output", tmp_path / "out.csv", "--report", tmp_path / "page.html"
+    command("score", captions_file(photo_folder / "in.csv", ["A cat sits."]), "--by-claims", *outputs, *oracle)
+    assert "3.2 true facts and 0.9 false ones, and 25% of its words are filler" in text_of(tmp_path / "page.html")

@@ -246,12 +246,13 @@ def test_a_wordy_no_is_counted_and_a_count_that_refusals_could_overturn_is_not(m
     assert result.exit_code == 1 and "from 0.00 to 0.50 false claims" in result.output
 
 
-def test_in_training_a_claim_with_no_answer_is_charged_as_false(mock):
+def test_in_training_a_claim_with_no_answer_is_charged_as_false(mock, caplog):
     mock.refuses, mock.gives_odds = about("wolf", "Against the policy"), False
     judge = load_reward(mock.url)
     for scorer in (judge, judge.by_claims(2)):
         dog, cat, wolf = scorer.as_trl_reward()(completions=["A dog.", "A cat.", "A wolf."], image=[PHOTO] * 3)
         assert dog > cat == wolf
+    assert caplog.text.count("counts as false") == 1
     with pytest.raises(InputError, match="Against the policy"):
         judge.score(PHOTO, "A wolf.")
 

@@ -146,6 +146,8 @@ class Endpoint(ClaimVerifier):
                 for key, outcome in tqdm(outcomes, "Asking", len(new), unit=" claims", disable=not progress, delay=2):
                     if isinstance(outcome, InputError):
                         self._failures[key] = outcome
+                        if self._charges_unanswered and isinstance(outcome, Unanswered):
+                            logger.warning("Warning: a claim counts as false, since it got no answer. %s", outcome)
                     else:
                         logits[key] = outcome
                         self._keep(key, outcome)
