@@ -53,7 +53,7 @@ class Run:
             raise InputError("--reward_weights is for your own scripts. Set each one, such as --detail_weight.")
         args.reward_weights = [1.0, given.detail_weight, given.repetition_weight]
         cache = getattr(args, "feature_cache", None)
-        load = partial(load_reward, device=args.device, feature_cache=cache)
+        load = partial(_load_for_training, device=args.device, feature_cache=cache)
         reward = load(given.reward_name_or_path)
         needs_claims = given.by_claims or given.false_claim_cost is not None
         trained_on = (
@@ -122,6 +122,11 @@ class Run:
         if args.push_to_hub:
             push_model_only(trainer, *about)
             trainer.push_to_hub()
+
+
+def _load_for_training(name: str, **options: Any) -> Scorer:
+    reward = load_reward(name, **options)
+    return reward.for_training() if isinstance(reward, Endpoint) else reward
 
 
 def _train_or_save(trainer: Trainer, checkpoint: str | None) -> None:
