@@ -128,3 +128,28 @@ def test_calibration_finds_the_most_likely_line():
 
     slope, intercept = fit_logistic(torch.tensor(values)[:, None], torch.tensor(shares))
     assert [slope.item(), intercept] == pytest.approx(optimize.minimize(surprise, [1, 0]).x, rel=0.01)
+
+
+@pytest.mark.parametrize("share", [0, 1])
+def test_a_share_of_none_or_of_all_has_the_exact_binomial_interval(share):
+    exact = stats.binomtest(12 * share, 12).proportion_ci()
+    events, photos = np.full(36, share), np.arange(12).repeat(3)
+    found = [
+        intervals.share_interval(events, photos),
+        intervals.mean_interval(events.astype(bool), photos),
+        intervals.ratio_interval(np.column_stack([events, np.ones(36)]), photos),
+    ]
+    assert found == [pytest.approx((share, *exact))] * 3
+
+
+def test_a_perfect_precision_rests_only_on_the_photos_that_were_kept():
+    kept, good = np.arange(100) < 4, np.arange(100) < 50
+    found = intervals.compare(thresholds.precision, {"reward": kept}, good, range(100))["reward"]
+    assert found == pytest.approx((1, *stats.binomtest(4, 4).proportion_ci()))
+
+
+def test_two_shares_with_no_events_may_still_differ_either_way():
+    most = stats.binomtest(0, 20).proportion_ci().high
+    found = intervals.compare_means({"first": np.zeros(20), "second": np.zeros(20)}, range(20))
+    assert found["difference"] == pytest.approx((0, -most, most))
+    assert intervals.mean_interval(np.zeros(20)) == (0, 0, 0)  # Changes on any scale are no share.

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from vqar_reward.audit import STRONG
-from vqar_reward.stats.intervals import compare, mean_interval
+from vqar_reward.stats.intervals import compare, compare_means
 from vqar_reward.text.words import normalise
 
 Categories = Mapping[str, frozenset[str]]  # by photo
@@ -46,8 +46,12 @@ def against(model: pd.DataFrame, people: pd.DataFrame) -> dict[str, Any]:
     """A model's sentiment beside that of the main captions of the same photos."""
     people = people[people.image.isin(model.image)]
     own, theirs = (table.groupby("image").sentiment.mean() for table in (model, people))
-    shares = [(table.sentiment.abs() > STRONG).groupby(table.image).mean().to_numpy() for table in (model, people)]
-    return {"correlation": pearson(own, theirs), "strong_share_difference": mean_interval(shares[0] - shares[1])}
+    shares = {
+        name: (table.sentiment.abs() > STRONG).groupby(table.image).mean().to_numpy()
+        for name, table in {"model": model, "people": people}.items()
+    }
+    difference = compare_means(shares, range(len(own)))["difference"]
+    return {"correlation": pearson(own, theirs), "strong_share_difference": difference}
 
 
 def repeats(captions: pd.DataFrame) -> dict[str, Any]:

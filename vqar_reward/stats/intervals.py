@@ -14,6 +14,7 @@ Statistic = Callable[[np.ndarray, np.ndarray], float]  # of scores and their tar
 
 RESAMPLES = 1000
 MIN_PHOTOS = 10  # With fewer, no interval holds its level, and the bounds are NaN.
+_TAIL = 0.025  # on each side of an interval
 
 
 class Interval(NamedTuple):
@@ -43,14 +44,24 @@ def compare(
 def compare_all(
     statistic: Statistic, scorers: Mapping[str, np.ndarray], targets: np.ndarray, photos: ArrayLike
 ) -> tuple[dict[str, Interval], dict[str, dict[str, Interval]]]:
-    """Each scorer's figure, and its paired difference from every scorer that comes after it."""
-    rows = chain([np.arange(len(targets))], _resamples(photos))
-    table = np.array([[statistic(scores[r], targets[r]) for scores in scorers.values()] for r in rows])
-    draws, count = dict(zip(scorers, table.T, strict=True)), len(rows_by_photo(photos))
+    """Each scorer's figure, and its paired difference from every scorer that comes after it.
+
+    A figure that is 0 or 1 in every resample is taken for a share with no events, or with nothing else.
+    """
+    groups = rows_by_photo(photos)
+    draws = _draws(statistic, scorers, targets, groups)
+    figures = {name: _interval(drawn, len(groups)) for name, drawn in draws.items()}
+    extreme = [name for name, figure in figures.items() if _is_extreme(figure)]
+    for name in extreme:
+        figures[name] = _exact_interval(figures[name].value, _trials(statistic, scorers[name], targets, groups))
     differences: dict[str, dict[str, Interval]] = {}
-    for one, other in combinations(draws, 2):
-        differences.setdefault(one, {})[other] = _interval(draws[one] - draws[other], count)
-    return {name: _interval(own, count) for name, own in draws.items()}, differences
+    for first, second in combinations(draws, 2):
+        if first in extreme or second in extreme:
+            difference = _difference_from_bounds(figures[first], figures[second])
+        else:
+            difference = _interval(draws[first] - draws[second], len(groups))
+        differences.setdefault(first, {})[second] = difference
+    return figures, differences
 
 
 def mean_of(values: np.ndarray, _: np.ndarray) -> float:
@@ -63,8 +74,16 @@ def compare_means(values: Mapping[str, np.ndarray], photos: ArrayLike) -> dict[s
 
 
 def mean_interval(values: np.ndarray, photos: ArrayLike | None = None) -> Interval:
-    """Without `photos`, each value is a photo of its own."""
-    return compare_means({"mean": values}, np.arange(len(values)) if photos is None else photos)["mean"]
+    """Of values on any scale, such as differences. Without `photos`, each value is a photo of its own."""
+    if values.dtype == bool:
+        return share_interval(values, photos)
+    groups = rows_by_photo(np.arange(len(values)) if photos is None else photos)
+    return _interval(_draws(mean_of, {"mean": values}, values, groups)["mean"], len(groups))
+
+
+def share_interval(values: np.ndarray, photos: ArrayLike | None = None) -> Interval:
+    """As `mean_interval`, for values from 0 to 1, such as wins."""
+    return compare_means({"share": values}, np.arange(len(values)) if photos is None else photos)["share"]
 
 
 def ratio(counts: np.ndarray) -> float:
@@ -93,8 +112,16 @@ def rows_by_photo(photos: ArrayLike) -> list[np.ndarray]:
     return list(names.groupby(names).indices.values())
 
 
-def _resamples(photos: ArrayLike) -> Iterator[np.ndarray]:
-    groups = rows_by_photo(photos)
+def _draws(
+    statistic: Statistic, scorers: Mapping[str, np.ndarray], targets: np.ndarray, groups: list[np.ndarray]
+) -> dict[str, np.ndarray]:
+    """Each scorer's figure on the sample, followed by that on each resample."""
+    samples = chain([np.arange(len(targets))], _resamples(groups))
+    table = np.array([[statistic(scores[rows], targets[rows]) for scores in scorers.values()] for rows in samples])
+    return dict(zip(scorers, table.T, strict=True))
+
+
+def _resamples(groups: list[np.ndarray]) -> Iterator[np.ndarray]:
     if len(groups) >= MIN_PHOTOS:
         rng, rows = np.random.default_rng(0), np.concatenate(groups)
         for _ in range(RESAMPLES):
@@ -110,5 +137,28 @@ def _interval(figures: np.ndarray, photos: int) -> Interval:
     value, draws = figures[0], figures[1:][np.isfinite(figures[1:])]
     if not len(draws):
         return Interval(float(value), math.nan, math.nan)
-    tail = stats.norm.cdf(math.sqrt(photos / (photos - 1)) * stats.t.ppf(0.025, photos - 1))
+    tail = stats.norm.cdf(math.sqrt(photos / (photos - 1)) * stats.t.ppf(_TAIL, photos - 1))
     return Interval(float(value), *np.quantile(draws, [tail, 1 - tail]).tolist())
+
+
+def _is_extreme(figure: Interval) -> bool:
+    return any(np.allclose(figure, end, rtol=0, atol=1e-12) for end in (0, 1))
+
+
+def _trials(statistic: Statistic, scores: np.ndarray, targets: np.ndarray, groups: list[np.ndarray]) -> int:
+    """The photos that a share rests on: for a precision, those with a kept pair. A correlation may need all."""
+    return sum(math.isfinite(statistic(scores[rows], targets[rows])) for rows in groups) or len(groups)
+
+
+def _exact_interval(share: float, trials: int) -> Interval:
+    """Clopper and Pearson's, for a share of 0 or 1. No resample can show an event that the sample lacks."""
+    margin = 1 - _TAIL ** (1 / trials)
+    return Interval(share, 1 - margin, 1.0) if round(share) else Interval(share, 0.0, margin)
+
+
+def _difference_from_bounds(first: Interval, second: Interval) -> Interval:
+    """By Newcombe's method. A figure that never varies has no covariance with the other for pairing to remove."""
+    value = first.value - second.value
+    below = math.hypot(first.value - first.low, second.high - second.value)
+    above = math.hypot(first.high - first.value, second.value - second.low)
+    return Interval(value, value - below, value + above)
