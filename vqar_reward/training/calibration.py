@@ -1,11 +1,12 @@
 """Turn a reward's logits into probabilities for one set of raters, and choose its thresholds."""
 
+import logging
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 import torch
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from vqar_reward.data.claims import LabelledCaption
 from vqar_reward.data.pairs import as_pairs
@@ -16,20 +17,29 @@ from vqar_reward.evaluation.claims import judged_claims, unseen_by
 from vqar_reward.evaluation.heldout import without_photos
 from vqar_reward.scorers.vqar.reward import VQARReward
 from vqar_reward.stats import metrics
+from vqar_reward.stats.intervals import MIN_PHOTOS
 from vqar_reward.stats.logistic import fit_logistic
 from vqar_reward.stats.thresholds import best_thresholds
 
+logger = logging.getLogger(__name__)
+
 _FOLDS = 5
+_MIN_PAIRS_OF_A_KIND = 10  # accepted, and rejected
+_LEAST_COSINE_SLOPE = 1.0  # Cosines vary so little that scores then hardly do, but they keep their order.
 
 
-def calibrate(reward: VQARReward, ratings: pd.DataFrame) -> dict[str, float]:
+def calibrate(reward: VQARReward, ratings: pd.DataFrame, *, needs_thresholds: bool = False) -> dict[str, float]:
     """Refit the reward's temperature, bias and thresholds in place. The order of its scores does not change.
 
-    Returns ECE and the Brier score before and after. The second pair is cross-validated by photo.
+    Returns ECE and the Brier score before and after. The second pair is cross-validated by photo. Ratings that are
+    too few to choose thresholds on leave the reward with none, or with `needs_thresholds` are refused.
     """
     config = reward.config
     ratings, _ = without_photos(ratings, set(config.trained_photos) - set(config.calibration_photos))
     require_both_classes(ratings, "the ratings to calibrate on")
+    shortage = _too_few_for_thresholds(ratings)
+    if shortage and needs_thresholds:
+        raise InputError(f"{shortage} Rate more photos.")
     logits, shares = reward.logits(ratings.image, ratings.caption, progress=True), ratings.rating.to_numpy()
     scale, bias = _fit_line(logits, shares)
     if scale <= 0:
@@ -38,10 +48,13 @@ def calibrate(reward: VQARReward, ratings: pd.DataFrame) -> dict[str, float]:
             "order. Check that yes means a good caption, and add ratings of more photos."
         )
     config.logit_scale, config.logit_bias = scale * config.logit_scale, scale * config.logit_bias + bias
-    config.thresholds = best_thresholds(expit(scale * logits + bias), shares > 0.5)
     plain = reward.baseline().raw_logits(*as_pairs(ratings.image, ratings.caption), progress=False)
-    slope, intercept = config.cosine_calibration = list(_fit_line(plain, shares))
-    config.cosine_thresholds = best_thresholds(expit(slope * plain + intercept), shares > 0.5)
+    slope, intercept = _fit_rising_line(plain, shares)
+    config.cosine_calibration = [slope, intercept]
+    if shortage:
+        logger.warning("Warning: the reward gets no thresholds, so `filter` will need --threshold. %s", shortage)
+    config.thresholds = {} if shortage else best_thresholds(expit(scale * logits + bias), shares > 0.5)
+    config.cosine_thresholds = {} if shortage else best_thresholds(expit(slope * plain + intercept), shares > 0.5)
     keys = set(photo_keys(ratings))
     config.calibration_photos = sorted(keys.union(config.calibration_photos))
     config.trained_photos = sorted(keys.union(config.trained_photos))
@@ -59,6 +72,8 @@ def calibrate_claims(reward: VQARReward, claims: Sequence[LabelledCaption]) -> d
     if not reward.checks_truth:
         raise InputError(f"Labelled claims calibrate a verifier, and {reward.name} has none. Pass --model strict.")
     table = judged_claims(reward, unseen_by(claims, set(config.trained_photos) - set(config.calibration_photos)))
+    if (photos := table.key.nunique()) < MIN_PHOTOS:
+        raise InputError(f"Calibrating needs labelled claims about {MIN_PHOTOS} photos, and got {photos}. Label more.")
     logits, true = table.logit.to_numpy(), table.true.to_numpy(float)
     scale, bias = _fit_line(logits, true)
     if scale <= 0:
@@ -67,9 +82,31 @@ def calibrate_claims(reward: VQARReward, claims: Sequence[LabelledCaption]) -> d
     config.provenance.pop("order", None)  # The grade reads these probabilities, so that figure no longer holds.
     config.calibration_photos = sorted({*table.key, *config.calibration_photos})
     config.trained_photos = sorted({*table.key, *config.trained_photos})
-    size = config.provenance["claim_recalibration"] = {"claims": len(table), "photos": table.key.nunique()}
+    size = config.provenance["claim_recalibration"] = {"claims": len(table), "photos": photos}
     after = _cross_validated(logits, true, table.key.factorize()[0] % _FOLDS)
     return size | {"bias_before": (expit(logits) - true).mean(), "bias_after": np.nanmean(after - true)}
+
+
+def _too_few_for_thresholds(ratings: pd.DataFrame) -> str | None:
+    """What they lack, if anything."""
+    photos = photo_keys(ratings).nunique()
+    accepted = int((ratings.rating > 0.5).sum())
+    rejected = len(ratings) - accepted
+    if photos >= MIN_PHOTOS and min(accepted, rejected) >= _MIN_PAIRS_OF_A_KIND:
+        return None
+    return (
+        f"Thresholds need ratings of {MIN_PHOTOS} photos, with {_MIN_PAIRS_OF_A_KIND} accepted and "
+        f"{_MIN_PAIRS_OF_A_KIND} rejected captions. The ratings to calibrate on have {photos}, with {accepted} and "
+        f"{rejected}."
+    )
+
+
+def _fit_rising_line(cosines: np.ndarray, shares: np.ndarray) -> tuple[float, float]:
+    """A falling line would reverse the baseline, and a reward would then be compared with something else."""
+    slope, intercept = _fit_line(cosines, shares)
+    if slope >= _LEAST_COSINE_SLOPE:
+        return slope, intercept
+    return _LEAST_COSINE_SLOPE, float(logit(shares.mean()) - _LEAST_COSINE_SLOPE * cosines.mean())
 
 
 def _fit_line(values: np.ndarray, shares: np.ndarray) -> tuple[float, float]:
