@@ -83,6 +83,7 @@ class Stored(OwnWeights):
             reward, info = super().from_pretrained(source, *args, **kwargs)
         if missing := info["missing_keys"]:
             raise InputError(f"{name} lacks the tensor {min(missing)}, so its scores would be random. Copy it again.")
+        _forget_reversed_cosine(reward.config)
         reward.name_or_path, reward._frozen_options, reward._skips_padding = name, options, unpadded
         for role in reward._roles if reward.config.includes_backbone else ():
             with loading(role, name):
@@ -96,7 +97,7 @@ class Stored(OwnWeights):
         """Write `config.json`, `model.safetensors` and a model card.
 
         With `include_backbone`, which takes in a strict reward's verifier too, the folder loads offline. By default it
-        does so if the reward that it held did.
+        does so if this reward came from such a folder, or if the reward that it held did.
         """
         if kwargs.pop("push_to_hub", False):  # transformers would upload the folder without its card.
             self.push_to_hub(kwargs.pop("repo_id", Path(save_directory).name), **kwargs)
@@ -106,7 +107,8 @@ class Stored(OwnWeights):
         folder = Path(save_directory).absolute()
         held = newest_whole(folder)
         if include_backbone is None:
-            include_backbone = bool(read_json(held / "config.json").get("includes_backbone"))
+            # The copies may be the only ones left of the models that the config names.
+            include_backbone = bool(self._copies or read_json(held / "config.json").get("includes_backbone"))
         with whole_model(folder, "config.json") as draft:
             for model in self.frozen_models if include_backbone else ():
                 model.copy_to(draft / model.role)
@@ -123,7 +125,7 @@ class Stored(OwnWeights):
         *,
         private: bool | None = None,
         token: str | None = None,
-        include_backbone: bool = False,
+        include_backbone: bool | None = None,
         subfolder: str | None = None,
         revision: str | None = None,
         **kwargs: Any,
@@ -205,6 +207,14 @@ class Stored(OwnWeights):
     def __getstate__(self) -> dict[str, Any]:
         """A copy in another process loads its own frozen models."""
         return {**super().__getstate__(), "_frozen": {}}
+
+
+def _forget_reversed_cosine(config: VQARConfig) -> None:
+    """Earlier releases could fit a falling line to the baseline. The ratings to fit a rising one on are not stored."""
+    if config.cosine_calibration[0] <= 0:
+        config.cosine_calibration = [1.0, 0.0]
+        config.cosine_thresholds = {}
+        config.provenance.get("test", {}).pop("cosine", None)
 
 
 def save_as_addition(strict: Stored, folder: Path) -> None:
