@@ -9,10 +9,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import tiny
+from scipy.special import expit
 
-from vqar_reward import InputError, Settings, VQARReward, evaluate, load_corpus, load_ratings, train
+from vqar_reward import InputError, Settings, VQARReward, calibrate, evaluate, load_corpus, load_ratings, train
 from vqar_reward.data.ratings import photo_keys
 from vqar_reward.evaluation.baseline import beside_cosine
+from vqar_reward.scorers.cosine import Cosine
 from vqar_reward.stats import metrics
 from vqar_reward.text.falsifier import Falsifier
 from vqar_reward.text.malformed import Editor
@@ -117,6 +119,98 @@ def test_calibrate_fits_stricter_raters_and_keeps_the_order(command, reward, oth
 def test_calibrate_refuses_to_reverse_the_order(command, other_ratings, tmp_path):
     flipped = edited(other_ratings, tmp_path, lambda table: table.assign(yes=table.no, no=table.yes))
     assert "would reverse" in command("calibrate", "--ratings", flipped, "--output", tmp_path / "new").stderr
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda table: table[table.image.isin(table.image.unique()[:3])], "have 3, with"),
+        (lambda table: pd.concat([table[table.yes < 3], table[table.yes > 3][:2]]), ", with 2 and"),
+    ],
+)
+def test_calibrate_refuses_too_few_ratings_and_says_how_many_it_needs(command, other_ratings, tmp_path, edit, message):
+    result = command("calibrate", "--ratings", edited(other_ratings, tmp_path, edit), "--output", tmp_path / "new")
+    assert "ratings of 10 photos, with 10 accepted and 10 rejected" in result.stderr and message in result.stderr
+    assert not (tmp_path / "new").exists()
+
+
+def test_training_stores_no_thresholds_from_a_small_dev_split(reward, other_ratings, quick, caplog):
+    config = fit(reward, load_corpus(other_ratings), replace(quick, epochs=0)).config
+    assert config.thresholds == config.cosine_thresholds == {} and "have 7, with" in caplog.text
+
+
+def test_cosine_keeps_its_order_though_the_raters_disagree_with_it(reward, other_ratings, monkeypatch):
+    rated = load_ratings(other_ratings)
+    contrary = -reward.logits(rated.image, rated.caption) / 50
+    monkeypatch.setattr(Cosine, "raw_logits", lambda *_, **__: contrary)
+    calibrate(reward, rated)
+    scores = beside_cosine(reward, rated.image, rated.caption)["cosine"]
+    assert metrics.spearman(scores, contrary) == pytest.approx(1)
+    assert scores.mean() == pytest.approx(rated.rating.mean(), abs=0.01)
+
+
+def test_a_stored_reward_with_a_falling_line_gets_plain_cosine(reward, other_ratings, tmp_path):
+    rated = load_ratings(other_ratings)
+    scale, bias = reward.config.cosine_calibration
+    cosines = (reward.baseline().logits(rated.image, rated.caption) - bias) / scale
+    reward.config.cosine_calibration = [-scale, bias]
+    reward.save_pretrained(tmp_path)
+    stored = VQARReward.from_pretrained(tmp_path, dtype="float32")
+    found = beside_cosine(stored, rated.image, rated.caption)["cosine"]
+    np.testing.assert_allclose(found, expit(cosines), atol=1e-5)
+    assert not stored.baseline().calibration.thresholds
+
+
+@pytest.mark.parametrize(("name", "more"), [("train", QUICK), ("calibrate", [])])
+def test_a_reward_made_from_one_that_bundles_its_models_loads(command, strict, other_ratings, tmp_path, name, more):
+    strict.preload().config.update({"backbone": str(tmp_path / "gone"), "verifier": str(tmp_path / "gone too")})
+    strict.save_pretrained(tmp_path / "bundle", include_backbone=True)
+    words = "--ratings", other_ratings, "--model", tmp_path / "bundle", "--output", tmp_path / "new", *more
+    assert command(name, *words).exit_code == 0
+    shutil.rmtree(tmp_path / "bundle")
+    new = VQARReward.from_pretrained(tmp_path / "new", dtype="float32")
+    assert [model.identity for model in new.frozen_models] == [model.identity for model in strict.frozen_models]
+
+
+def test_evaluate_measures_every_model_on_the_photos_that_none_trained_on(command, reward, other_ratings, tmp_path):
+    rated = load_ratings(other_ratings)
+    seen = photo_keys(rated).unique()[:25]
+    rated = rated[~photo_keys(rated).isin(seen)]
+    reward.config.trained_photos = list(seen)
+    reward.save_pretrained(tmp_path / "mine")
+    mine = str(tmp_path / "mine")
+    models = "--model", "cosine", "--model", mine, "--model", "fast"
+    done = command("evaluate", "--ratings", other_ratings, *models, "--perturbed", 0, "--output", tmp_path / "out")
+
+    results = json.loads((tmp_path / "out" / "metrics.json").read_text())
+    scores = beside_cosine(reward, rated.image, rated.caption)
+    rho = {name: metrics.spearman(values, rated.rating.to_numpy()) for name, values in scores.items()}
+    found = {name: model["spearman"] for name, model in results["models"].items()}
+    assert found == pytest.approx({"cosine": rho["cosine"], mine: rho["reward"], "fast": rho["reward"]}, abs=1e-4)
+    gaps = results["differences"]["ratings"]["spearman"]
+    assert gaps["cosine"][mine]["value"] == pytest.approx(rho["cosine"] - rho["reward"], abs=1e-4)
+    assert gaps[mine]["fast"] == {"value": 0, "low": 0, "high": 0}
+    for text in (done.stdout, (tmp_path / "out" / "report.html").read_text()):
+        assert "compares 3 rewards" in text and "of 15 photos" in text and "cosine minus fast" in text
+
+
+def test_evaluate_measures_every_model_on_labelled_claims(command, reward, strict_folder, photo_folder, tmp_path):
+    photos = sorted(photo_folder.glob("*.png"))
+    claims = [{"start": 0, "end": 10, "label": "true"}, {"start": 12, "end": 22, "label": "false"}]
+    rows = [{"image": p.name, "split": "test", "caption": "A dog runs. A cat sits.", "claims": claims} for p in photos]
+    (photo_folder / "claims.jsonl").write_text("\n".join(map(json.dumps, rows)))
+
+    def measured(*models):
+        flags = [word for model in models for word in ("--model", model)]
+        command("evaluate", "--claims", photo_folder / "claims.jsonl", *flags, "--output", tmp_path / "out")
+        return json.loads((tmp_path / "out" / "metrics.json").read_text())
+
+    alone = {name: measured(name)["by_source"] for name in ("fast", str(strict_folder))}
+    both = measured(*alone)
+    assert {name: model["by_source"] for name, model in both["models"].items()} == alone
+    for measure in ("auc", "bias", "false_marked", "true_marked"):
+        first, second = (figures["all"][measure]["value"] for figures in alone.values())
+        assert both["differences"]["all"][measure]["fast"][str(strict_folder)]["value"] == pytest.approx(first - second)
 
 
 def test_evaluate_writes_the_figures_of_the_api(command, reward, other_ratings, tmp_path):

@@ -9,6 +9,9 @@ from vqar_reward.cli import options
 from vqar_reward.errors import InputError
 from vqar_reward.files import reserve_results
 
+_MODELS = (
+    "fast, unpadded, strict, cosine, a folder, a Hub id or a URL. Repeatable. Default: fast, or strict for claims."
+)
 _HEADLINES = {
     "ratings": ("spearman", "kendall_b", "mse", "auc", "brier", "ece"),
     "experts": ("kendall_c",),
@@ -23,7 +26,7 @@ def evaluate(
     ratings: options.OptionalRatings = None,
     claims: options.Claims = None,
     claim_images: options.ClaimImages = None,
-    model: options.Model = None,
+    model: Annotated[list[str] | None, Option(help=_MODELS)] = None,
     form: options.Form = True,
     pascal50s: Annotated[Path | None, Option(help="The folder of Pascal-50S, to add it.")] = None,
     perturbed: Annotated[int, Option(min=0, help="Captions to edit for each perturbation. 0 skips them.")] = 200,
@@ -32,26 +35,34 @@ def evaluate(
     feature_cache: options.FeatureCache = None,
     grades: options.Grades,
 ) -> None:
-    """Measure a reward against ratings or labelled claims of photos that it never trained on, beside plain cosine."""
+    """Measure rewards against ratings or labelled claims of photos that they never trained on, beside plain cosine."""
     if bool(ratings) == bool(claims) or (claims and pascal50s):
         raise InputError("Pass either --ratings, with --pascal50s if you like, or --claims. Each has its own report.")
 
-    from vqar_reward import evaluate
+    from vqar_reward import Scorer, evaluate
     from vqar_reward.evaluation import claims as of_claims
-    from vqar_reward.evaluation.page import answer
+    from vqar_reward.evaluation import side_by_side
+    from vqar_reward.evaluation.page import answer, cells
     from vqar_reward.report.document import show
+
+    def load(default: str) -> dict[str, Scorer]:
+        names = dict.fromkeys(model or [default])
+        return {name: options.load_reward(name, device, dtype, feature_cache) for name in names}
 
     if not ratings:
         reserve_results(output, ["report.html"], claims or (), "metrics.json", "by_source")
         labelled = options.read_claims(claims, claim_images or grades.images, "test")
-        reward = options.load_reward(model or "strict", device, dtype, feature_cache)
-        results = of_claims.evaluate_claims(reward, labelled, output)
-        print(*of_claims.answer(results), f"The report is {output / 'report.html'}", sep="\n")
+        verifiers = load("strict")
+        if len(verifiers) > 1:
+            sentences = side_by_side.claims_answer(side_by_side.evaluate_verifiers(verifiers, labelled, output))
+        else:
+            (verifier,) = verifiers.values()
+            sentences = of_claims.answer(of_claims.evaluate_claims(verifier, labelled, output))
+        print(*sentences, f"The report is {output / 'report.html'}", sep="\n")
         return
 
-    reward = options.load_reward(model, device, dtype, feature_cache)
     results = evaluate(
-        reward if form else reward.without_form(),
+        {name: reward if form else reward.without_form() for name, reward in load("fast").items()},
         grades.source(ratings),
         output,
         pascal50s=pascal50s,
@@ -60,7 +71,7 @@ def evaluate(
     print(*answer(results), "Brackets hold 95% intervals.", sep="\n")
     options.print_table(
         {
-            f"{section} {measure}": {scorer: show(value) for scorer, value in results[section][measure].items()}
+            f"{section} {measure}": {scorer: show(value) for scorer, value in cells(results, section, measure).items()}
             for section, measures in _HEADLINES.items()
             if section in results
             for measure in measures

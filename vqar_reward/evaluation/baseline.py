@@ -18,10 +18,14 @@ def cosine_for(reward: Scorer, **options: Any) -> Scorer:
 
 
 def beside_cosine(reward: Scorer, images: Sequence[ImageLike], captions: Sequence[str]) -> dict[str, np.ndarray]:
-    """In float64, in which high scores do not round to a tie."""
     scorers = {"reward": reward, "cosine": cosine_for(reward)}
-    logits = {name: one.logits(images, captions, progress=True) - one.midpoint for name, one in scorers.items()}
-    return {name: expit(values.astype(float)) for name, values in logits.items()}
+    return {name: exact_scores(scorer, images, captions) for name, scorer in scorers.items()}
+
+
+def exact_scores(scorer: Scorer, images: Sequence[ImageLike], captions: Sequence[str]) -> np.ndarray:
+    """In float64, in which high scores do not round to a tie."""
+    logits = scorer.logits(images, captions, progress=True) - scorer.midpoint
+    return expit(logits.astype(float))
 
 
 @cache

@@ -10,10 +10,11 @@ import pandas as pd
 
 from vqar_reward.data.images import Photo
 from vqar_reward.data.pascal50s import LISTS
+from vqar_reward.evaluation import side_by_side
 from vqar_reward.evaluation.protocols import Figures, Scorers
 from vqar_reward.report import plots
 from vqar_reward.report.document import BRACKETS, Card, Report, Term, counted, show
-from vqar_reward.stats.intervals import MIN_PHOTOS
+from vqar_reward.stats.intervals import MIN_PHOTOS, Interval
 from vqar_reward.stats.metrics import reliability
 from vqar_reward.stats.thresholds import BETAS
 
@@ -45,6 +46,12 @@ _MEASURES: dict[str, Term | str] = {
     **{kind: Term(kind, f"Between {text}.") for kind, text in LISTS.items()},
     "mean": "Mean of the four",
 }
+_SECTIONS = {
+    "ratings": "Agreement with the ratings",
+    "experts": "Agreement with Flickr8k's experts",
+    "pascal50s": "Pascal-50S",
+}
+_NEEDS_BOTH = "it needs both good and bad pairs among those it counts."
 _GROUPS = {
     "paper": "The VQAR paper's perturbations. A synonym should cost nothing. Masking hides half of the object labels.",
     "errors": "Fluent captions that are wrong or empty, by kind of error.",
@@ -54,48 +61,54 @@ _GROUPS = {
 }
 
 
-def write_page(path: Path, results: dict[str, Any], rated: pd.DataFrame, scorers: Scorers) -> None:
+def write_page(path: Path, results: dict[str, Any], rated: pd.DataFrame, scores: Mapping[str, Scorers]) -> None:
+    """`scores` has each reward's for `rated`, beside cosine's."""
     report = Report("Reward evaluation", answer(results))
-    if results["left_out_photos"]:
-        report.notice(f"{results['left_out_photos']} rated photos are left out, because the reward trained on them.")
-
-    _filtering(report, results["thresholds"]["reward"], scorers, rated.rating.to_numpy() > 0.5)
-
-    report.heading("Agreement with the ratings")
-    report.paragraph(
-        "A pair's human score is its share of yes. Cosine is the free baseline: the backbone's own similarity, "
-        f"calibrated on the same ratings as the reward. {BRACKETS}"
-    )
-    _comparison(report, results["ratings"], results["kept_pairs"]["ratings"])
-    bins = {name.title(): reliability(scores, rated.rating.to_numpy()) for name, scores in scorers.items()}
-    report.charts(*plots.reliability_diagram(bins))
-
-    if "experts" in results:
-        report.heading("Agreement with Flickr8k's experts")
-        report.paragraph(
-            "The same photos, without pairs whose text is one of the photo's own captions. Correlations take each of "
-            "the three grades as a row. A pair is good when two or more experts gave it 3 or 4 out of 4."
-        )
-        _comparison(report, results["experts"], results["kept_pairs"]["experts"])
-    if "pascal50s" in results:
-        report.heading("Pascal-50S")
-        report.paragraph("How often the caption that people preferred scores higher. A tie counts half.")
-        _comparison(report, results["pascal50s"], {})
-    for key, title in (("perturbations", "accepted captions"), ("pascal50s_perturbations", "Pascal-50S captions")):
-        if key in results:
-            report.heading(f"Synthetic edits of {title}")
-            _perturbations(report, results[key])
-
-    scored = rated.assign(score=scorers["reward"], gap=scorers["reward"] - rated.rating)
-    _gallery(report, "Scored highest above the ratings", scored[scored.gap > 0].nlargest(_DISAGREEMENTS, "gap"))
-    _gallery(report, "Scored furthest below the ratings", scored[scored.gap < 0].nsmallest(_DISAGREEMENTS, "gap"))
-    report.paragraph(f"The reward is {results['model']}.")
+    if left_out := results["left_out_photos"]:
+        whose = "one of the rewards" if "models" in results else "the reward"
+        report.notice(f"{left_out} rated photos are left out, because {whose} trained on them.")
+    if "models" in results:
+        _side_by_side(report, results)
+        for name, model in results["models"].items():
+            report.heading(f"{name}: in short")
+            report.paragraph(" ".join(answer(model)))
+            _details(report, model, rated, scores[name], f"{name}: ")
+    else:
+        (scorers,) = scores.values()
+        _details(report, results, rated, scorers, "")
     report.write(path)
 
 
 def answer(results: dict[str, Any]) -> Iterator[str]:
+    return _about_several(results) if "models" in results else _about_one(results)
+
+
+def cells(results: dict[str, Any], section: str, measure: str) -> dict[str, Interval]:
+    """Each reward's figure, or a lone reward's and cosine's, and then their differences."""
+    if "models" not in results:
+        return results[section][measure]
+    return side_by_side.cells(_of_each(results, section, measure), results["differences"][section][measure])
+
+
+def _of_each(results: dict[str, Any], section: str, measure: str) -> dict[str, Interval]:
+    return {name: model[section][measure]["reward"] for name, model in results["models"].items()}
+
+
+def _size(results: dict[str, Any]) -> str:
+    return f"{counted(results['pairs'], 'rated pair')} of {counted(results['photos'], 'photo')}"
+
+
+def _about_several(results: dict[str, Any]) -> Iterator[str]:
+    yield f"This compares {len(results['models'])} rewards on {_size(results)}."
+    rhos = _of_each(results, "ratings", "spearman")
+    yield from side_by_side.verdicts(
+        "rank correlation with people", rhos, results["differences"]["ratings"]["spearman"]
+    )
+
+
+def _about_one(results: dict[str, Any]) -> Iterator[str]:
     rho, gap = results["ratings"]["spearman"], results["ratings"]["mean_gap"]["reward"].value
-    own, size = rho["reward"], f"{counted(results['pairs'], 'rated pair')} of {counted(results['photos'], 'photo')}"
+    own, size = rho["reward"], _size(results)
     figures = f"rank correlation is {own.value:.3f}, against {show(rho['cosine'].value)} for cosine"
     if math.isnan(own.value):
         yield f"Agreement is not available, because the {size} all have the same rating or the same score."
@@ -114,8 +127,61 @@ def answer(results: dict[str, Any]) -> Iterator[str]:
         yield f"Its calibration error (ECE) is {100 * results['ece']:.1f} points. The calibrate command can narrow it."
 
 
+def _side_by_side(report: Report, results: dict[str, Any]) -> None:
+    report.paragraph(BRACKETS)
+    for section, differences in results["differences"].items():
+        report.heading(f"Side by side: {_SECTIONS[section]}")
+        # A reward may lack thresholds, and so the figures at them.
+        shared = [key for key in differences if all(key in model[section] for model in results["models"].values())]
+        table = {key: cells(results, section, key) for key in shared}
+        rows = [[_MEASURES[key], *row.values()] for key, row in table.items()]
+        report.table(["Measure", *table[shared[0]]], rows, _NEEDS_BOTH)
+
+
+def _details(report: Report, results: dict[str, Any], rated: pd.DataFrame, scorers: Scorers, prefix: str) -> None:
+    """All about one reward. `prefix` starts each heading."""
+    report.heading(f"{prefix}Choosing a threshold to filter by")
+    _filtering(report, results["thresholds"]["reward"], scorers, rated.rating.to_numpy() > 0.5)
+
+    report.heading(prefix + _SECTIONS["ratings"])
+    report.paragraph(
+        "A pair's human score is its share of yes. Cosine is the free baseline: the backbone's own similarity, "
+        f"calibrated on the same ratings as the reward. {BRACKETS}"
+    )
+    if results["thresholds"]["reward"] and not results["thresholds"]["cosine"]:
+        report.notice(
+            "This reward holds no usable calibration of cosine, so compare the two by their order, and not by MSE, "
+            "Brier score or gaps. The calibrate command fits one."
+        )
+    _comparison(report, results["ratings"], results["kept_pairs"]["ratings"])
+    bins = {name.title(): reliability(scores, rated.rating.to_numpy()) for name, scores in scorers.items()}
+    report.charts(*plots.reliability_diagram(bins))
+
+    if "experts" in results:
+        report.heading(prefix + _SECTIONS["experts"])
+        report.paragraph(
+            "The same photos, without pairs whose text is one of the photo's own captions. Correlations take each of "
+            "the three grades as a row. A pair is good when two or more experts gave it 3 or 4 out of 4."
+        )
+        _comparison(report, results["experts"], results["kept_pairs"]["experts"])
+    if "pascal50s" in results:
+        report.heading(prefix + _SECTIONS["pascal50s"])
+        report.paragraph("How often the caption that people preferred scores higher. A tie counts half.")
+        _comparison(report, results["pascal50s"], {})
+    for key, title in (("perturbations", "accepted captions"), ("pascal50s_perturbations", "Pascal-50S captions")):
+        if key in results:
+            report.heading(f"{prefix}Synthetic edits of {title}")
+            _perturbations(report, results[key])
+
+    scored = rated.assign(score=scorers["reward"], gap=scorers["reward"] - rated.rating)
+    above = scored[scored.gap > 0].nlargest(_DISAGREEMENTS, "gap")
+    below = scored[scored.gap < 0].nsmallest(_DISAGREEMENTS, "gap")
+    _gallery(report, f"{prefix}Scored highest above the ratings", above)
+    _gallery(report, f"{prefix}Scored furthest below the ratings", below)
+    report.paragraph(f"The reward is {results['model']}.")
+
+
 def _filtering(report: Report, stored: dict[str, float], scorers: Scorers, good: np.ndarray) -> None:
-    report.heading("Choosing a threshold to filter by")
     report.paragraph(
         "A pair is good when most raters accepted it. Precision is the share of kept pairs that are good, and recall "
         "the share of good pairs that are kept. The operating points were chosen when the reward was calibrated."
@@ -145,9 +211,7 @@ def _comparison(report: Report, figures: Figures, kept: Mapping[str, Mapping[str
         return Term(str(_MEASURES[measure]), f"The reward keeps {counted(own, 'pair')}, and cosine {cosine:,}.")
 
     rows = [[label(measure), *by_scorer.values()] for measure, by_scorer in figures.items()]
-    report.table(
-        ["Measure", "Reward", "Cosine", "Difference"], rows, "it needs both good and bad pairs among those it counts."
-    )
+    report.table(["Measure", "Reward", "Cosine", "Difference"], rows, _NEEDS_BOTH)
 
 
 def _perturbations(report: Report, groups: dict[str, dict[str, dict[str, Any]]]) -> None:
