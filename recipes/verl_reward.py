@@ -15,11 +15,12 @@ import threading
 import time
 import urllib.error
 import urllib.request
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
 PAUSES = (1, 2, 4, 8, *[15] * 7)  # seconds between tries
+_PNG_MODES = "1", "L", "LA", "I;16", "P", "RGB", "RGBA"
 _LOADING = threading.Lock()  # verl calls from many threads, which must share one model.
 
 
@@ -33,7 +34,7 @@ def compute_score(
         return _rewards(model, [extra_info["image"]], [solution_str])[0]
     with _LOADING:
         reward = _loaded(model)
-    return reward(completions=[solution_str], image=[extra_info["image"]])[0]
+    return reward(completions=[solution_str], image=[_content(extra_info["image"])])[0]
 
 
 @cache
@@ -45,7 +46,8 @@ def _loaded(model: str) -> Any:
 
 def _rewards(url: str, images: list[Any], completions: list[str]) -> list[float]:
     """The server's grades. A failure raises, after two minutes of trying, and never becomes a reward."""
-    body = {"images": [_encoded(image) for image in images], "captions": completions, "completions": True}
+    encoded = [base64.b64encode(_content(image)).decode() for image in images]
+    body = {"images": encoded, "captions": completions, "completions": True}
     request = urllib.request.Request(f"{url.rstrip('/')}/grade", json.dumps(body).encode())
     if token := os.environ.get("VQAR_REWARD_TOKEN", "").strip():
         request.add_unredirected_header("Authorization", f"Bearer {token}")
@@ -67,16 +69,37 @@ def _rewards(url: str, images: list[Any], completions: list[str]) -> list[float]
     return answer["grades"]
 
 
-def _encoded(image: Any) -> str:
-    """Base64 of a path, bytes, a PIL image or a `datasets` image cell, alone or in a list of one."""
+def _content(image: Any) -> bytes:
+    """Of a path, a URL, bytes, base64, a PIL image or a `datasets` image cell, alone or in a list of one."""
     if isinstance(image, (list, tuple)):
         (image,) = image
     if isinstance(image, dict):
         image = image.get("bytes") or image["path"]
-    if hasattr(image, "save"):
-        picture, image = image, io.BytesIO()
-        picture.save(image, "PNG")
-        image = image.getvalue()
-    if isinstance(image, str) and image.startswith(("data:", "/9j/", "iVBOR", "UklGR")):  # base64 already
+    if isinstance(image, bytes):
         return image
-    return base64.b64encode(image if isinstance(image, bytes) else Path(image).read_bytes()).decode()
+    if hasattr(image, "save"):
+        picture = image if image.mode in _PNG_MODES else image.convert("RGB")
+        file = io.BytesIO()
+        picture.save(file, "PNG", exif=image.getexif())
+        return file.getvalue()
+    name = os.fspath(image).strip()
+    if name.startswith(("http://", "https://")):
+        return _downloaded(name)
+    if name.startswith(("data:", "/9j/", "iVBOR", "R0lGOD", "UklGR")):
+        return base64.b64decode(name.rpartition(",")[2])
+    path = Path(name).expanduser()
+    if not path.exists():  # ms-swift then looks there.
+        path = Path(os.environ.get("ROOT_IMAGE_DIR", "")).expanduser() / path
+    return path.read_bytes()
+
+
+@lru_cache(maxsize=64)  # Each photo has several completions.
+def _downloaded(url: str) -> bytes:
+    for pause in (*PAUSES[:3], 0):
+        try:
+            with urllib.request.urlopen(url, timeout=60) as response:
+                return response.read()
+        except (OSError, http.client.HTTPException) as error:
+            cause = error
+            time.sleep(pause)
+    raise RuntimeError(f"The photo at {url} cannot be downloaded ({cause}). Check the dataset's URL.")

@@ -1,6 +1,7 @@
 """The server and its client, on loopback."""
 
 import base64
+import http.client
 import json
 import re
 import runpy
@@ -11,7 +12,11 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
 
@@ -201,9 +206,29 @@ def test_a_querys_expanded_photo_tokens_are_no_part_of_its_caption(tokens):
     (held := Held()).go.set()
     prompt, response = "<bos>User:<image>Describe it.<end_of_utterance>\nAssistant:", "- a dog\n- a cat"
     body = {"query": [f"{prompt.replace('<image>', tokens)} {response}<end_of_utterance>"], "prompts": [prompt]}
-    assert server.make_app(held).test_client().post("/get_reward", json=body | {"labels": [ENCODED]}).json[
-        "rewards"
-    ] == [len(response)]
+    found = server.make_app(held).test_client().post("/get_reward", json=body | {"labels": [ENCODED]}).json
+    assert found["extra_logs"]["vqar_grade"] == [len(response)]
+
+
+def test_openrlhfs_clipping_ties_no_two_grades():
+    class Numbers(Held):
+        def raw_logits(self, photos, captions, progress):
+            return np.array(captions, np.float32)
+
+    grades = ["-30", "-12", "-9", "2.5", "9", "10.5", "12.7", "40"]
+    body = {"query": grades, "prompts": [""] * 8, "labels": [ENCODED] * 8}
+    rewards = server.make_app(Numbers()).test_client().post("/get_reward", json=body).json["rewards"]
+    assert (np.diff([-10, *rewards, 10]) > 0).all() and rewards[2:5] == [-9, 2.5, 9]
+
+
+def test_clients_that_keep_their_connections_hold_no_places(serve):
+    address = serve(Held()).address.removeprefix("http://")
+    with ExitStack() as clients:
+        for _ in range(2 * server._CONNECTIONS):
+            client = clients.enter_context(closing(http.client.HTTPConnection(address, timeout=20)))
+            client.request("GET", "/health", headers={"Connection": "keep-alive"})
+            response = client.getresponse()
+            assert json.load(response) == {"status": "ok"} and response.headers["Connection"] == "close"
 
 
 def test_a_whole_rollout_of_single_requests_is_answered():
@@ -304,3 +329,32 @@ def test_a_hook_works_with_the_standard_library_alone(serve, name, tmp_path, mon
     assert json.loads(done.stdout or done.stderr) == pytest.approx(
         tally.logits(PHOTO, ["A dog runs.", "A cat sits."] * 5)
     )
+
+
+@pytest.fixture
+def photo_site(tmp_path, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as site:
+        threading.Thread(target=site.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{site.server_port}"
+        site.shutdown()
+
+
+@pytest.mark.parametrize("name", HOOK_CALLS)
+def test_a_hook_takes_every_form_of_photo_that_the_frameworks_do(name, photo_site, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "swift.rewards", SimpleNamespace(ORM=object, orms={}))
+    monkeypatch.setenv("ROOT_IMAGE_DIR", str(tmp_path))
+    content = runpy.run_path(str(Path(__file__).parents[1] / "recipes" / f"{name}_reward.py"))["_content"]
+    (tmp_path / "in-the-root.png").write_bytes(PHOTO)
+    cells = [
+        f"{photo_site}/in-the-root.png",
+        [{"path": "in-the-root.png"}],
+        ENCODED,
+        f"data:image/png;base64,{ENCODED}",
+    ]
+    assert list(map(content, cells)) == [PHOTO] * 4
+    in_print = tiny.picture(0).convert("CMYK")
+    assert Photo(content(in_print)).open().tobytes() == Photo(in_print).open().tobytes()
+    monkeypatch.setitem(content.__globals__, "PAUSES", ())
+    with pytest.raises(RuntimeError, match=r"absent\.png cannot be downloaded.*404"):
+        content(f"{photo_site}/absent.png")

@@ -47,10 +47,31 @@ def listen(app: Any, host: str, port: int, **limits: Any) -> Any:
     """A waitress server. Its `run` serves until the process is interrupted."""
     import waitress
 
+    sockets = limits.setdefault("map", {})
     try:
-        return waitress.create_server(app, host=host, port=port, **limits)
+        listener = waitress.create_server(app, host=host, port=port, **limits)
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot listen on {host}, port {port}: {error}. Choose another --host or --port.") from None
+    for server in sockets.values():  # A name such as localhost may have several.
+        if isinstance(server, waitress.server.BaseWSGIServer):
+            server.channel_class = _closing_channel()
+    return listener
+
+
+def _closing_channel() -> Any:
+    """A connection that ends with its answer. One that is kept alive holds a place, while others wait for it."""
+    from waitress.channel import HTTPChannel
+    from waitress.task import WSGITask
+
+    class ClosingTask(WSGITask):
+        def start(self) -> None:
+            super().start()
+            self.request.headers["CONNECTION"] = "close"  # WSGI forbids an app to set this in its answer.
+
+    class ClosingChannel(HTTPChannel):
+        task_class = ClosingTask
+
+    return ClosingChannel
 
 
 def is_answering(connection: Any) -> bool:

@@ -29,6 +29,7 @@ flask, _ = (import_extra(name, "serve", "The server") for name in ("flask", "wai
 
 MAX_PAIRS, MAX_BYTES = 1024, 64 << 20  # in a request
 _CONNECTIONS = batcher.MAX_REQUESTS
+_CLIPPED_AT = 10.0  # by OpenRLHF, on either side of zero
 # Those that stand for a photo. A prompt has one or a few, and in a query they have become many.
 _PHOTO_TOKEN = re.compile(
     r"<\|[^<>]*\|>|<[\w-]*(?:image|img)[\w-]*>|<row_\d+_col_\d+>|\[IMG\w*\]|</?s>|<(?:bos|pad)>", re.I
@@ -140,8 +141,10 @@ def make_app(reward: Scorer, token: str | None = None, host: str = "127.0.0.1", 
         found = results(_pairs(body["labels"], captions), _Work(_grades_and_scores, reward))
         for error in (result for result in found if isinstance(result, str)):  # Its form has no place for one.
             flask.abort(400, error)
+        grades = [grade for grade, _ in found]
         scores = [score for _, score in found]
-        return {"rewards": [grade for grade, _ in found], "scores": scores, "extra_logs": {"vqar_score": scores}}
+        logs = {"vqar_grade": grades, "vqar_score": scores}
+        return {"rewards": list(map(_within_clip, grades)), "scores": scores, "extra_logs": logs}
 
     for code in (400, 401, 404, 405, 413, 429, 500, 503):
         app.register_error_handler(code, lambda error: ({"error": error.description}, error.code))
@@ -173,6 +176,12 @@ def _estimates(scorer: Scorer, photos: list[Photo], captions: list[str]) -> list
 def _grades_and_scores(scorer: Scorer, photos: list[Photo], captions: list[str]) -> list[tuple[float, float]]:
     aspects = scorer.aspects(photos, captions)
     return list(zip(aspects["grade"].tolist(), aspects["score"].tolist(), strict=True))
+
+
+def _within_clip(grade: float) -> float:
+    """The last point before the clip holds all grades from there on, in order. Clipped, the best would tie."""
+    excess = abs(grade) - (_CLIPPED_AT - 1)
+    return grade if excess <= 0 else math.copysign(_CLIPPED_AT - 1 / (1 + excess), grade)
 
 
 def _body(*names: str) -> dict:
