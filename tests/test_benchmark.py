@@ -4,12 +4,15 @@ import json
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 import tiny
 from scipy import stats
+from scipy.io import savemat
 from sklearn.metrics import roc_auc_score
 
 from vqar_reward import InputError, Scorer, benchmark
+from vqar_reward.benchmarking.run import read_sets
 from vqar_reward.benchmarking.sets import SETS
 from vqar_reward.data.images import Photo
 from vqar_reward.data.splits import split_of
@@ -132,7 +135,8 @@ def test_each_set_is_scored_by_its_published_protocol(data):
         ("claims", "auc"): roc_auc_score(ALL_GRADES > 2, ALL_LOGITS),
     }
     assert {key: figure(results, *key) for key in expected} == pytest.approx(expected)
-    assert list(results["sets"]) == list(SETS) and "model-labelled" in results["sets"]["claims"]["about"]
+    assert set(SETS) - set(results["sets"]) == set(results["absent_sets"]) == {"polaris"}
+    assert "model-labelled" in results["sets"]["claims"]["about"]
 
 
 def test_shuffling_gives_each_sentence_another_photo(data):
@@ -165,6 +169,80 @@ def test_photos_that_any_scorer_trained_on_or_that_are_missing_are_left_out_for_
     assert results["sets"]["sugarcrepe"]["measures"] == {}
     assert "leave out 4 photos that a scorer trained on" in (data / "out/report.html").read_text()
     assert benchmark({"up": Reader()}, data, sets=["nebula"], photos=3)["sets"]["nebula"]["rows"] == 9
+
+
+def test_a_photo_that_is_cut_short_is_left_out_for_all_and_counted(data):
+    class Looking(Reader):
+        def raw_logits(self, photos, captions, progress):
+            assert all(photo.open() for photo in photos)
+            return super().raw_logits(photos, captions, progress)
+
+    photo = data / "coco/val2017" / NAMES[0]
+    tiny.picture(0).resize((256, 256)).save(photo, "JPEG")
+    photo.write_bytes(photo.read_bytes()[:-300])
+    results = benchmark({"up": Reader(), "looking": Looking()}, data, data / "out", sets=["nebula"])
+    expected = stats.kendalltau(ALL_LOGITS[3:], ALL_GRADES[3:], variant="c").statistic
+    assert [figure(results, "nebula", "kendall_c", name) for name in ("up", "looking")] == pytest.approx([expected] * 2)
+    assert "leave out 1 photo that cannot be read" in (data / "out/report.html").read_text()
+
+
+def test_flickr8ks_text_files_may_lie_beside_its_photos_folder(data):
+    names = ["flickr8k-crowd", "flickr8k-experts"]
+    nested = read_sets(data, names)
+    for file in (data / "flickr8k/Flickr8k_text").iterdir():
+        shutil.move(file, data / "flickr8k")
+    (data / "flickr8k/Flickr8k_text").rmdir()
+    for name, flat in read_sets(data, names).items():
+        pd.testing.assert_frame_equal(flat, nested[name])
+
+
+def test_composites_photos_are_found_in_either_release_of_coco(data):
+    copies = {
+        "000000000001.jpg": "val2014/COCO_val2014_000000000001.jpg",
+        "COCO_val2014_000000000002.jpg": "train2017/000000000002.jpg",
+        "COCO_val2014_000000000003.jpg": "val2017/000000000003.jpg",
+    }
+    for copy in copies.values():
+        write(data / "coco" / copy, [])
+    write(data / "coco_labels/composite.jsonl", [{"image": name, "caption": "a 1", "rating": 1} for name in copies])
+    found = read_sets(data, ["composite-coco"])["composite-coco"].image.to_list()
+    assert found == [str(data / "coco" / copy) for copy in copies.values()]
+
+
+@pytest.mark.parametrize(("name", "suffix"), [("nebula", ".png"), ("polaris", "")])
+def test_nebula_and_polaris_are_read_by_their_own_columns(data, name, suffix):
+    shutil.copytree(data / "coco/val2017", data / name / "images")
+    rows = [(photo[:3] + suffix, "['a', 'b']", f"a dog {logit}", -grade) for photo, grade, logit in ROWS]
+    pd.DataFrame(rows, columns=["imgid", "refs", "mt", "score"]).to_csv(data / name / f"{name}_test.csv", index=False)
+    expected = stats.kendalltau(ALL_LOGITS, -ALL_GRADES, variant="c").statistic
+    assert figure(benchmark({"up": Reader()}, data, sets=[name]), name, "kendall_c") == pytest.approx(expected)
+
+
+def test_pascal50s_is_read_from_its_publishers_matlab_files(data):
+    def cell(text):
+        return np.array([[text]], object)
+
+    pairs = [("a.jpg", "a dog ", "a cat"), ("b.jpg", "a cow", "a hen")]
+    choices = [[1] * 25 + [-1] * 23, [1] * 10 + [-1] * 38]
+    votes = [
+        (cell("a reference"), cell(first), cell(second), choice)
+        for (_, first, second), answers in zip(pairs, choices, strict=True)
+        for choice in answers
+    ]
+    folder = data / "pascal50s"
+    (folder / "pascal_50s.json").unlink()
+    (photos := folder / "VOCdevkit/VOC2010/JPEGImages").mkdir(parents=True)
+    savemat(folder / "pair_pascal.mat", {"new_input": np.array(pairs, "O,O,O"), "category": [1, 4]})
+    with pytest.raises(InputError, match=r"consensus_pascal\.mat is missing"):
+        read_sets(data, ["pascal50s"])
+    savemat(folder / "consensus_pascal.mat", {"triplets": np.array(votes, "O,O,O,O")})
+    assert read_sets(data, ["pascal50s"])["pascal50s"].to_numpy().tolist() == [
+        ["HC", str(photos / "a.jpg"), "a dog", "a cat"],
+        ["MM", str(photos / "b.jpg"), "a hen", "a cow"],
+    ]
+    savemat(folder / "consensus_pascal.mat", {"triplets": np.array(votes[:48], "O,O,O,O")})
+    with pytest.raises(InputError, match="are not Pascal-50S"):
+        read_sets(data, ["pascal50s"])
 
 
 def test_the_cost_is_taken_on_pairs_that_no_cache_can_hold(data):
@@ -209,7 +287,9 @@ def test_the_command_adds_cosine_and_the_tally(command, data, reward_folder, str
         "cosine",
     ]
     assert all(scorer["seconds_a_pair"] > 0 for scorer in results["scorers"].values())
-    assert "This compares 4 scorers on 9 sets." in done.stdout
+    assert "This compares 4 scorers on 11 sets." in done.stdout
+    for text in (done.stdout, (tmp_path / "out/report.html").read_text()):
+        assert "not found in the data folder: polaris at polaris/polaris_test.csv." in text
 
 
 def test_the_command_names_what_is_missing_before_it_loads_a_model(command, data):

@@ -6,11 +6,18 @@ from typing import Any
 
 from vqar_reward.report.document import BRACKETS, Report, Term, counted
 
+LEFT_OUT = {
+    "trained_photos": "that a scorer trained on",
+    "missing_photos": "with no file",
+    "unreadable_photos": "that cannot be read",
+}
 _MISSING = "it needs captions that people rated differently."
 
 
 def write_page(path: Path, results: Mapping[str, Any]) -> None:
     scorers, report = results["scorers"], Report("Caption judges side by side", answer(results))
+    for notice in notices(results):
+        report.notice(notice)
     report.heading("Each set's main figure")
     report.paragraph(f"Higher is better. {BRACKETS}")
     rows = [[Term(title, one["name"]), *one["figures"].values()] for title, one in headlines(results).items()]
@@ -47,6 +54,14 @@ def answer(results: Mapping[str, Any]) -> Iterator[str]:
         yield f"There is too little to tell on {counted(small, 'set')}."
 
 
+def notices(results: Mapping[str, Any]) -> Iterator[str]:
+    """The sets that were looked for, and have no figures."""
+    if absent := [f"{name} at {place}" for name, place in results["absent_sets"].items()]:
+        yield f"These sets were not found in the data folder: {', '.join(absent)}."
+    if empty := [name for name, found in results["sets"].items() if not found["rows"]]:
+        yield f"These sets have no photo to measure on: {', '.join(empty)}."
+
+
 def headlines(results: Mapping[str, Any]) -> dict[str, Any]:
     """The first measure of each set that has any, by the set's title."""
     return {one["title"]: next(iter(one["measures"].values())) for one in results["sets"].values() if one["measures"]}
@@ -54,7 +69,7 @@ def headlines(results: Mapping[str, Any]) -> dict[str, Any]:
 
 def size(found: Mapping[str, Any]) -> str:
     sentences = [f"The figures rest on {counted(found['rows'], 'row')} about {counted(found['photos'], 'photo')}."]
-    for key, why in {"trained_photos": "that a scorer trained on", "missing_photos": "with no file"}.items():
+    for key, why in LEFT_OUT.items():
         sentences += [f"They leave out {counted(found[key], 'photo')} {why}."] * bool(found[key])
     return " ".join(sentences)
 

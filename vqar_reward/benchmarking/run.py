@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from vqar_reward.benchmarking import cost
-from vqar_reward.benchmarking.page import write_page
+from vqar_reward.benchmarking.page import LEFT_OUT, write_page
 from vqar_reward.benchmarking.sets import SETS, PublicSet
 from vqar_reward.benchmarking.trials import Trial
 from vqar_reward.data.images import Photo
@@ -22,13 +22,12 @@ from vqar_reward.stats.intervals import compare_all
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # It added `absent_sets` and `unreadable_photos`.
 
 
 class Selection(NamedTuple):
     rows: pd.DataFrame
-    missing_photos: int
-    trained_photos: int
+    left_out: dict[str, int]  # photos, by the keys of `LEFT_OUT`
 
 
 def benchmark(
@@ -58,7 +57,7 @@ def benchmark(
     chosen = {name: _select(rows, trained_on, photos) for name, rows in tables.items()}
     if not (usable := {name: one.rows for name, one in chosen.items() if len(one.rows)}):
         raise InputError(
-            f"Every photo of the sets in {data} is missing, or is one that a scorer trained on. Add others."
+            f"Every photo of the sets in {data} is missing, unreadable or one that a scorer trained on. Add others."
         )
 
     found = {name: _measure(SETS[name], selection, scorers) for name, selection in chosen.items()}
@@ -71,6 +70,7 @@ def benchmark(
             for name, scorer in scorers.items()
         },
         "sets": found,
+        "absent_sets": {name: SETS[name].usual_place for name in sets or SETS if name not in found},
     }
     if output is not None:
         with whole_folder(Path(output), "metrics.json") as draft:
@@ -83,31 +83,44 @@ def reserve_output(folder: Path) -> None:
     reserve_results(folder, ["report.html"], (), "metrics.json", "sets")
 
 
-def find_sets(data: Path, names: Collection[str]) -> dict[str, Path]:
-    """The file of each of the named sets, or with no names, of each that is there."""
+def find_sets(data: Path, names: Collection[str]) -> dict[str, tuple[Path, Path]]:
+    """The file and the photos' folder of each of the named sets, or with no names, of each that is there."""
     if unknown := [name for name in names if name not in SETS]:
         raise InputError(f"There is no set '{unknown[0]}'. The sets are {', '.join(SETS)}.")
-    files = {name: file for name, one in SETS.items() if (not names or name in names) and (file := one.file_in(data))}
-    if absent := [name for name in names if name not in files]:
-        raise InputError(f"The set {absent[0]} is not in {data}. Put it at {data / SETS[absent[0]].places[0]}.")
-    if not files:
-        raise InputError(
-            f"{data} holds none of the sets. Pass the folder that holds flickr8k/, pascal50s/ or the like."
-        )
-    return files
+    wanted = [name for name in SETS if not names or name in names]
+    found = {name: paths for name in wanted if (paths := SETS[name].find(data))}
+    if names and (absent := [name for name in wanted if name not in found]):
+        raise InputError(f"{data} lacks these sets: {_with_places(absent)}. Put them there.")
+    if not found:
+        raise InputError(f"{data} holds none of the sets. Pass the folder that holds any of {_with_places(wanted)}.")
+    return found
 
 
 def read_sets(data: Path, names: Collection[str]) -> dict[str, pd.DataFrame]:
     """All are read before any is scored, so that a bad file stops the run at once."""
-    return {name: SETS[name].read(file, data / SETS[name].photos) for name, file in find_sets(data, names).items()}
+    return {name: SETS[name].read(*paths) for name, paths in find_sets(data, names).items()}
+
+
+def _with_places(names: Collection[str]) -> str:
+    return ", ".join(f"{name} at {SETS[name].usual_place}" for name in names)
 
 
 def _select(rows: pd.DataFrame, trained_on: set[str], most: int | None) -> Selection:
-    named = rows.image.unique()
-    present = [path for path in named if Path(path).is_file()]
-    unseen = [path for path in present if Photo(path).key not in trained_on]
-    kept = rows[rows.image.isin(sorted(unseen, key=photo_position)[:most])]
-    return Selection(kept, len(named) - len(present), len(present) - len(unseen))
+    kept: list[str] = []
+    left_out = dict.fromkeys(LEFT_OUT, 0)
+    for path in sorted(rows.image.unique(), key=photo_position):
+        try:
+            if not Path(path).is_file():
+                left_out["missing_photos"] += 1
+            elif Photo(path).key in trained_on:
+                left_out["trained_photos"] += 1
+            elif len(kept) != most:
+                Photo(path).open()  # A file that is cut short fails only when it is decoded.
+                kept.append(path)
+        except InputError as error:
+            logger.warning("Left out: %s", error)
+            left_out["unreadable_photos"] += 1
+    return Selection(rows[rows.image.isin(kept)], left_out)
 
 
 def _measure(public: PublicSet, selection: Selection, scorers: Mapping[str, Scorer]) -> dict[str, Any]:
@@ -117,8 +130,7 @@ def _measure(public: PublicSet, selection: Selection, scorers: Mapping[str, Scor
         "about": public.about + _labellers(rows),
         "rows": len(rows),
         "photos": rows.image.nunique(),
-        "missing_photos": selection.missing_photos,
-        "trained_photos": selection.trained_photos,
+        **selection.left_out,
     }
     if rows.empty:
         return about | {"measures": {}}

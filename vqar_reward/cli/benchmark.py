@@ -53,6 +53,6 @@ def benchmark(
             options.print_table({name: {key: show(cell) for key, cell in row.items()} for name, row in rows.items()})
     costs = (f"{name} {1000 * scorer['seconds_a_pair']:,.0f}" for name, scorer in results["scorers"].items())
     print(f"\nMilliseconds a pair, with nothing cached: {', '.join(costs)}.")
-    print(*page.answer(results), "Brackets hold 95% intervals.", sep="\n")
+    print(*page.notices(results), *page.answer(results), "Brackets hold 95% intervals.", sep="\n")
     if output:
         print(f"The report is {output / 'report.html'}")

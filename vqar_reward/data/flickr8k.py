@@ -10,23 +10,25 @@ from vqar_reward.errors import InputError
 
 TUNING_PHOTOS = 300
 _TEXT, _PHOTOS = "Flickr8k_text", "Flicker8k_Dataset"  # The second is misspelt in the download.
+_CAPTIONS = "Flickr8k.token.txt"
 
 
 class Flickr8k:
-    """A folder that holds `Flickr8k_text/` and `Flicker8k_Dataset/`."""
+    """A folder that holds `Flicker8k_Dataset/`, and the text files beside it or in `Flickr8k_text/`."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
         self.photos = root / _PHOTOS
+        self._texts = root if (root / _CAPTIONS).is_file() and not (root / _TEXT).is_dir() else root / _TEXT
 
     @staticmethod
     def is_at(root: Path) -> bool:
-        return (root / _TEXT).is_dir()
+        return (root / _TEXT).is_dir() or ((root / _CAPTIONS).is_file() and (root / _PHOTOS).is_dir())
 
     @cached_property
     def captions(self) -> dict[str, str]:
         """Caption text by its id, `<photo>#<number>`."""
-        return {key: text for key, text in self._rows("Flickr8k.token.txt", 2)}  # noqa: C416
+        return {key: text for key, text in self._rows(_CAPTIONS, 2)}  # noqa: C416
 
     def split(self, name: str) -> dict[Path, list[str]]:
         """Each photo of a split with its captions.
@@ -67,7 +69,7 @@ class Flickr8k:
         return self.captions[key]
 
     def _rows(self, name: str, width: int) -> list[list[str]]:
-        path = self.root / _TEXT / name
+        path = self._texts / name
         if not path.is_file():
             raise InputError(f"{path} is missing. Unzip all of Flickr8k_text.zip into {path.parent}.")
         rows = []

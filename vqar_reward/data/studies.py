@@ -1,13 +1,20 @@
-"""Captions that people graded, as Composite (Aditya et al., 2015) and Nebula (Matsuda et al., 2024) have them."""
+"""Captions that people graded, as Composite (Aditya et al., 2015), Nebula and Polaris have them."""
 
+import logging
 import math
 from pathlib import Path
 
 import pandas as pd
 
 from vqar_reward.data.cells import as_text
-from vqar_reward.data.tables import find_column, read_rows, require_column
+from vqar_reward.data.folders import is_photo
+from vqar_reward.data.locating import PhotoFinder
+from vqar_reward.data.tables import Dialect, find_column, read_rows, require_column
 from vqar_reward.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+_COLUMNS = ("image", "imgid"), ("caption", "mt"), ("rating", "score")  # The second names are Nebula's and Polaris's.
 
 
 def load_studies(path: Path, images: Path) -> pd.DataFrame:
@@ -17,12 +24,14 @@ def load_studies(path: Path, images: Path) -> pd.DataFrame:
     Unlike `load_ratings`, it keeps every row and its own scale: pooling would add grades, and tau-c counts them.
     """
     rows = []
-    for number, row in read_rows(path):
-        image, caption, grade = (
-            as_text(row[require_column(path, row, name)]) for name in ("image", "caption", "rating")
-        )
+    finder = PhotoFinder(images, logger.warning)
+    for number, row in read_rows(path, Dialect(image_column="imgid")):
+        image, caption, grade = (as_text(row[require_column(path, row, *names)]) for names in _COLUMNS)
+        if not image:
+            raise InputError(f"{path}, row {number} names no photo. Fill it in, or remove the row.")
         if not math.isfinite(rating := float(pd.to_numeric(grade, errors="coerce"))):
             raise InputError(f"{path}, row {number}: the rating is {grade!r}. It must be a number.")
         kind, raters = (as_text(row.get(find_column(row, name) or name)) for name in ("kind", "set"))
-        rows.append((str(images / image), caption, rating, kind.lower(), raters))
+        photo = images / image if is_photo(image) else finder.locate(image).image  # An id has no extension.
+        rows.append((str(photo), caption, rating, kind.lower(), raters))
     return pd.DataFrame(rows, columns=["image", "caption", "rating", "kind", "set"])
