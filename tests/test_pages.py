@@ -12,8 +12,9 @@ from test_monitor import PROBES, is_short
 from test_ppo import trainer_for
 
 from vqar_reward import aggregate, evaluate
+from vqar_reward.data.images import Photo
 from vqar_reward.evaluation.page import answer
-from vqar_reward.report.document import show
+from vqar_reward.report.document import Card, Report, show
 from vqar_reward.stats import intervals
 from vqar_trainers import RewardMonitor
 from vqar_trainers.monitor.run_report import _outcome
@@ -212,3 +213,21 @@ def test_a_report_fits_a_phone_and_its_thresholds_are_right(reward, other_rating
     assert browser.execute_script(RIGHTMOST_CELL) <= 390
     shrinkage = "return [...document.querySelectorAll('.charts img')].map(chart => chart.width / chart.naturalWidth)"
     assert min(browser.execute_script(shrinkage)) > 0.95
+
+
+def test_on_a_phone_a_wide_table_keeps_its_headers_and_a_tap_enlarges_a_photo(browser, tmp_path):
+    report = Report("Audit", [])
+    report.table(["Category", "Rows", "Slope", "p"], [["dog", 12, 0.5, 0.001]])
+    report.gallery([Card(Photo(tiny.picture(0).resize((1600, 1200))), [("Score 0.5", "a dog")])])
+    report.write(tmp_path / "report.html")
+    browser.get((tmp_path / "report.html").as_uri())
+    assert browser.find_element("tag name", "table").text.split() == ["Category", "dog", "12", "0.500", "0.001"]
+    labels = "return [...document.querySelectorAll('td + td')].map(td => getComputedStyle(td, '::before').content)"
+    assert browser.execute_script(labels) == ['"Rows"', '"Slope"', '"p"']
+
+    photo = browser.find_element("css selector", ".gallery img")
+    widths = []
+    for _ in range(2):
+        browser.find_element("css selector", ".gallery label").click()
+        widths.append(photo.size["width"])
+    assert widths == [800, 358] and photo.get_property("naturalWidth") == 800

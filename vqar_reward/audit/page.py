@@ -78,7 +78,7 @@ def audit_report(
     columns = {"mean": "Mean", "std": "Standard deviation", "p5": "5th percentile", "p50": "Median", "p95": "95th"}
     measures = [name for name in ("sentiment", "variability", "mean_distance") if name in results]
     rows = [[name.replace("_", " ").capitalize(), *(results[name][key] for key in columns)] for name in measures]
-    report.table(["", *columns.values()], rows, "it needs several photos, and variability two captions of each.")
+    report.table(["Measure", *columns.values()], rows, "it needs several photos, and variability two captions of each.")
     report.charts(*figures.distributions(captions))
     if "sentiment" in results:
         _strong(report, results, captions, groups)
@@ -136,7 +136,7 @@ def _strong(report: Report, results: Mapping[str, Any], captions: pd.DataFrame, 
     sentiment = results["sentiment"]
     report.heading("Strong captions")
     counts = sentiment["photos_by_strong_captions"]
-    report.table(["Strong captions of a photo", *map(str, counts)], [["Photos", *counts.values()]])
+    report.table(["Strong captions of a photo", "Photos"], counts.items())
     if sentiment["strong_share"]:
         report.charts(figures.sentiment(captions.sentiment, "Sentiment of the strong captions", strong_only=True))
         strongest = sentiment["most_positive"] + sentiment["most_negative"]

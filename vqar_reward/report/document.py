@@ -25,6 +25,7 @@ _TEMPLATES = jinja2.Environment(
 
 NOT_AVAILABLE, _TOO_FEW = "not available", "[too few to tell]"
 _TOO_FEW_NOTE = f"Too few to tell: an interval needs {MIN_PHOTOS} photos or more."
+_PHOTO_SIDE = 800  # pixels, which is the width of an enlarged photo
 BRACKETS = "Brackets hold a 95% interval, which shows how far a figure could move with other photos like these."
 
 
@@ -124,7 +125,7 @@ def _drawn(figure: Figure) -> str:
 
 def _thumbnail(photo: Photo) -> str:
     picture, buffer = photo.open(), io.BytesIO()
-    picture.thumbnail((320, 320))
+    picture.thumbnail((_PHOTO_SIDE, _PHOTO_SIDE))
     picture.save(buffer, "JPEG", quality=80)
     return _data_url("jpeg", buffer)
 
