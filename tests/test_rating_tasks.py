@@ -16,6 +16,7 @@ from typer.testing import CliRunner
 from vqar_reward import InputError, VQARReward, aggregate, load_claims, load_ratings
 from vqar_reward.cli import app
 from vqar_reward.data.choices import load_choices
+from vqar_reward.data.ratings import task_of
 from vqar_reward.data.sources import Source
 from vqar_reward.rating import queue, server
 from vqar_reward.rating.marks import label_claims, markable_words
@@ -103,12 +104,27 @@ def test_the_exported_marks_give_the_same_labels_again(study, photo_folder, tmp_
 
 
 @pytest.mark.parametrize(
-    ("vote", "message"), [("yes", "the vote is 'yes'"), ("[[3, 7]]", "not on one word"), ("[[6, 12]]", "not on one")]
+    ("vote", "message"),
+    [("yes", "the vote is 'yes'"), *((marks, "not on one word") for marks in ("[[3, 7]]", "[[6, 12]]", "[[3, 5]]"))],
 )
 def test_a_table_of_marks_that_was_spoilt_is_refused(photo_folder, tmp_path, vote, message):
     rows = [("200.png", "A red dog", "ann", "[[2, 5]]"), ("200.png", "A red dog", "bo", vote)]
     with pytest.raises(InputError, match=message):
         aggregate(table(photo_folder / "votes.csv", rows, "image caption rater vote"), tmp_path / "out")
+
+
+@pytest.mark.parametrize(
+    ("votes", "task"),
+    [
+        (["skip", "[]", "[[2, 5]]"], "claims"),
+        (["[]"], "claims"),
+        (["[]", '["yes", "no"]'], "votes"),
+        (["skip"], "votes"),
+    ],
+)
+def test_a_table_of_marks_is_known_by_its_votes(photo_folder, votes, task):
+    rows = [("200.png", "A red dog", vote) for vote in votes]
+    assert task_of(Source(table(photo_folder / "votes.csv", rows, "image caption vote"))) == task
 
 
 def test_marks_correct_the_count_of_check(study, photo_folder, tmp_path, monkeypatch):

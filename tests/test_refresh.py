@@ -89,6 +89,14 @@ def test_a_rater_counts_once_for_a_caption_however_it_is_spelt():
     assert rated[["caption", "rating", "votes"]].values.tolist() == [["A dog.", 1, 2]]
 
 
+def test_photos_with_no_file_are_counted_and_keep_their_ratings(caplog):
+    rows = [[image, caption, "yes"] for image in ("0.png", "gone.png", "lost.png") for caption in ("a dog", "a cat")]
+    results = aggregate(save("all.csv", "image caption vote", rows), "out")
+    assert (results["missing_photos"], results["pairs"]) == (2, 6)
+    for text in (caplog.text, Path("out/report.html").read_text()):
+        assert "No file was found for 2 photos, such as gone.png" in text
+
+
 def test_aggregate_never_replaces_its_input():
     Path("all.jsonl").write_text('{"image": "0.png", "caption": "a dog", "vote": "yes"}')
     with pytest.raises(InputError, match="is an input"):
@@ -163,7 +171,7 @@ def test_the_whole_loop_with_scripted_votes(command, monkeypatch, blip_folder, r
     assert exported.source.str.contains("samples.jsonl, step 2").any()
     pd.testing.assert_frame_equal(load_ratings("rated/votes.csv"), load_ratings(votes))
 
-    assert command("calibrate", "--ratings", "rated/dev.jsonl", "--output", "calibrated", *model).exit_code == 0
+    assert command("calibrate", "--ratings", "rated/train.jsonl", "--output", "calibrated", *model).exit_code == 0
     small = "--members 2 --hidden-size 8 --epochs 1 --negatives 20".split()
     assert command("train", "--ratings", votes, "--output", "refreshed", *model, *small).exit_code == 0
     assert VQARReward.from_pretrained("refreshed").config.provenance["test"]["new"]["auc"] > 0.7

@@ -1,6 +1,7 @@
 """Human ratings, whatever their form, as one row for each pair of photo and caption."""
 
 import logging
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
@@ -23,6 +24,8 @@ from vqar_reward.text.words import checked, normalise
 logger = logging.getLogger(__name__)
 
 MAX_SKIPS = 2
+_MARK = r"\[\d+, *\d+\]"
+MARKS = re.compile(rf"\[({_MARK}(, *{_MARK})*)?\]")  # a vote that lists the places of false words
 
 _OTHER_TASKS = {
     "claims": "marks on false words. Run `aggregate` on it, and pass the all.jsonl that it writes as --claims",
@@ -61,7 +64,10 @@ def read_tallies(source: SourceLike, images: str | Path | None = None) -> pd.Dat
             for photo, caption, yes, no in Flickr8k(path).crowd_votes()
         ]
     elif path.is_dir():
-        raise InputError(f"{path} is a folder with no Flickr8k_text in it. Pass a Flickr8k folder or a ratings table.")
+        raise InputError(
+            f"{path} is a folder with no Flickr8k_text in it. Pass a ratings table, or a folder in which "
+            "Flickr8k_text.zip and Flickr8k_Dataset.zip are unpacked."
+        )
     else:
         tallies = list(_table(source))
     return without_repeats(pd.DataFrame(tallies, columns=_Tally._fields), ["caption"], source)
@@ -100,12 +106,16 @@ def pair_keys(ratings: pd.DataFrame) -> list[pd.Series]:
 
 
 def task_of(source: Source) -> Task:
-    """Which question its raters answered. A table holds choices if it has the columns `rival` and `vote`."""
+    """Which question its raters answered. A table tells by its `vote` column, and for choices a `rival` beside it."""
     path = Path(source)
     if is_store(path):
         return Store(path).study().task
     first = next(answers_in(source), None) if path.is_file() else None
-    return "pairs" if first and {"rival", "vote"} <= first.cells.keys() else "votes"
+    if first is None or not has_cell(first.cells, "vote"):
+        return "votes"
+    if {"rival", "vote"} <= first.cells.keys():
+        return "pairs"
+    return "claims" if not source.rating_column and _holds_marks(source) else "votes"
 
 
 def answers_in(source: Source) -> Iterator[Record]:
@@ -145,6 +155,17 @@ def require_both_classes(ratings: pd.DataFrame, name: str) -> None:
             f"People accepted {accepted} of the {len(ratings)} pairs in {name}. "
             "Add ratings, so that it has both accepted and rejected captions."
         )
+
+
+def _holds_marks(source: Source) -> bool:
+    """By the first vote that tells. An empty list may be no marks, or no raters' answers yet."""
+    has_empty_list = False
+    for record in answers_in(source):
+        vote = as_text(cell_at(record.cells, "vote"))
+        if vote.lower() not in ("", "skip", "[]"):
+            return bool(MARKS.fullmatch(vote))
+        has_empty_list |= vote == "[]"
+    return has_empty_list
 
 
 def _table(source: Source) -> Iterator[_Tally]:

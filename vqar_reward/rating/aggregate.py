@@ -12,18 +12,19 @@ import pandas as pd
 from vqar_reward.data.ratings import load_ratings, pair_keys, pool, task_of
 from vqar_reward.data.sources import Source, SourceLike
 from vqar_reward.data.splits import SPLITS
-from vqar_reward.data.store import Store, Task, is_store, rater_name
+from vqar_reward.data.store import Store, is_store, rater_name
 from vqar_reward.data.writing import write_rows
 from vqar_reward.errors import InputError
 from vqar_reward.files import holds, read_json, reserve, reserve_results, whole_folder
 from vqar_reward.rating import findings, reliability
-from vqar_reward.rating.marks_table import is_table_of_marks, without_leading_spaces
+from vqar_reward.rating.marks_table import without_leading_spaces
 from vqar_reward.rating.pooling import POOLINGS
 from vqar_reward.report.results import to_json
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 4  # The second added `dropped_raters`, the third `files`, and the fourth `task` and `shares`.
+# The second added `dropped_raters`, the third `files`, the fourth `task` and `shares`, and the fifth missing photos.
+FORMAT_VERSION = 5
 _VOTES = "votes.csv"
 
 
@@ -49,18 +50,21 @@ def aggregate(
     has_old_votes = _wrote_votes(output)
     if _VOTES in tables:
         reserve([output / _VOTES], [], lambda _: has_old_votes)
-    task: Task = "claims" if is_table_of_marks(source) else task_of(source)
+    task = task_of(source)
     if retest and task != "votes":
         raise InputError(f"A second round is compared by its yes and no, and {source} has none. Leave out --retest.")
     answers = POOLINGS[task].read(source)
     dropped = _named_raters(answers, drop_raters, source)
     answers = answers[~answers.rater.isin(dropped)]
     rows, splits, tallies, figures = POOLINGS[task].pool(answers, source)
+    missing = [image for image in rows.image.unique() if not Path(image).is_file()]
     results: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "files": tables,
         "task": task,
         "dropped_raters": dropped,
+        "missing_photos": len(missing),
+        "first_missing_photo": next(iter(missing), None),
     }
     results |= figures | reliability.summary(tallies)
     if task == "votes":

@@ -48,6 +48,11 @@ def answer(results: Results) -> Iterator[str]:
 
 
 def warnings(results: Results) -> Iterator[str]:
+    if missing := results["missing_photos"]:
+        yield (
+            f"No file was found for {counted(missing, 'photo')}, such as {results['first_missing_photo']}. The tables "
+            "keep those ratings, but training needs the files. Put them there, or pass --images with their folder."
+        )
     alpha = results["alpha"]
     if alpha < _CHANCE_ALPHA and results["shared"] >= _MIN_SHARED and not _outliers_are_to_blame(results):
         yield (

@@ -3,32 +3,17 @@
 import logging
 import re
 from collections.abc import Iterator
-from pathlib import Path
 
 import pandas as pd
 
 from vqar_reward.data.cells import as_text, cell_at
-from vqar_reward.data.ratings import answers_in, photo_and_caption, rater_of
+from vqar_reward.data.ratings import MARKS, answers_in, photo_and_caption, rater_of
 from vqar_reward.data.sources import Source
-from vqar_reward.data.store import is_store
 from vqar_reward.data.tables import Row
 from vqar_reward.errors import InputError
-from vqar_reward.rating.marks import as_vote, marks_in
+from vqar_reward.rating.marks import as_vote, markable_words, marks_in
 
 logger = logging.getLogger(__name__)
-
-_MARK = r"\[\d+, *\d+\]"
-_MARKS = re.compile(rf"\[({_MARK}(, *{_MARK})*)?\]")
-
-
-def is_table_of_marks(source: Source) -> bool:
-    """By its first vote that is no skip."""
-    path = Path(source)
-    if is_store(path) or not path.is_file() or source.rating_column:
-        return False
-    votes = (cell_at(record.cells, "vote") for record in answers_in(source))
-    first = next((vote for vote in votes if vote != "skip"), None)
-    return isinstance(first, str) and bool(_MARKS.fullmatch(first))
 
 
 def read_marks(source: Source) -> pd.DataFrame:
@@ -65,12 +50,13 @@ def _answers(source: Source) -> Iterator[tuple[str, str, str, str, str]]:
 
 
 def _checked_vote(vote: str, caption: str) -> str:
-    if vote == "skip":
-        return vote
-    if not _MARKS.fullmatch(vote):
+    if vote.lower() == "skip":
+        return "skip"
+    if not MARKS.fullmatch(vote):
         raise InputError(f"the vote is {vote!r}. Use skip, or the false words' places, such as [[2, 5]] or [].")
+    inside_words = {place for start, end in markable_words(caption) for place in range(start + 1, end)}
     for start, end in marks_in(vote):
-        if end > len(caption) or not re.fullmatch(r"\S+", caption[start:end]):
+        if end > len(caption) or {start, end} & inside_words or not re.fullmatch(r"\S+", caption[start:end]):
             raise InputError(
                 f"the mark [{start}, {end}] is not on one word. Restore the caption as raters saw it, or pass the "
                 ".sqlite file."
