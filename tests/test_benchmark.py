@@ -262,6 +262,7 @@ def test_the_cost_is_taken_on_pairs_that_no_cache_can_hold(data):
         ("sugar-crepe/data/add_att.json", {"0": {"filename": "a", "caption": "b"}}, "is not SugarCrepe's"),
         ("coco_labels/nebula.jsonl", [{"image": "a", "caption": "b", "rating": "good"}], "row 1: the rating is 'good'"),
         ("coco_labels/nebula.jsonl", [{"image": "a", "caption": "b"}], "no 'rating' column"),
+        ("coco_labels/nebula.jsonl", [{"imgid": "a", "mt": "", "score": 1}], "holds no captions"),
     ],
 )
 def test_a_bad_file_stops_the_run_before_anything_is_scored(data, file, content, message):

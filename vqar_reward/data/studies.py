@@ -34,4 +34,6 @@ def load_studies(path: Path, images: Path) -> pd.DataFrame:
         kind, raters = (as_text(row.get(find_column(row, name) or name)) for name in ("kind", "set"))
         photo = images / image if is_photo(image) else finder.locate(image).image  # An id has no extension.
         rows.append((str(photo), caption, rating, kind.lower(), raters))
+    if not any(caption for _, caption, *_ in rows):
+        raise InputError(f"{path} holds no captions. Download or write it again.")
     return pd.DataFrame(rows, columns=["image", "caption", "rating", "kind", "set"])
