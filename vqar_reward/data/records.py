@@ -11,7 +11,8 @@ from vqar_reward.data.cells import as_text, cell_at, has_cell, paths_in, unpacke
 from vqar_reward.data.locating import PhotoFinder
 from vqar_reward.data.tables import CAPTION_COLUMNS, IMAGE_COLUMNS, PHOTO_BYTES, Row, find_column
 from vqar_reward.errors import InputError
-from vqar_reward.text.chat import answer, is_conversation, replies
+from vqar_reward.text.captions import read_caption
+from vqar_reward.text.chat import is_conversation, replies
 
 
 class Record(NamedTuple):
@@ -23,6 +24,15 @@ class Record(NamedTuple):
     image: Any  # a Path, a URL, a shard's Member, a `datasets` image cell, or the InputError that hides it
     caption: Any  # None where the photo has none
     fault: str | None = None  # why it cannot be scored, where the reader knows more than those two show
+    written: str | None = None  # the caption for outputs, which keeps its markup and its trigger word
+    trigger_word: str | None = None  # that `caption` is without
+
+    def judged(self, trigger_word: str | None) -> "Record":
+        """With the caption that a reward is shown, in place of the file's text."""
+        if not isinstance(self.caption, str):
+            return self
+        read = read_caption(self.caption, trigger_word)
+        return self._replace(caption=read.judged, written=read.written, trigger_word=read.trigger_word)
 
     @property
     def where(self) -> str:
@@ -88,6 +98,7 @@ class RowReader:
     columns: Columns
     photos: PhotoFinder
     lines_of: Callable[[str], list[str]]  # the captions in one text
+    trigger_word: str | None = None
 
     def records(self, number: int, row: Row) -> Iterator[Record]:
         """One for each caption, or one for a row that has none."""
@@ -100,14 +111,16 @@ class RowReader:
             row = {"image": self.photos.name_from_root(image), **row}
         cell: Any = cell_at(row, column) if column else None
         if is_conversation(cell):
-            yield Record(self.name, number, row, image, replies(cell), fault)
+            yield Record(self.name, number, row, image, replies(cell), fault).judged(self.trigger_word)
             return
         captions = self._captions(cell)
         for caption in captions:
-            cells = row | {column: caption} if column and (column in row or len(captions) > 1) else row
             own_fault = _nested("caption", column, caption) if isinstance(caption, dict) else fault
-            text = answer(caption) if isinstance(caption, str) else caption
-            yield Record(self.name, number, cells, image, text, own_fault)
+            record = Record(self.name, number, row, image, caption, own_fault).judged(self.trigger_word)
+            written = caption if record.written is None else record.written
+            if column and (column in row or len(captions) > 1 or written != caption):
+                record = record._replace(cells=row | {column: written})
+            yield record
 
     def _captions(self, cell: Any) -> list[Any]:
         cell = unpacked(cell)

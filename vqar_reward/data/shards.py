@@ -20,7 +20,7 @@ from vqar_reward.data.samples import Sample, samples_in
 from vqar_reward.data.tables import Row, decoded
 from vqar_reward.errors import InputError
 from vqar_reward.files import whole_file
-from vqar_reward.text.chat import answer
+from vqar_reward.text.chat import without_hidden_text
 
 OWN_COLUMNS = ("shard", "key", "image", "caption")
 _LARGEST_TEXT = 1 << 20
@@ -54,6 +54,7 @@ class ShardReader:
     encoding: str | None = None
     image_column: str | None = None  # a kind of member, such as "png"
     caption_column: str | None = None  # a field of the sample's JSON, or a kind of member such as "long.txt"
+    trigger_word: str | None = None
 
     def records(self, shard: Path) -> Iterator[Record]:
         """One for each sample, with its JSON's fields as cells. No photo is read. A fault takes the image's place."""
@@ -65,10 +66,10 @@ class ShardReader:
                 yield Record(shard, number, cells, fault, "")
 
     def copy(self, shard: Path, target: Path, copies: Iterable[Copy]) -> None:
-        """Byte for byte, but for the one member that a new caption is in."""
+        """Byte for byte, but for the one member that a new caption, or one with hidden text, is in."""
         with whole_file(target) as draft, tarfile.open(draft, "w") as written:
             for sample, (is_kept, caption) in zip(samples_in(shard), copies, strict=True):
-                changed = self._with_caption(shard, sample, caption) if is_kept and caption else {}
+                changed = self._with_caption(shard, sample, caption) if is_kept else {}
                 for kind, info in sample.members.items() if is_kept else ():
                     content = changed[kind] if kind in changed else _member(shard, info).read_bytes()
                     info = copy(info)
@@ -83,18 +84,24 @@ class ShardReader:
         fields = self._fields(shard, sample)
         photo = _member(shard, sample.members[self._photo_kind(sample)])
         kind = self._caption_member(sample, fields)
-        found = [holder[key] for holder, key in self._caption_places(fields)]
-        caption = self._text(shard, sample, kind).strip() if kind else found[0] if len(found) == 1 else found or None
+        caption = self._caption(shard, sample, fields)
         fault = None
-        if not isinstance(caption, str):
+        if caption is None:
             choices = [*(kind for kind in sample.members if kind.endswith("txt")), *paths_in(fields) * bool(fields)]
             fix = f"Name one of {choices} with --caption-column." if choices else _NEIGHBOURS
-            caption, fault = None, f"The sample {sample.key} has no single text as its caption. {fix}"
+            fault = f"The sample {sample.key} has no single text as its caption. {fix}"
         elif not kind and not self.caption_column:
             fields = {name: cell for name, cell in fields.items() if name != "caption"}  # It is the row's own.
         cells = {_free_name(name, fields) if name in OWN_COLUMNS else name: cell for name, cell in fields.items()}
         cells |= dict(zip(OWN_COLUMNS, (shard.name, sample.key, photo.name, caption), strict=True))
-        return Record(shard, number, cells, photo, caption and answer(caption), fault)
+        record = Record(shard, number, cells, photo, caption, fault).judged(self.trigger_word)
+        return record._replace(cells=cells | {"caption": record.written})
+
+    def _caption(self, shard: Path, sample: Sample, fields: Row) -> str | None:
+        if kind := self._caption_member(sample, fields):
+            return self._text(shard, sample, kind).strip()
+        found = [holder[key] for holder, key in self._caption_places(fields)]
+        return found[0] if len(found) == 1 and isinstance(found[0], str) else None
 
     def _check_key(self, sample: Sample) -> None:
         """A photo with a dot in its name and a text of its own was meant as a sample, and not as a part of one."""
@@ -137,9 +144,13 @@ class ShardReader:
     def _caption_places(self, fields: Row) -> list[tuple[Any, str | int]]:
         return list(places(fields, self.caption_column or "caption", into_text=False))
 
-    def _with_caption(self, shard: Path, sample: Sample, caption: str) -> dict[str, bytes]:
-        """The member that the caption was read from, written anew in the encoding that it had."""
+    def _with_caption(self, shard: Path, sample: Sample, caption: str | None) -> dict[str, bytes]:
+        """The member that the caption was read from, written anew in the encoding that it had, if it changes."""
         fields, encoding = self._fields(shard, sample), self.encoding or "utf-8"
+        earlier = self._caption(shard, sample, fields) or ""
+        caption = caption or without_hidden_text(earlier)
+        if caption == earlier:
+            return {}
         if kind := self._caption_member(sample, fields):
             return {kind: caption.encode(encoding)}
         ((holder, key),) = self._caption_places(fields)

@@ -18,7 +18,7 @@ from vqar_reward.data.records import Columns, Record, RowReader
 from vqar_reward.data.shards import ShardReader, shards_in
 from vqar_reward.data.tables import Dialect, Row, find_column, read_rows
 from vqar_reward.errors import InputError, loading
-from vqar_reward.text.chat import answer
+from vqar_reward.text.chat import answer, without_hidden_text
 
 logger = logging.getLogger(__name__)
 
@@ -49,6 +49,7 @@ class Source:
     quoting: bool = True
     one_caption_per_file: bool = False
     one_caption_per_line: bool = False
+    trigger_word: str | None = None  # a LoRA's, which is taken out of the captions that are judged
     fetch_urls: bool = False
     rating_column: str | None = None
     rating_scale: tuple[float, float] | None = None  # the worst grade and the best
@@ -95,7 +96,7 @@ class Source:
 
     @property
     def shard_reader(self) -> ShardReader:
-        return ShardReader(self.encoding, self.image_column, self.caption_column)
+        return ShardReader(self.encoding, self.image_column, self.caption_column, self.trigger_word)
 
     @property
     def is_photo_folder(self) -> bool:
@@ -151,7 +152,7 @@ class Source:
         rows = iter(rows)
         first = list(islice(rows, 1))
         columns = self._columns.settled(name, (row for _, row in first))
-        yield from self._read(RowReader(name, columns, self._finder(name, root), self._lines), chain(first, rows))
+        yield from self._read(name, columns, self._finder(name, root), chain(first, rows))
 
     def _hub_dataset(self) -> Any:
         import datasets
@@ -190,7 +191,7 @@ class Source:
         columns, rows = self._columns.settled(path, (row for _, row in sample)), read()
         if splits and not self._tables_of_split() and _has_split_column(read()):
             rows = Condition("split", splits).rows(path, rows, self.notify)
-        yield from self._read(RowReader(path, columns, self._finder(path, photo_folder(path)), self._lines), rows)
+        yield from self._read(path, columns, self._finder(path, photo_folder(path)), rows)
 
     def _rows_of(self, path: Path) -> tuple[Callable[[], Rows], tuple[str, ...]]:
         """A function that reads them, and the values of their `split` column that are asked for."""
@@ -206,12 +207,13 @@ class Source:
 
     def _own_records(self, rows: Iterable[Row], root: Path) -> Iterator[Record]:
         """For the layouts that fix both the columns and the photos' folder."""
-        reader = RowReader(Path(self.name), Columns("image", "caption"), PhotoFinder(root, self.notify), self._lines)
-        return self._read(reader, enumerate(rows, 1))
+        photos = PhotoFinder(root, self.notify)
+        return self._read(Path(self.name), Columns("image", "caption"), photos, enumerate(rows, 1))
 
-    def _read(self, reader: RowReader, rows: Rows) -> Iterator[Record]:
+    def _read(self, name: str | Path, columns: Columns, photos: PhotoFinder, rows: Rows) -> Iterator[Record]:
+        reader = RowReader(name, columns, photos, self._lines, self.trigger_word)
         for condition in map(Condition.parse, self.where or ()):
-            rows = condition.rows(reader.name, rows, self.notify)
+            rows = condition.rows(name, rows, self.notify)
         return (record for number, row in rows for record in reader.records(number, row))
 
     def _finder(self, name: str | Path, root: Path) -> PhotoFinder:
@@ -225,7 +227,7 @@ class Source:
 
     def _lines(self, cell: str) -> list[str]:
         """The captions in a table's cell. It is one, unless the user says otherwise."""
-        if "\n" not in cell or self.one_caption_per_file or len(lines := _filled_lines(answer(cell))) < 2:
+        if "\n" not in cell or self.one_caption_per_file or len(lines := _answer_lines(cell)) < 2:
             return [cell]
         if self.one_caption_per_line:
             return lines
@@ -243,9 +245,10 @@ class Source:
         if derived := [photo.with_name(name) for photo, names in families.items() for name in names if is_photo(name)]:
             self.notify(f"Pictures such as {root / derived[0]} are taken for photos' side files: {len(derived):,}.")
         for photo in families:
-            lines = _filled_lines(text_beside(root / photo, self.encoding))
+            text = text_beside(root / photo, self.encoding)
+            lines = _answer_lines(text)
             if self.one_caption_per_file:
-                lines = ["\n".join(lines)] if lines else []
+                lines = ["\n".join(_filled_lines(text))] if lines else []
             elif len(lines) > 1 and not self.one_caption_per_line:
                 self.notify(
                     f"The text beside {root / photo} has {len(lines)} lines, and each is read as a caption. If a file "
@@ -264,3 +267,12 @@ def _has_split_column(rows: Rows) -> bool:
 
 def _filled_lines(text: str) -> list[str]:
     return [line for line in text.splitlines() if line.strip()]
+
+
+def _answer_lines(text: str) -> list[str]:
+    """The lines of the answer, unless each line is an answer with reasoning of its own."""
+    lines = _filled_lines(text)
+    answers = list(map(without_hidden_text, lines))
+    if all(said not in ("", line) for said, line in zip(answers, lines, strict=True)):
+        return answers
+    return [line for line in without_hidden_text(text).splitlines() if answer(line).strip()]

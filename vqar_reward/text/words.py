@@ -23,7 +23,8 @@ FUNCTION_WORDS = DETERMINERS | frozenset(
 
 _INVISIBLE = re.compile(r"[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
 _BULLET = re.compile(r"^[ \t]*[-*+\u2022][ \t]+", re.MULTILINE)
-_WORD = re.compile(r"[^\W_]+")
+# In decomposed text (NFD), an accent is a character of its own, and no letter. These are the ones that NFC joins.
+_WORD = re.compile(r"[^\W_](?:[^\W_]|[\u0300-\u036f\u0653-\u0655\u3099\u309a])*")
 
 
 def checked(caption: str) -> str:
@@ -84,8 +85,8 @@ def is_right_to_left(text: str) -> bool:
 
 
 def words(caption: str) -> list[str]:
-    """The lower-case runs of letters and digits."""
-    return _WORD.findall(caption.lower())
+    """The lower-case runs of letters and digits, with their accents composed."""
+    return _WORD.findall(unicodedata.normalize("NFC", caption).lower())
 
 
 def word_spans(text: str) -> list[tuple[int, int]]:
@@ -99,7 +100,7 @@ def content_words(caption: str) -> list[str]:
 
 def stem(word: str) -> str:
     """The same for "ride", "rides" and "riding". It is crude, and serves only to tell whether a word is new."""
-    return re.sub(r"(.)\1$", r"\1", re.sub(r"(?<=\w{3})(ing|ed|es|s|e)$", "", word))
+    return re.sub(r"(.)\1$", r"\1", re.sub(r"(?<=\w{3})(ing|ed|es|s|e)$", "", unicodedata.normalize("NFC", word)))
 
 
 def looks_foreign(caption: str, vocabulary: Set[str]) -> bool:
