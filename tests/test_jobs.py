@@ -61,7 +61,7 @@ def test_score_adds_the_apis_number_and_changes_nothing_else(run, load, scores, 
     rows = load(f"out.{kind}")
     assert [float(row.pop("score")) for row in rows] == pytest.approx(scores, abs=1e-5)
     assert rows == ROWS
-    assert [path.name for path in tmp_path.glob("*out*")] == [f"out.{kind}"]
+    assert [path.name for path in sorted(tmp_path.glob("*out*"))] == [f".out.{kind}.vqar", f"out.{kind}"]
 
 
 @pytest.mark.parametrize("layout", layouts.ALL)
@@ -118,7 +118,7 @@ def test_bad_rows_are_kept_with_their_cause_unless_told_to_stop(run, load, score
     }
     save([ROWS[0], *(ROWS[0] | change for change in bad.values()), ROWS[1]])
     result = run("score pairs.csv --output out.jsonl")
-    assert result.exit_code == 0 and "5 of 7 rows failed" in result.stderr and "row 3: Photo" in result.stderr
+    assert result.exit_code == 3 and "5 of 7 rows failed" in result.stderr and "row 3: Photo" in result.stderr
     first, *failed, last = load("out.jsonl")
     assert [first["score"], last["score"]] == pytest.approx(scores[:2], abs=1e-5)
     assert all(row["score"] is None and cause in row["error"] for row, cause in zip(failed, bad, strict=True))
@@ -127,6 +127,36 @@ def test_bad_rows_are_kept_with_their_cause_unless_told_to_stop(run, load, score
         result = run(f"score pairs.csv --output stopped.jsonl {flag}")
         assert result.exit_code == 1 and "row 3" in result.stderr and not (tmp_path / "stopped.jsonl").exists()
         assert ("--model strict" in result.stderr) == (flag == "--strict")
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "score pairs.csv --output out.csv",
+        "filter pairs.csv --output out.csv --threshold 0",
+        "rerank pairs.csv --output out.csv",
+        "prune pairs.csv --output out.csv",
+        "preferences pairs.csv --output out.parquet --margin 0",
+        "compare pairs.csv other.csv --output out",
+    ],
+)
+def test_a_job_with_missing_photos_writes_the_rest_and_has_a_status_of_its_own(run, tmp_path, words):
+    save(ROWS, "other.csv")
+    (tmp_path / "1.png").unlink()
+    result = run(words)
+    assert result.exit_code == 3 and "30% of the input failed" in result.stderr
+    assert [path for path in tmp_path.glob("out*") if path.suffix != ".partial"]
+    assert [run(f"{words} --max-failed {share}").exit_code for share in (0.29, 0.3)] == [3, 0]
+
+
+def test_a_rerun_that_reads_less_keeps_the_earlier_table(run, load, tmp_path):
+    words = "filter pairs.csv --output out.csv --threshold 0"
+    run(words)
+    (tmp_path / "1.png").unlink()
+    result = run(words)
+    assert result.exit_code == 3 and "Only 7 of 10 rows" in result.stderr and len(load("out.csv")) == 10
+    result = run(f"{words} --max-failed 0.5")
+    assert "Wrote 7 of 10" in result.stderr and "3 of 10 rows failed" in result.stderr and len(load("out.csv")) == 7
 
 
 def test_urls_are_fetched_when_asked(run, load, scores, tmp_path):
@@ -202,6 +232,27 @@ def test_an_interrupted_job_scores_only_what_is_left_or_changed(run, load, score
     assert [row["score"] for row in load("out.jsonl")] == pytest.approx(scores, abs=1e-5)
 
 
+def test_ctrl_c_does_not_wait_for_a_download_that_hangs(run, monkeypatch):
+    started, released, ended = (threading.Event() for _ in range(3))
+
+    def hanging(url):
+        started.set()
+        released.wait(30)
+        ended.set()
+        return b""
+
+    def interrupted(*_):
+        started.wait(30)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(scoring, "_download", hanging)
+    monkeypatch.setattr(VQARReward, "logits", interrupted)
+    save([*ROWS[:4], ROWS[4] | {"image": "http://127.0.0.1/0.png"}])
+    assert run("score pairs.csv --output out.csv --fetch-urls").exit_code == 130
+    assert started.is_set() and not ended.is_set()
+    released.set()
+
+
 def _score_as_one_of_two(folder, model):
     scoring.CHUNK_ROWS, logits, sizes = 4, VQARReward.logits, []
     VQARReward.logits = lambda self, photos, captions: sizes.append(len(photos)) or logits(self, photos, captions)
@@ -253,9 +304,9 @@ def test_the_gallery_marks_unsupported_claims_and_escapes_captions(run, tmp_path
     monkeypatch.setattr(
         "vqar_reward.VQARReward.verify", lambda _, __, claims, *___: [[*map(Verdict, *claims, [3, -3])]]
     )
-    save([{"image": "0.png", "caption": "<i>A Red</i> dog runs. A <b>blue</b> cat sits."}])
+    save([{"image": "0.png", "caption": "<i>A Red dog runs. A <b>blue cat sits."}])
     run("score pairs.csv --output out.csv --report page.html")
-    expected = "&lt;i&gt;A Red&lt;/i&gt; dog runs. <mark>A &lt;b&gt;blue&lt;/b&gt; cat sits.</mark>"
+    expected = "&lt;i&gt;A Red dog runs. <mark>A &lt;b&gt;blue cat sits.</mark>"
     assert expected in (tmp_path / "page.html").read_text()
 
 
@@ -267,7 +318,7 @@ def test_compare_pairs_captioners_by_photo(run, scores, tmp_path):
     expected = np.mean([scores[[3, 6]].mean() - scores[0], scores[4] - scores[1]])
     assert figures["captioners"]["second.csv"]["difference"]["value"] == pytest.approx(expected, abs=1e-5)
     assert figures["photos"] == 2 and "Left out 1 photos" in result.stderr
-    assert {path.name for path in (tmp_path / "out").iterdir()} == {"metrics.json", "report.html"}
+    assert {path.name for path in (tmp_path / "out").glob("[!.]*")} == {"metrics.json", "report.html"}
 
 
 @pytest.mark.parametrize("name", ["metadata.csv", "scores.parquet"])

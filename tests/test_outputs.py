@@ -1,7 +1,9 @@
 """No output replaces an input or another's file, appears in part, or takes private files to the Hub."""
 
-import json
+import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 from unittest import mock
 
@@ -12,8 +14,10 @@ from typer.testing import CliRunner
 
 from vqar_reward import InputError, VQARReward, aggregate, evaluate
 from vqar_reward.cli import app
+from vqar_reward.files import reserve_results, whole_file, whole_folder, whole_model, whole_output
 from vqar_reward.hub import local_folder
 from vqar_reward.report.document import Report
+from vqar_trainers.runs.captioning import CaptionTable
 
 
 def contents(folder):
@@ -98,6 +102,7 @@ def test_a_run_leaves_a_projects_own_files_alone(run, tmp_path, capsys, name):
         ("calibrate --ratings {ratings} --model {model} --output out --overwrite", "out/README.md"),
         ("score {ratings} --model {model} --output out/mine.csv", "out/mine.csv"),
         ("score {ratings} --model {model} --output out/new.csv", "out/new.csv.partial/notes.txt"),
+        ("score {ratings} --model {model} --output out/new.csv", "out/new.csv.partial/0.json"),
         ("filter {ratings} --model {model} --output new.csv --report out/index.html", "out/index.html"),
     ],
 )
@@ -119,12 +124,119 @@ def test_a_command_replaces_its_own_earlier_output(command, reward, reward_folde
         evaluate(reward, other_ratings, tmp_path / "rated")
 
 
-@pytest.mark.parametrize("is_released", [False, True])
-def test_aggregating_a_table_takes_away_the_votes_of_an_earlier_run(other_ratings, tmp_path, is_released):
+def test_a_table_that_only_looks_like_an_output_is_the_users(command, reward_folder, photo_folder, tmp_path):
+    (mine := tmp_path / "my_grades.csv").write_text(text := "image,caption,score\n/a.png,graded by me,5\n")
+    assert "did not write it" in command("score", photo_folder, "--model", reward_folder, "--output", mine).stderr
+    with pytest.raises(InputError, match="did not write it"):
+        CaptionTable(str(photo_folder), str(mine), ["score"])
+    assert mine.read_text() == text
+
+
+@pytest.mark.parametrize(
+    ("words", "name"),
+    [
+        ("score {photos} --model {model} --output out.csv", "out.csv"),
+        ("score {photos} --model {model} --output out.csv --report page.html", "page.html"),
+        ("check {photos} --model {strict} --output out", "out/claims.jsonl"),
+        ("calibrate --ratings {ratings} --model {model} --output out --overwrite", "out/README.md"),
+    ],
+)
+def test_an_output_that_was_edited_is_the_users(
+    command, photo_folder, reward_folder, strict_folder, other_ratings, tmp_path, monkeypatch, words, name
+):
+    monkeypatch.chdir(tmp_path)
+    words = words.format(photos=photo_folder, model=reward_folder, strict=strict_folder, ratings=other_ratings).split()
+    assert [command(*words).exit_code for _ in range(2)] == [0, 0]
+    Path(name).write_bytes(edited := Path(name).read_bytes() + b"\n")
+    assert "changed since" in command(*words).stderr and Path(name).read_bytes() == edited
+
+
+def test_a_recipe_replaces_its_own_table(photo_folder, tmp_path):
+    for caption in ("a dog", "a cat"):
+        CaptionTable(str(photo_folder), str(tmp_path / "out.csv"), []).write([("a.png", {"caption": caption})])
+    assert (tmp_path / "out.csv").read_text().endswith("a cat\n")
+
+
+def write_results(folder, *names, inputs=()):
+    reserve_results(folder, names, inputs, "metrics.json", "mine")
+    with whole_folder(folder, "metrics.json") as draft:
+        for name in (*names, "metrics.json"):
+            (draft / name).write_text(f'{{"mine": {len(names)}}}')
+
+
+@pytest.mark.parametrize("claims", ["untouched", "edited", "an input"])
+def test_an_earlier_runs_file_goes_unless_the_user_has_taken_it_up(tmp_path, claims):
+    path = tmp_path / "claims.jsonl"
+    write_results(tmp_path, path.name)
+    if claims == "edited":
+        path.write_text("corrected")
+    write_results(tmp_path, inputs=[path] * (claims == "an input"))
+    assert path.exists() == (claims != "untouched")
+
+
+def test_results_that_were_half_moved_in_can_be_replaced(tmp_path):
+    write_results(tmp_path, "a", "b")
+    replace = Path.replace
+
+    def dying(path, target):
+        if target.name == "b":
+            raise KeyboardInterrupt
+        return replace(path, target)
+
+    with mock.patch.object(Path, "replace", dying), pytest.raises(KeyboardInterrupt):
+        write_results(tmp_path, "a", "b", "c")
+    write_results(tmp_path, "a", "b", "c")
+    assert (tmp_path / "b").read_text() == '{"mine": 3}'
+
+
+def test_a_file_that_the_user_saves_during_the_work_stays(tmp_path):
+    with pytest.raises(InputError, match="did not write it"), whole_output(tmp_path / "out.csv") as draft:
+        draft.write_text("ours")
+        (tmp_path / "out.csv").write_text("mine")
+    assert contents(tmp_path) == {Path("out.csv"): b"mine"}
+
+
+SAVING = """
+import sys
+from pathlib import Path
+from vqar_reward.files import new_folder, whole_file, whole_model
+
+folder = Path(sys.argv[1])
+with whole_file(folder / "a") as file, whole_model(folder, "b"), new_folder(folder / "c"):
+    file.touch()
+    print(flush=True)
+    input()
+"""
+
+
+def test_a_save_removes_the_drafts_of_a_killed_process_and_spares_a_live_ones(tmp_path):
+    def drafts_after_a_save():
+        with whole_model(tmp_path, "config.json") as draft:
+            (draft / "config.json").touch()
+        return len(list(tmp_path.glob(".*.writing")))
+
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", SAVING, tmp_path], **pipes) as other:
+        other.stdout.readline()
+        assert drafts_after_a_save() == 3
+        other.kill()
+    assert drafts_after_a_save() == 0
+
+
+def test_another_machines_draft_goes_only_when_it_is_long_abandoned(tmp_path):
+    old, fresh, mine = (tmp_path / f".{name}.writing" for name in ("vqar-a-9-0", "vqar-b-9999999-0", "novel"))
+    for path in (old, fresh, mine):
+        path.touch()
+    for path in (old, mine):
+        os.utime(path, (0, 0))
+    with whole_file(tmp_path / "out") as draft:
+        draft.touch()
+    assert set(tmp_path.glob(".*")) == {fresh, mine}
+
+
+def test_aggregating_a_table_takes_away_the_votes_of_an_earlier_run(other_ratings, tmp_path):
     votes, output = shutil.copy(Path(__file__).with_name("released") / "votes.sqlite", tmp_path), tmp_path / "rated"
-    results = aggregate(votes, output)
-    if is_released:
-        (output / "metrics.json").write_text(json.dumps({"format_version": 2, "alpha": results["alpha"]}))
+    aggregate(votes, output)
     aggregate(other_ratings, output)
     assert not (output / "votes.csv").exists()
 
@@ -192,7 +304,7 @@ def test_a_save_that_is_killed_at_any_rename_leaves_the_old_reward_or_the_new(of
             watched.setattr(Path, name, after_a_copy(getattr(Path, name)))
         changed.save_pretrained(offline)
     new = logit_of(offline)
-    assert old != new and [logit_of(moment) for moment in moments] == [old] + [new] * 5
+    assert old != new and [logit_of(moment) for moment in moments] == [old] * 2 + [new] * 6
 
     recovered = VQARReward.from_pretrained(moments[3], dtype="float32")
     for _ in range(2):

@@ -131,10 +131,59 @@ def test_a_damaged_shard_is_named_and_loses_nothing_else(job, shards, damage, tm
     broken = whole[: info.offset] + b"x" * 512 + whole[info.offset + 512 :]
     path.write_bytes(whole[: ends[damage]] if damage in ends else broken)
     result = job("filter", shards, "--threshold", 0)
-    assert result.exit_code == 0 and "00001.tar is damaged" in result.output
+    assert result.exit_code == 3 and "00001.tar is damaged" in result.output and "of at least" in result.output
     whole_samples = {"empty": 0, "broken header": 4}.get(damage, 3)
     assert [len(members(tmp_path / "out" / f"{n:05}.tar")) for n in range(3)] == [20, 4 * whole_samples, 20]
     assert job("filter", shards, "--threshold", 0, "--stop-on-error", output="other/").exit_code == 1
+
+
+@pytest.mark.parametrize("left", [0, 10_000, "zeros", "a dead link"])
+@pytest.mark.parametrize(("words", "name"), [(["filter", "--threshold", 0], "00001.tar"), (["score"], "00001.parquet")])
+def test_a_rerun_on_a_spoilt_shard_keeps_its_earlier_output(job, shards, tmp_path, left, words, name):
+    def run(*more):
+        return job(words[0], shards, *words[1:], *more)
+
+    run()
+    shard = shards / "00001.tar"
+    whole = shard.read_bytes()
+    before = (tmp_path / "out" / name).read_bytes()
+    shard.unlink()
+    if left == "a dead link":
+        shard.symlink_to("gone")
+    else:
+        shard.write_bytes(bytes(10240) if left == "zeros" else whole[:left])
+    result = run()
+    assert result.exit_code == 3 and f"more of their shards: {name}." in result.output
+    assert "Wrote 10 of at least 1" in result.output and "cannot be counted: 00001.tar." in result.output
+    assert [run("--max-failed", share).exit_code for share in (0.3, 0.4)] == [3, 0]
+    assert (tmp_path / "out" / name).read_bytes() == before
+
+    shard.unlink()
+    shard.write_bytes(whole)
+    result = run()
+    assert result.exit_code == 0 and "Wrote 15 of 15" in result.output
+
+
+def test_damage_is_not_counted_as_a_row_of_one_table(job, shards):
+    (shards / "00001.tar").write_bytes(b"")
+    result = job("filter", shards, "--threshold", 0, output="all.csv")
+    assert result.exit_code == 3 and "Wrote 10 of at least 10" in result.output and "33.3% of" in result.output
+
+
+def test_an_output_shard_that_was_changed_is_not_replaced(job, shards, tmp_path):
+    job("filter", shards, "--threshold", 0)
+    mine = pack(tmp_path / "out" / "00000.tar", [sample(20)])
+    assert "changed since" in job("filter", shards, "--threshold", 1).output and len(members(mine)) == 4
+
+
+@pytest.mark.parametrize("words", [["filter", "--threshold", 0], ["prune", "--threshold", 0]])
+def test_a_copied_sample_holds_only_the_text_that_was_judged(job, tmp_path, words):
+    hidden = "A dragon sits. <answer>A dog runs.</answer>"
+    in_json = {"__key__": "b", "png": sample(1)["png"], "json": json.dumps({"caption": hidden}).encode()}
+    shard = pack(tmp_path / "in.tar", [sample(0) | {"txt": hidden.encode()}, in_json])
+    job(words[0], shard, *words[1:])
+    copied = members(tmp_path / "out" / "in.tar")
+    assert (copied["part/000.txt"], copied["b.json"]) == (b"A dog runs.", b'{"caption": "A dog runs."}')
 
 
 def test_a_killed_job_resumes_at_the_unfinished_shards(job, shards, tmp_path, monkeypatch):
@@ -208,7 +257,9 @@ def test_a_folder_with_a_journal_of_the_first_format_is_taken_up(job, shards, tm
     (tmp_path / "out" / ".vqar-reward").mkdir(parents=True)
     notes = {"stamp": "0" * 64, "results": [1.5, "an error"], "rule": "filter 0.0", "written": 1}
     (tmp_path / "out" / ".vqar-reward" / "00000.tar.json").write_text(json.dumps(notes))
-    pack(tmp_path / "out" / "00000.tar", [sample(0)])
+    unrecorded = pack(tmp_path / "out" / "00000.tar", [sample(0)])
+    assert "did not write it" in job("filter", shards, "--threshold", 0).output
+    unrecorded.unlink()
     assert "Wrote 15 of 15" in job("filter", shards, "--threshold", 0).output
 
 

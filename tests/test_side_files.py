@@ -1,5 +1,6 @@
 """The texts beside photos, in a folder and in a shard."""
 
+import os
 import tarfile
 from pathlib import Path
 
@@ -67,6 +68,20 @@ def test_a_samples_own_parts_may_have_dots():
     path = shard(views | masked)
     assert pairs(path, image_column="left.jpg", caption_column="left.txt")[0] == ("1.left.jpg", "left")
     assert pairs(path)[1] == ("2.jpg", "a dog")
+
+
+def test_a_subfolder_that_cannot_be_read_is_not_passed_over(monkeypatch):
+    Path(folder({"a.jpg": b""}), "locked").mkdir()
+    scandir = os.scandir
+
+    def guarded(path):
+        if Path(path).name == "locked":
+            raise PermissionError(13, "Permission denied", path)
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", guarded)
+    with pytest.raises(InputError, match="locked cannot be read"):
+        pairs("set")
 
 
 MIXED = {"a.jpg": b"", "a.txt": "a café".encode("cp1252"), "b.jpg": b"", "b.txt": "a café".encode()}

@@ -21,6 +21,10 @@ class RewardError(LoadError):
     """A reward's server gave no answer, even after further tries."""
 
 
+class IncompleteError(Exception):
+    """A job did what could be done, and more of its input failed than the user accepts."""
+
+
 @contextmanager
 def loading(kind: str, name: str | Path) -> Iterator[None]:
     """Turn the many ways in which a Hugging Face loader fails into one short `LoadError`."""
@@ -75,6 +79,9 @@ def as_program() -> Iterator[None]:
     except (InputError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         raise SystemExit(1) from None
+    except IncompleteError as error:
+        print(f"Incomplete: {error}", file=sys.stderr)
+        raise SystemExit(3) from None  # 2 is for a wrong command line.
     finally:
         for logger in loggers:
             logger.removeHandler(handler)

@@ -13,6 +13,7 @@ from vqar_reward.captioning.loading import load_captioner
 from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import load_photo_set
 from vqar_reward.data.writing import reserve_table, write_rows
+from vqar_reward.files import whole_output
 from vqar_reward.runtime import batched, choose_device
 from vqar_trainers.core.config import IMAGE_SPLITTING, PROMPT, option
 
@@ -35,9 +36,9 @@ class CaptionTable:
     def __init__(
         self, source: str, output: str, columns: list[str], images: str | None = None, limit: int | None = None
     ) -> None:
-        """`columns` follow `image` and `caption`. They tell an earlier output from another file."""
+        """`columns` follow `image` and `caption`."""
         self._output, self._columns = Path(output), ["image", "caption", *columns]
-        reserve_table(self._output, [source], lambda row: [*row] == self._columns and Path(row["image"]).is_absolute())
+        reserve_table(self._output, [source])
         self.photos = [example.photo for example in islice(load_photo_set(source, images=images), limit)]
         for photo in self.photos:
             photo.check()
@@ -61,7 +62,8 @@ class CaptionTable:
     def write(self, rows: Sequence[tuple[str, Any]]) -> None:
         """Each row is a photo's name and its further cells."""
         table = [{"image": str(Path(name).absolute()), **cells} for name, cells in rows]
-        write_rows(self._output, lambda: table, dict.fromkeys(self._columns, ""))
+        with whole_output(self._output) as draft:
+            write_rows(draft, lambda: table, dict.fromkeys(self._columns, ""))
 
 
 def sampling(temperature: float, count: int = 1) -> dict[str, Any]:

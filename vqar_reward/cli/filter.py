@@ -43,7 +43,7 @@ def filter(
     if threshold is None and top_share is None:
         threshold = _stored_threshold(reward, operating_point or "f1")
     task = Task.scoring(reward, through=None if screen is None else screened(reward, screen, reading.form))
-    rows.say(job.filter(task, Rule(threshold, top_share or 0), processes), processes)
+    job.filter(task, Rule(threshold, top_share or 0), processes)
 
 
 def _stored_threshold(reward: "Scorer", point: str) -> float:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from vqar_reward.errors import InputError
-from vqar_reward.files import holds, newest_whole, read_json, reserve
+from vqar_reward.files import OutputRecord, newest_whole, read_json, reserve
 from vqar_reward.training.settings import Settings
 
 if TYPE_CHECKING:
@@ -34,6 +34,9 @@ Model = Annotated[
 Form = Annotated[bool, Option(help="With --no-form, content alone is scored: for tags and other languages.")]
 ByClaims = Annotated[
     bool, Option("--by-claims", help="Use the grade in place of the score. The default model is then strict.")
+]
+MaxFailed = Annotated[
+    float, Option(min=0, max=1, help="The share of the input that may fail, such as 0.01. With more, the status is 3.")
 ]
 Instances = Annotated[Path | None, Option(help="COCO's instances file, to add CHAIR and object recall.")]
 References = Annotated[Path | None, Option(help="People's captions, such as COCO's captions file, to add CIDEr.")]
@@ -153,12 +156,12 @@ def read_claims(files: list[Path] | None, images: Path | None, *splits: str) -> 
 
 def reserve_model_folder(folder: Path, overwrite: bool, *inputs: str | Path | None) -> None:
     """Fail before the work, not after it."""
-    is_reward = read_json(newest_whole(folder) / "config.json").get("model_type") == "vqar"
+    newest = newest_whole(folder)
+    is_reward = read_json(newest / "config.json").get("model_type") == "vqar"
+    record = OutputRecord(newest / "config.json")
     files = [folder / name for name in ("config.json", "model.safetensors", "README.md")]
     inputs += tuple(Path(name, "config.json") for name in inputs if name)  # A model is named by its folder.
-    reserve(
-        files, inputs, lambda path: is_reward and (path.suffix != ".md" or holds(path, "library_name: vqar-reward"))
-    )
+    reserve(files, inputs, lambda path: record.owns(newest / path.name))
     if is_reward and not overwrite:
         raise InputError(f"{folder} already holds a reward. Choose another --output, or replace it with --overwrite.")
 

@@ -25,10 +25,11 @@ def preferences(
 
     from vqar_reward.captioning.prompts import CHAT_PROMPT
     from vqar_reward.data.writing import reserve_table
-    from vqar_reward.jobs.preferences import FEATURES, write_preferences
+    from vqar_reward.jobs.preferences import write_preferences
 
-    reserve_table(output, [pairs], lambda row: list(row) == list(FEATURES))
-    with rows.scored({pairs: rows.journal_of(output)}, reading, grading=True) as ((job,), _):
+    reserve_table(output, [pairs])
+    with rows.scored({pairs: rows.journal_of(output)}, reading, grading=True, outputs=[output]) as ((job,), _):
         written, photos = write_preferences(job, prompt or CHAT_PROMPT, margin, output)
-    print(f"Wrote a pair for {written:,} of {photos:,} photos to {output}", file=sys.stderr)
-    print("Train with DPOConfig(max_length=None): its default cuts into the tokens of a tiled photo.", file=sys.stderr)
+        print(f"Wrote a pair for {written:,} of {photos:,} photos to {output}", file=sys.stderr)
+        advice = "Train with DPOConfig(max_length=None): its default cuts into the tokens of a tiled photo."
+        print(advice, file=sys.stderr)

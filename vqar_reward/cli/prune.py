@@ -26,6 +26,6 @@ def prune(
     """Drop each caption's unsupported claims, and leave the rest word for word."""
     from vqar_reward.jobs.tasks import Task
 
-    job = rows.dataset_job(pairs, output, reading, copies=True, column="pruned")
+    job = rows.dataset_job(pairs, output, reading, copies=True)
     reward, processes = rows.start(reading)
-    rows.say(job.prune(Task.pruning(reward, threshold), processes), processes)
+    job.prune(Task.pruning(reward, threshold), processes)

@@ -10,4 +10,4 @@ def rerank(pairs: rows.Pairs, *, output: rows.Output, report: rows.Gallery = Non
 
     job = rows.table_job(pairs, str(output), reading, gallery=report)
     reward, processes = rows.start(reading)
-    rows.say(job.rerank(Task.grading(reward), processes), processes)
+    job.rerank(Task.grading(reward), processes)

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from typer import Argument, Option
 
 from vqar_reward.cli import options
 from vqar_reward.errors import InputError
-from vqar_reward.files import reserve
+from vqar_reward.files import reserve, reserve_output
 
 if TYPE_CHECKING:
     from accelerate import PartialState
@@ -49,17 +48,21 @@ class Layout(options.Columns):
     one_caption_per_line: Annotated[
         bool, Option("--one-caption-per-line", help="Each line of a table's cell is a caption of its own.")
     ] = False
+    trigger_word: Annotated[str | None, Option(help="A LoRA's. It is not judged, and it stays in the output.")] = None
 
     def source(self, name: str | Path, **more: Any) -> "Source":
         if self.one_caption_per_file and self.one_caption_per_line:
             raise InputError("--one-caption-per-file and --one-caption-per-line contradict each other. Pass one.")
         more |= {"one_caption_per_file": self.one_caption_per_file, "one_caption_per_line": self.one_caption_per_line}
-        return super().source(name, split=self.split, config=self.dataset_config, **more)
+        return super().source(
+            name, split=self.split, config=self.dataset_config, trigger_word=self.trigger_word, **more
+        )
 
 
 @dataclass
 class Reading(Layout):
     stop_on_error: Annotated[bool, Option("--stop-on-error", help="Stop at the first bad row.")] = False
+    max_failed: options.MaxFailed = 0.0
     strict: Annotated[bool, Option("--strict", hidden=True)] = False
     fetch_urls: Annotated[bool, Option("--fetch-urls", help="Download photos that are given as URLs.")] = False
     model: options.Model = None
@@ -103,18 +106,13 @@ def start(reading: Reading) -> tuple["Scorer", "PartialState"]:
     return reading.load_reward(processes.device), processes
 
 
-def say(summary: str, processes: "PartialState") -> None:
-    if processes.is_main_process:
-        print(summary, file=sys.stderr)
-
-
 @contextmanager
 def scored(
-    journals: Mapping[str, Path], reading: Reading, grading: bool = False
+    journals: Mapping[str, Path], reading: Reading, grading: bool = False, outputs: Sequence[Path] = ()
 ) -> Iterator[tuple[Sequence["Job"], "Scorer"]]:
-    """Score each source into its journal, which is kept until the block has written the outputs.
+    """Score each source into its journal, which is kept until the block has written the `outputs`.
 
-    Every process scores, and only the main one enters the block.
+    Every process scores, and only the main one enters the block. If too many rows failed, it raises after the block.
     """
     from vqar_reward.jobs.scoring import finished
     from vqar_reward.jobs.tasks import Task
@@ -122,7 +120,7 @@ def scored(
     sources = _sources(journals, reading)
     jobs = [_checked_job(source, journal, reading) for source, journal in zip(sources, journals.values(), strict=True)]
     reward, processes = start(reading)
-    with finished(jobs, Task.grading(reward) if grading else Task.scoring(reward), processes):
+    with finished(jobs, Task.grading(reward) if grading else Task.scoring(reward), processes, outputs):
         yield jobs, reward
 
 
@@ -132,7 +130,6 @@ def dataset_job(
     reading: Reading,
     *,
     copies: bool,
-    column: str = "score",
     rejected: str | None = None,
     gallery: Path | None = None,
 ) -> "ShardJob | TableJob":
@@ -140,11 +137,11 @@ def dataset_job(
     from vqar_reward.jobs.shards import ShardJob
 
     if not (_is_folder(output) and reading.source(pairs).shards):
-        return table_job(pairs, output, reading, copies=copies, column=column, rejected=rejected, gallery=gallery)
+        return table_job(pairs, output, reading, copies=copies, rejected=rejected, gallery=gallery)
     if rejected or gallery:
         raise InputError("--rejected and --report need one table as --output, and not a folder of shards.")
     (source,) = _sources([pairs], reading)
-    return ShardJob(source, Path(output), ".tar" if copies else ".parquet", reading.stop_on_error)
+    return ShardJob(source, Path(output), ".tar" if copies else ".parquet", reading.stop_on_error, reading.max_failed)
 
 
 def table_job(
@@ -153,11 +150,10 @@ def table_job(
     reading: Reading,
     *,
     copies: bool = False,
-    column: str = "score",
     rejected: str | None = None,
     gallery: Path | None = None,
 ) -> "TableJob":
-    """Its outputs are reserved, and its input is checked. `column` is the one that it adds to a table."""
+    """Its outputs are reserved, and its input is checked."""
     from vqar_reward.data.writing import reserve_table
     from vqar_reward.jobs.outputs import reserve_folder
     from vqar_reward.jobs.tables import Output, TableJob
@@ -166,15 +162,13 @@ def table_job(
         if copies and _is_folder(name) and reading.source(pairs).is_photo_folder:
             reserve_folder(Path(name), [Path(pairs)], resumes=False)
             return Output(Path(name), is_folder=True)
-        reserve_table(Path(name), [pairs], lambda row: column in [key for key in row if key != "error"][-1:])
+        reserve_table(Path(name), [pairs])
         return Output(Path(name))
 
     _check_apart(pairs, [name for name in (output, rejected, gallery) if name])
     outputs = reserved(output), reserved(rejected) if rejected else None
     if gallery:
-        from vqar_reward.report.document import is_report
-
-        reserve([gallery], [pairs], is_report)
+        reserve_output(gallery, [pairs])
     (source,) = _sources([pairs], reading)
     return TableJob(_checked_job(source, journal_of(output), reading), *outputs, gallery)
 
@@ -202,6 +196,8 @@ def _check_apart(pairs: str, outputs: Sequence[str | Path]) -> None:
 
 def _sources(names: Iterable[str], reading: Reading) -> list["Source"]:
     """A flag that chooses rows must apply to one of them, or the job would run on rows that were not asked for."""
+    from vqar_reward.jobs.trigger_words import notify_of_trigger_word
+
     sources = [reading.source(name) for name in names]
     unused = set.intersection(*(set(source.unused_flags()) for source in sources))
     if "--where" in unused:
@@ -211,6 +207,8 @@ def _sources(names: Iterable[str], reading: Reading) -> list["Source"]:
             f"{sources[0]} has no split '{reading.split}': no `split` column, and no table in a folder of that name. "
             f"Leave out --split, or name the column as in --where COLUMN={reading.split}."
         )
+    for source in sources:
+        notify_of_trigger_word(source)
     return sources
 
 
@@ -230,4 +228,4 @@ def _checked_job(source: "Source", journal: Path, reading: Reading) -> "Job":
         fix = f"Name one of {paths_in(first.cells)} with --caption-column."
         raise InputError(f"{source} has no captions. {first.fault if source.shards else fix}")
     reserve([journal], [source], Journal.holds_chunks)
-    return Job(source, Journal(journal), reading.stop_on_error)
+    return Job(source, Journal(journal), reading.stop_on_error, reading.max_failed)

@@ -30,4 +30,4 @@ def score(
 
     job = rows.dataset_job(pairs, output, reading, copies=False, gallery=report)
     reward, processes = rows.start(reading)
-    rows.say(job.score(Task.scoring(reward), processes), processes)
+    job.score(Task.scoring(reward), processes)

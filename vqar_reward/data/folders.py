@@ -8,6 +8,7 @@ from pathlib import Path
 
 from vqar_reward.data.images import PHOTO_SUFFIXES
 from vqar_reward.data.tables import decoded
+from vqar_reward.errors import InputError
 
 TEXT_SUFFIXES = ".txt", ".caption", ".TXT"
 # What follows a photo's name in that of a picture made from it, such as `dog-masklabel.png`.
@@ -64,8 +65,14 @@ def _text_names(photo: str) -> list[str]:
 
 def _walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
     """Each folder's path from `root` and its files, through links too. Hidden ones are thumbnails and the like."""
+
+    def refuse(error: OSError) -> None:
+        """`os.walk` would pass over the folder's photos without a word."""
+        if isinstance(error, PermissionError) and Path(error.filename).name != "lost+found":
+            raise InputError(f"The folder {error.filename} cannot be read. Allow that, or move it out of {root}.")
+
     visited = set()
-    for folder, subfolders, names in os.walk(root, followlinks=True):
+    for folder, subfolders, names in os.walk(root, onerror=refuse, followlinks=True):
         if (real := Path(folder).resolve()) in visited:  # A link can lead back up.
             subfolders.clear()
             continue

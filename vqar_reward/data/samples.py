@@ -22,7 +22,11 @@ class Sample(NamedTuple):
 
 def samples_in(shard: Path) -> Iterator[Sample]:
     """Every member is in one. So is any damage, as a sample without a key, and reading goes on after it."""
-    entries = [entry for entry in read_archive(shard) if isinstance(entry, Gap) or not _is_hidden(entry)]
+    try:
+        entries = [entry for entry in read_archive(shard) if isinstance(entry, Gap) or not _is_hidden(entry)]
+    except OSError as error:
+        yield Sample("", {}, Damage(f"The shard {shard} cannot be read: {error.strerror}. Check the file."))
+        return
     groups = [list(group) for _, group in groupby(entries, _key)]
     for at, group in enumerate(groups):
         if gaps := [entry for entry in group if isinstance(entry, Gap)]:

@@ -4,7 +4,6 @@ import csv
 import json
 import math
 from collections.abc import Callable, Iterable, Sequence
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +11,9 @@ import pyarrow
 import pyarrow.parquet
 
 from vqar_reward.data.schemas import TEXT, schema_of, storable
-from vqar_reward.data.tables import FORMULA, Row, read_rows
+from vqar_reward.data.tables import FORMULA, Row
 from vqar_reward.errors import InputError
-from vqar_reward.files import Inputs, reserve, whole_file
+from vqar_reward.files import Inputs, reserve_output, whole_file
 from vqar_reward.runtime import batched
 
 Rows = Callable[[], Iterable[Row]]  # called twice: for the columns, and then to write
@@ -23,18 +22,11 @@ _CHUNK_ROWS = 1024
 _SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet")
 
 
-def reserve_table(path: Path, inputs: Inputs, is_ours: Callable[[Row], bool]) -> None:
-    """Fail before the work. A table that is there may be replaced if it has no rows, or if its first row `is_ours`."""
+def reserve_table(path: Path, inputs: Inputs) -> None:
+    """Fail before the work. Write the table through `whole_output`, so that a later run may replace it."""
     if path.suffix.lower() not in _SUFFIXES or path.is_dir():
         raise InputError(f"Cannot tell the format of {path}. Name a file ending in .csv, .tsv, .jsonl or .parquet.")
-
-    def starts_as_ours(table: Path) -> bool:
-        try:
-            return all(is_ours(row) for _, row in islice(read_rows(table), 1))
-        except InputError:
-            return False
-
-    reserve([path], inputs, starts_as_ours)
+    reserve_output(path, inputs)
 
 
 def write_rows(
@@ -70,7 +62,7 @@ def write_parquet(path: Path, rows: Iterable[Row], schema: pyarrow.Schema) -> No
                 chunk = [row | {name: _as_text(row.get(name)) for name in texts} for row in chunk]
                 writer.write_table(pyarrow.Table.from_pylist(chunk, schema))
     except (pyarrow.ArrowException, OverflowError, UnicodeEncodeError) as error:
-        raise InputError(f"Parquet cannot store a cell of {path} ({error}). Write .jsonl instead.") from None
+        raise InputError(f"Parquet cannot store a cell of {path.name} ({error}). Write .jsonl instead.") from None
 
 
 def _in_order(columns: Iterable[str], last: Sequence[str]) -> list[str]:

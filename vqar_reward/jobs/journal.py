@@ -1,7 +1,6 @@
 """What a job has found out so far, on the disk, so that the same command resumes it."""
 
 import json
-import re
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,9 +35,6 @@ class Journal:
 
     folder: Path
 
-    def __contains__(self, name: str) -> bool:
-        return self._path(name).exists()
-
     def read(self, name: str) -> Entry:
         """Empty if there is none in this format."""
         saved = read_json(self._path(name))
@@ -57,7 +53,12 @@ class Journal:
 
     @staticmethod
     def holds_chunks(folder: Path) -> bool:
-        return folder.is_dir() and all(re.fullmatch(r"\d+\.json|.*\.writing", path.name) for path in folder.iterdir())
+        """Whether it holds a table's entries and their drafts, and nothing else."""
+
+        def is_chunk(path: Path) -> bool:
+            return path.stem.isdecimal() and read_json(path).keys() == {"format_version", "notes", "results"}
+
+        return folder.is_dir() and all(path.match(".*.writing") or is_chunk(path) for path in folder.iterdir())
 
     def _path(self, name: str) -> Path:
         return self.folder / f"{name}.json"

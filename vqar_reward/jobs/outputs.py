@@ -11,13 +11,13 @@ import pyarrow
 import pyarrow.parquet
 from scipy.special import expit
 
-from vqar_reward.data.folders import families_in, text_file
+from vqar_reward.data.folders import families_in, text_beside, text_file
 from vqar_reward.data.shards import Copy
 from vqar_reward.data.sources import Source
 from vqar_reward.data.tables import Row
 from vqar_reward.data.writing import write_rows
 from vqar_reward.errors import InputError
-from vqar_reward.files import new_folder, reserve
+from vqar_reward.files import new_folder, reserve, whole_output
 from vqar_reward.jobs.scoring import Scored
 
 logger = logging.getLogger(__name__)
@@ -46,7 +46,8 @@ def write_table(
     untyped = {*added, *(name for name, cell in first.record.cells.items() if isinstance(cell, str))}
     types = [field for field in _source_types(source) if field.name not in untyped]
     types += [pyarrow.field(name, TYPES[name]) for name in added]
-    write_rows(path, lambda: (as_row(row, added) for row in chosen()), as_row(first, added), types, last=added)
+    with whole_output(path) as draft:
+        write_rows(draft, lambda: (as_row(row, added) for row in chosen()), as_row(first, added), types, last=added)
 
 
 def as_row(scored: Scored, added: Sequence[str]) -> Row:
@@ -59,7 +60,7 @@ def as_row(scored: Scored, added: Sequence[str]) -> Row:
 
 def pruned_copy(row: Scored) -> Copy:
     """A caption that loses nothing keeps its bytes, and one that loses everything is dropped."""
-    return Copy(bool(row.pruned), None if row.pruned == row.record.caption else row.pruned)
+    return Copy(bool(row.pruned), row.pruned if row.is_pruned else None)
 
 
 def reserve_folder(folder: Path, inputs: list[Path], resumes: bool) -> None:
@@ -88,7 +89,8 @@ def write_folder(source: Source, copies: Iterable[tuple[Scored, Copy]], folder: 
             (draft / photo).parent.mkdir(parents=True, exist_ok=True)
             for path in map(photo.with_name, (photo.name, *families[photo])):
                 shutil.copy2(root / path, draft / path, follow_symlinks=(root / path).exists())  # or a dead link
-            if kept != [row.record.cells["caption"] for row, _ in rows] and (text := text_file(draft / photo)):
+            is_changed = any(kept) and " ".join(kept).split() != text_beside(image, source.encoding).split()
+            if is_changed and (text := text_file(draft / photo)):
                 text.unlink()  # The copy of a read-only file is read-only too.
                 text.write_text("".join(f"{line}\n" for line in kept), encoding=source.encoding or "utf-8")
 

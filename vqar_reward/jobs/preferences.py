@@ -8,7 +8,7 @@ import pyarrow
 import pyarrow.parquet
 
 from vqar_reward.errors import InputError
-from vqar_reward.files import whole_file
+from vqar_reward.files import whole_output
 from vqar_reward.jobs.scoring import Job, Scored
 from vqar_reward.runtime import batched
 
@@ -25,7 +25,7 @@ FEATURES = datasets.Features(
 def write_preferences(job: Job, prompt: str, margin: float, path: Path) -> tuple[int, int]:
     """Each photo's best and worst caption, if their grades differ by `margin`. Returns the pairs and the photos."""
     ends: dict[int, tuple[tuple[float, int], tuple[float, int]]] = {}  # by photo: (grade, place) of both
-    for at, row in enumerate(job.reported()):
+    for at, row in enumerate(job):
         if not row.error:
             best, worst = ends.get(row.record.photo_id, [(row.grade, -at)] * 2)
             ends[row.record.photo_id] = max(best, (row.grade, -at)), min(worst, (row.grade, -at))
@@ -48,7 +48,7 @@ def write_preferences(job: Job, prompt: str, margin: float, path: Path) -> tuple
                 yield {"images": [photo], **turns, "margin": better.grade - worse.grade}
 
     # The schema's metadata tells `datasets` that the bytes are photos.
-    with whole_file(path) as draft, pyarrow.parquet.ParquetWriter(draft, FEATURES.arrow_schema) as writer:
+    with whole_output(path) as draft, pyarrow.parquet.ParquetWriter(draft, FEATURES.arrow_schema) as writer:
         for rows in batched(pairs(), 100):
             writer.write_table(pyarrow.Table.from_pylist(rows, FEATURES.arrow_schema))
     return len(wanted) // 2, len(ends)

@@ -6,12 +6,13 @@ Processes take turns at the chunks of rows. A pair that the journal holds for th
 import logging
 import math
 import urllib.request
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from http.client import HTTPException
 from itertools import islice
+from multiprocessing.pool import AsyncResult, ThreadPool
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,16 +25,16 @@ from vqar_reward.data.records import Record
 from vqar_reward.data.samples import Damage
 from vqar_reward.data.sources import Source
 from vqar_reward.errors import InputError
+from vqar_reward.jobs.coverage import SHOWN_FAILURES, Coverage, Part, count_parts
 from vqar_reward.jobs.journal import Journal, Result
 from vqar_reward.jobs.tasks import Pair, Task
-from vqar_reward.runtime import ahead, batched
+from vqar_reward.runtime import batched
 from vqar_reward.text.words import checked
 
 logger = logging.getLogger(__name__)
 
 CHUNK_ROWS = 256
 MAX_DOWNLOAD_BYTES = 50 << 20
-SHOWN_FAILURES = 10
 
 
 class Scored(NamedTuple):
@@ -54,7 +55,15 @@ class Scored(NamedTuple):
 
     @property
     def pruned(self) -> str | None:
-        return self.result.pruned
+        """With the trigger word that the reward was not shown."""
+        text = self.result.pruned
+        if not (text and self.record.trigger_word):
+            return text
+        return f"{self.record.trigger_word}, {text}" if self.is_pruned else self.record.written
+
+    @property
+    def is_pruned(self) -> bool:
+        return not self.error and self.result.pruned != self.record.caption
 
 
 class _Chunk(NamedTuple):
@@ -69,6 +78,7 @@ class Job:
     source: Source
     journal: Journal
     stop_on_error: bool = False
+    max_failed: float = 0.0
 
     def run(self, task: Task, processes: PartialState) -> None:
         """Do this process's chunks, and wait for the others."""
@@ -82,7 +92,7 @@ class Job:
                 self._check(rows)
                 resumed += sum(row.result.digest in known for row in rows)
         if resumed:
-            logger.info("Kept the scores of %d rows from an interrupted run.", resumed)
+            logger.info("Kept the scores of %d rows from an earlier run.", resumed)
         processes.wait_for_everyone()
 
     def results(self, task: Task, earlier: Iterable[Result]) -> Iterator[Scored]:
@@ -96,20 +106,14 @@ class Job:
         for number, records in enumerate(batched(self.source, CHUNK_ROWS)):
             yield from map(Scored._make, zip(records, self.journal.read(str(number)).results, strict=True))
 
-    def reported(self) -> Iterator[Scored]:
-        """Every row. It reports those that failed, and raises at the end if all did."""
-        rows = failures = 0
-        for row in self:
-            rows, failures = rows + 1, failures + bool(row.error)
-            if row.error and (failures <= SHOWN_FAILURES or row.result.is_damage):
-                logger.warning("%s: %s", row.record.where, row.error)
-            yield row
-        if failures == rows:
+    def report(self) -> list[Part]:
+        """Name the rows that failed, and count those of each file. It raises if all did."""
+        parts = count_parts(self._reported())
+        if all(part.failed == part.rows for part in parts):
             cause = self.usual_cause(self)
             self.journal.forget()
-            raise InputError(f"None of the {failures:,} rows could be scored. {cause}")
-        if failures:
-            logger.warning("%d of %d rows failed. They have an empty result and an `error`.", failures, rows)
+            raise InputError(f"None of the {sum(part.rows for part in parts):,} rows could be scored. {cause}")
+        return parts
 
     def captions(self) -> Iterator[str]:
         return (record.caption for record in self.source if isinstance(record.caption, str))
@@ -124,7 +128,7 @@ class Job:
 
     def logits(self) -> np.ndarray:
         """One for each row, and NaN where it failed."""
-        return np.fromiter((row.logit for row in self.reported()), np.float32)
+        return np.fromiter((row.logit for row in self), np.float32)
 
     def photo(self, record: Record) -> Photo:
         if isinstance(record.image, InputError):
@@ -136,6 +140,14 @@ class Job:
                 raise InputError(f"{record.image} is a URL. Pass --fetch-urls, or --images with a folder that has it.")
             return Photo(_download(record.image), record.image)
         return Photo(record.image)
+
+    def _reported(self) -> Iterator[tuple[Record, bool]]:
+        failures = 0
+        for record, result in self:
+            failures += bool(result.error)
+            if result.error and (failures <= SHOWN_FAILURES or result.is_damage):
+                logger.warning("%s: %s", record.where, result.error)
+            yield record, bool(result.error)
 
     def _read_ahead(self, chunks: Iterable[tuple[int, list[Record]]]) -> Iterator[_Chunk]:
         """The next one's photos are hashed and checked while the model works on this one."""
@@ -149,7 +161,14 @@ class Job:
                     chunk.failures[at] = Result(error=str(error), is_damage=isinstance(error, Damage))
             return chunk
 
-        return ahead(with_pairs, chunks, distance=1, threads=1)
+        # On Ctrl-C, an executor would wait for its thread, which may have hundreds of stalled downloads before it.
+        with ThreadPool(1) as pool:
+            started: deque[AsyncResult[_Chunk]] = deque()
+            for numbered in chunks:
+                started.append(pool.apply_async(with_pairs, [numbered]))
+                if len(started) > 1:
+                    yield started.popleft().get()
+            yield from (reading.get() for reading in started)
 
     def _pair(self, record: Record, photos: dict[Path | str, Photo]) -> Pair:
         """`photos` saves reading one twice."""
@@ -172,15 +191,26 @@ class Job:
 
 
 @contextmanager
-def finished(jobs: Sequence[Job], task: Task, processes: PartialState) -> Iterator[None]:
-    """Every process works on the jobs, and only the main one enters the block. The journals last until it ends well."""
+def finished(
+    jobs: Sequence[Job], task: Task, processes: PartialState, outputs: Sequence[Path] = ()
+) -> Iterator[Coverage]:
+    """Every process works on the jobs, and only the main one enters the block, which writes `outputs`.
+
+    If too many rows failed, it raises after the block. The journals last until it ends well.
+    """
     if processes.is_main_process:
         task.reward.announce(caption for job in jobs for caption in job.captions())
     for job in jobs:
         job.run(task, processes)
     if not processes.is_main_process:
         raise SystemExit(0)
-    yield
+    coverage = Coverage([part for job in jobs for part in job.report()], min(job.max_failed for job in jobs))
+    for output in outputs:
+        coverage.spare(output)
+    yield coverage
+    for output in outputs:
+        coverage.note(output)
+    coverage.conclude()
     for job in jobs:
         job.journal.forget()
 

@@ -20,56 +20,58 @@ from vqar_reward.data.shards import OWN_COLUMNS, Copy
 from vqar_reward.data.sources import Source
 from vqar_reward.data.writing import write_parquet
 from vqar_reward.errors import InputError
+from vqar_reward.files import OutputRecord, reserve, whole_output
+from vqar_reward.jobs.coverage import SHOWN_FAILURES, Coverage, Part, listed, rows_behind
 from vqar_reward.jobs.journal import Entry, Journal, Result
 from vqar_reward.jobs.outputs import MARK, TYPES, as_row, pruned_copy, reserve_folder
-from vqar_reward.jobs.scoring import SHOWN_FAILURES, Job, Scored
+from vqar_reward.jobs.scoring import Job, Scored
 from vqar_reward.jobs.selection import Rule
 from vqar_reward.jobs.tasks import Task, digest
 
 logger = logging.getLogger(__name__)
 
-Writer = Callable[[Path, list[Result]], int]  # writes a shard's output, and gives the number of samples in it
+Writer = Callable[[Path, list[Result], Path], int]  # writes a shard's output there, and counts the samples in it
 _ADDED = ("score", "error")
 _LAST_COLUMNS = dict.fromkeys(OWN_COLUMNS, TEXT) | {name: TYPES[name] for name in _ADDED}
 
 
 class _Outcome(NamedTuple):
     shard: Path
-    samples: int
-    written: int
-    failed: int
-    is_damaged: bool
+    part: Part
+    written: int | None  # None where the earlier output was kept
 
 
 class ShardJob:
-    """Each method does the work, and returns a summary."""
+    """Each method does the work, and logs a summary."""
 
-    def __init__(self, source: Source, folder: Path, suffix: str, stop_on_error: bool = False) -> None:
+    def __init__(
+        self, source: Source, folder: Path, suffix: str, stop_on_error: bool = False, max_failed: float = 0.0
+    ) -> None:
         """Each shard's output has its name in `folder`, with `suffix`."""
         self._source, self._shards, self._folder, self._suffix = source, source.shards, folder, suffix
         self._journal, self._stop_on_error = Journal(folder / MARK), stop_on_error
+        self._max_failed = max_failed
         name, count = Counter(shard.stem for shard in self._shards).most_common(1)[0]
         if count > 1:
             raise InputError(f"{count} shards are named {name}.tar, and their outputs would be one. Run them apart.")
         reserve_folder(folder, self._shards, resumes=True)
-        for output in map(self._output, self._shards):
-            if output.exists() and output.name not in self._journal:
-                raise InputError(f"{output} exists, and this command did not write it. Move it.")
+        # Hashing every output would read terabytes, so each is checked for changes only when it is to be replaced.
+        reserve(filter(Path.exists, map(self._output, self._shards)), (), lambda path: OutputRecord(path).path.exists())
 
-    def score(self, task: Task, processes: PartialState) -> str:
+    def score(self, task: Task, processes: PartialState) -> None:
         """Write a table for each shard. All have the same columns, so they are written once all are scored."""
         own = self._all_scored(task, processes)
         found = joined(_unpacked(self._entry(shard).notes["columns"]) for shard in self._shards)
         fields = [field for field in found if field.name not in _LAST_COLUMNS]
         schema = pyarrow.schema([*fields, *_LAST_COLUMNS.items()])
 
-        def write(shard: Path, results: list[Result]) -> int:
-            write_parquet(self._output(shard), (as_row(row, _ADDED) for row in self._rows(shard, results)), schema)
+        def write(shard: Path, results: list[Result], target: Path) -> int:
+            write_parquet(target, (as_row(row, _ADDED) for row in self._rows(shard, results)), schema)
             return sum(not result.is_damage for result in results)
 
-        return self._write(own, _packed(schema), write)
+        self._write(own, _packed(schema), write, processes)
 
-    def filter(self, task: Task, rule: Rule, processes: PartialState) -> str:
+    def filter(self, task: Task, rule: Rule, processes: PartialState) -> None:
         """Copy the samples that the rule keeps."""
         own: Iterable[Path] = self._scored(task, processes)
         masks: dict[Path, np.ndarray] = {}
@@ -79,19 +81,19 @@ class ShardJob:
             ends = np.cumsum(list(map(len, logits)))
             masks = dict(zip(self._shards, np.split(rule.mask(np.concatenate(logits)), ends[:-1]), strict=True))
 
-        def write(shard: Path, results: list[Result]) -> int:
+        def write(shard: Path, results: list[Result], target: Path) -> int:
             kept = masks[shard] if masks else rule.mask(_logits(results))
-            return self._copy(shard, list(map(Copy, kept.tolist())))
+            return self._copy(shard, target, list(map(Copy, kept.tolist())))
 
-        return self._write(own, digest(rule, [zlib.crc32(mask.tobytes()) for mask in masks.values()]), write)
+        self._write(own, digest(rule, [zlib.crc32(mask.tobytes()) for mask in masks.values()]), write, processes)
 
-    def prune(self, task: Task, processes: PartialState) -> str:
+    def prune(self, task: Task, processes: PartialState) -> None:
         """Copy the samples that keep a claim."""
 
-        def write(shard: Path, results: list[Result]) -> int:
-            return self._copy(shard, list(map(pruned_copy, self._rows(shard, results))))
+        def write(shard: Path, results: list[Result], target: Path) -> int:
+            return self._copy(shard, target, list(map(pruned_copy, self._rows(shard, results))))
 
-        return self._write(self._scored(task, processes), "prune", write)
+        self._write(self._scored(task, processes), "prune", write, processes)
 
     def _scored(self, task: Task, processes: PartialState) -> Iterator[Path]:
         """This process's shards, each as soon as the journal has its results."""
@@ -116,43 +118,57 @@ class ShardJob:
 
     def _stamp(self, task: Task, shard: Path) -> str:
         """While it holds, the shard is not read again. No copy can have another file's inode and time of change."""
-        stat = shard.stat()
+        stat = shard.stat() if shard.exists() else shard.lstat()  # A dead link is read as damage.
         file = str(shard.resolve()), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
         return digest(task.fingerprint, repr(self._source.shard_reader), file)
 
-    def _write(self, shards: Iterable[Path], rule: str, writer: Writer) -> str:
+    def _write(self, shards: Iterable[Path], rule: str, writer: Writer, processes: PartialState) -> None:
         """`rule` names all that `writer` depends on, besides a shard and its results."""
-        outcomes = []
-        for shard in shards:
-            (results, notes), output = self._entry(shard), self._output(shard)
-            made_from = digest(notes["stamp"], rule, results)
-            if notes.get("made_from") != made_from or not output.exists():
-                self._journal.write(output.name, results, **notes | {"made_from": None})  # in case it is killed here
-                notes |= {"made_from": made_from, "written": writer(shard, results)}
-                self._journal.write(output.name, results, **notes)
-            outcomes.append(_reported(shard, results, notes["written"]))
-        return self._summary(sorted(gather_object(outcomes)))
+        outcomes = sorted(gather_object([self._written(shard, rule, writer) for shard in shards]))
+        if processes.is_main_process:
+            self._summarise(outcomes)
 
-    def _summary(self, outcomes: list[_Outcome]) -> str:
-        samples, failed = sum(one.samples for one in outcomes), sum(one.failed for one in outcomes)
-        if failed == samples:
-            shard = next((one.shard for one in outcomes if one.failed or one.is_damaged), None)
+    def _written(self, shard: Path, rule: str, writer: Writer) -> _Outcome:
+        results, notes = self._entry(shard)
+        output = self._output(shard)
+        part = _reported(shard, results)
+        if not results and rows_behind(output):  # A shard of zeros is a sound tar file with no member.
+            part = part._replace(is_damaged=True)
+        coverage = Coverage([part], self._max_failed)
+        if coverage.would_lose(output):
+            return _Outcome(shard, part, None)
+        made_from = digest(notes["stamp"], rule, results)
+        if notes.get("made_from") != made_from or not output.exists():
+            self._journal.write(output.name, results, **notes | {"made_from": None})  # in case it is killed here
+            with whole_output(output) as draft:
+                notes |= {"made_from": made_from, "written": writer(shard, results, draft)}
+            coverage.note(output)
+            self._journal.write(output.name, results, **notes)
+        return _Outcome(shard, part, notes["written"])
+
+    def _summarise(self, outcomes: list[_Outcome]) -> None:
+        coverage = Coverage([outcome.part for outcome in outcomes], self._max_failed)
+        if kept := [self._output(outcome.shard).name for outcome in outcomes if outcome.written is None]:
+            logger.warning(
+                "These are kept from an earlier run, which could read more of their shards: %s. "
+                "To have one replaced, delete it.",
+                listed(kept),
+            )
+        elif coverage.failed == coverage.rows:
+            shard = next((shard for shard, part, _ in outcomes if part.failed or part.is_damaged), None)
             if shard is None:
                 raise InputError(f"{self._source} holds no samples. Check that the shards were written whole.")
             cause = self._job(shard).usual_cause(self._rows(shard, self._entry(shard).results))
-            raise InputError(f"None of the {samples:,} samples could be scored. {cause}")
-        lines = [f"Wrote {sum(one.written for one in outcomes):,} of {samples:,} samples to {self._folder}"]
-        if failed:
-            lines.append(f"{failed:,} failed.")
-        if damaged := [one.shard.name for one in outcomes if one.is_damaged]:
-            lines.append(f"Damaged shards, whose lost samples are not counted: {_listed(damaged)}.")
+            raise InputError(f"None of the {coverage.rows:,} samples could be scored. {cause}")
+        written = sum(outcome.written or 0 for outcome in outcomes)
+        logger.info("Wrote %s of %s samples to %s", f"{written:,}", coverage.total, self._folder)
         present = {path for suffix in (".tar", ".parquet") for path in self._folder.glob(f"[!.]*{suffix}")}
         if others := sorted(path.name for path in present.difference(map(self._output, self._shards))):
-            lines.append(f"The folder also holds files that are not from this run: {_listed(others)}.")
-        return "\n".join(lines)
+            logger.warning("The folder also holds files that are not from this run: %s.", listed(others))
+        coverage.conclude()
 
-    def _copy(self, shard: Path, copies: list[Copy]) -> int:
-        self._source.shard_reader.copy(shard, self._output(shard), copies)
+    def _copy(self, shard: Path, target: Path, copies: list[Copy]) -> int:
+        self._source.shard_reader.copy(shard, target, copies)
         return sum(copy.is_kept for copy in copies)
 
     def _rows(self, shard: Path, results: list[Result]) -> Iterator[Scored]:
@@ -168,19 +184,14 @@ class ShardJob:
         return self._folder / f"{shard.stem}{self._suffix}"
 
 
-def _reported(shard: Path, results: list[Result], written: int) -> _Outcome:
+def _reported(shard: Path, results: list[Result]) -> Part:
     damage = [result.error for result in results if result.is_damage]
     failed = [(at, one.error) for at, one in enumerate(results, start=1) if one.error and not one.is_damage]
     for error in damage[:SHOWN_FAILURES]:
         logger.warning("%s", error)
     for at, error in failed[:SHOWN_FAILURES]:
         logger.warning("%s, sample %d: %s", shard, at, error)
-    return _Outcome(shard, len(results) - len(damage), written, len(failed), bool(damage))
-
-
-def _listed(names: list[str]) -> str:
-    more = len(names) - SHOWN_FAILURES
-    return ", ".join(names[:SHOWN_FAILURES]) + (f" and {more:,} more" if more > 0 else "")
+    return Part(shard.name, len(results) - len(damage), len(failed), bool(damage))
 
 
 def _logits(results: list[Result]) -> np.ndarray:
