@@ -243,8 +243,12 @@ def _draft_folder(parent: Path) -> Iterator[Path]:
 def _remove_dead_drafts(folder: Path) -> None:
     for draft in folder.glob(".vqar-*.writing"):
         with suppress(OSError):  # It is another user's, or another process has removed it.
-            if _is_dead(draft):
-                (shutil.rmtree if draft.is_dir() else os.remove)(draft)
+            if not _is_dead(draft):
+                continue
+            if draft.is_dir():
+                shutil.rmtree(draft)
+            else:
+                draft.unlink()
 
 
 # A cache's folder gets millions of files, and cannot be listed for each.
