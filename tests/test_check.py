@@ -94,7 +94,7 @@ def check(*words):
 
 
 def test_the_figures_are_those_counted_by_hand(coco, photo_folder, tmp_path):
-    captions = ["a man on the red dog"] * 9 + ["a <b>cat</b> and a cat and a bird"] * 3
+    captions = ["a man on the red dog"] * 9 + ["a <x>cat</x> and a cat and a bird"] * 3
     check(captions_file(photo_folder / "in.csv", captions), "--output", tmp_path / "out", *coco)
     found = json.loads((tmp_path / "out" / "metrics.json").read_text())
     expected = {"chair_s": 3 / 12, "chair_i": 6 / 27, "object_recall": 21 / 36, "words": 7}
@@ -103,13 +103,13 @@ def test_the_figures_are_those_counted_by_hand(coco, photo_folder, tmp_path):
 
     notes = json.loads(coco[3].read_text())["annotations"]
     references = {at: [note["caption"] for note in notes if note["image_id"] == 200 + at] for at in range(12)}
-    plain = {at: [text.replace("<b>cat</b>", "b cat b")] for at, text in enumerate(captions)}
+    plain = {at: [text.replace("<x>cat</x>", "x cat x")] for at, text in enumerate(captions)}
     assert found["cider"] == pytest.approx(Cider().compute_score(references, plain)[0])
     page = tmp_path / "out" / "report.html"
     assert "25.0% of the captions name an object" in answer_in(
         page
     ) and "58% of the photos' objects, in 7.0 words" in answer_in(page)
-    assert "&lt;b&gt;<mark>cat</mark>&lt;/b&gt;" in page.read_text()
+    assert "&lt;x&gt;<mark>cat</mark>&lt;/x&gt;" in page.read_text()
 
 
 def test_without_references_their_objects_are_absent_and_it_says_so(coco, photo_folder, tmp_path):

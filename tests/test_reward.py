@@ -166,7 +166,7 @@ def test_the_trl_reward_gives_logits_for_each_form_of_completion(reward, wrap):
 
 def test_saving_and_loading_keeps_scores_and_writes_no_pickle(reward, tmp_path):
     reward.save_pretrained(tmp_path)
-    assert {path.name for path in tmp_path.iterdir()} == {"README.md", "config.json", "model.safetensors"}
+    assert {path.name for path in tmp_path.glob("[!.]*")} == {"README.md", "config.json", "model.safetensors"}
     np.testing.assert_array_equal(fresh(tmp_path).score(PHOTOS, CAPTIONS), reward.score(PHOTOS, CAPTIONS))
     assert isinstance(AutoModel.from_pretrained(tmp_path), VQARReward)
 

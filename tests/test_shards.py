@@ -170,6 +170,16 @@ def test_damage_is_not_counted_as_a_row_of_one_table(job, shards):
     assert result.exit_code == 3 and "Wrote 10 of at least 10" in result.output and "33.3% of" in result.output
 
 
+def test_check_says_that_a_shard_was_lost_and_keeps_its_fuller_results(command, shards, tmp_path):
+    def check(output, *more):
+        return command("check", shards, "--no-claims", "--output", tmp_path / output, *more)
+
+    assert check("full").exit_code == 0
+    (shards / "00001.tar").write_bytes(b"")
+    assert "was made from 15" in check("full").output
+    assert [check("part", "--max-failed", share).exit_code for share in (0.3, 0.34)] == [3, 0]
+
+
 def test_an_output_shard_that_was_changed_is_not_replaced(job, shards, tmp_path):
     job("filter", shards, "--threshold", 0)
     mine = pack(tmp_path / "out" / "00000.tar", [sample(20)])

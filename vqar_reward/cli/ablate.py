@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from vqar_reward.cli import options
+from vqar_reward.files import whole_output
 from vqar_reward.training.settings import VARIANTS, Settings
 
 
@@ -31,10 +32,11 @@ def ablate(
     from vqar_reward.data.writing import reserve_table, write_rows
 
     corpus = load_corpus(grades.source(ratings), None, captioned_photos, (), exploits, settings.pretraining_photos)
-    reserve_table(output / "ablations.csv", [ratings], lambda row: list(row)[:2] == ["variant", "seed"])
+    reserve_table(output / "ablations.csv", [ratings])
     base = options.load_vqar(model, device, dtype, feature_cache)
     trials = ablate(corpus, base, settings, variant or VARIANTS, seeds)
-    write_rows(output / "ablations.csv", trials.to_dict("records").copy, {})
+    with whole_output(output / "ablations.csv") as draft:
+        write_rows(draft, trials.to_dict("records").copy, {})
     by_variant = trials.drop(columns="seed").groupby("variant", sort=False)
     means, spreads = by_variant.mean().map("{:.4f}".format), by_variant.std(ddof=0).map(" ± {:.4f}".format)
     print(f"On the test split, mean ± standard deviation over {seeds} seeds:")

@@ -38,6 +38,7 @@ def check(
     device: options.Device = None,
     dtype: Annotated[str | None, Option(help="The models', such as float32. Default: the fastest.")] = None,
     feature_cache: Annotated[Path | None, Option(help="A folder that keeps the verifier's outputs.")] = None,
+    max_failed: options.MaxFailed = 0.0,
     layout: rows.Layout,
 ) -> None:
     """Measure how much captions make up, by a verifier and by people's object labels and captions."""
@@ -50,6 +51,8 @@ def check(
     from vqar_reward.data.photo_sets import load_photo_set
     from vqar_reward.evaluation.witnesses import Witnesses
     from vqar_reward.jobs.check import CAPTIONS, CLAIMS, Check, answer
+    from vqar_reward.jobs.coverage import Coverage, Part, count_parts
+    from vqar_reward.jobs.trigger_words import notify_of_trigger_word
     from vqar_reward.report.document import show
 
     names = ["report.html", *[CLAIMS] * claims, *[CAPTIONS] * bool(captioner)]
@@ -57,6 +60,10 @@ def check(
     source = layout.source(pairs)
     examples = list(load_photo_set(source))
     witnesses = Witnesses.load(instances, references)
+    notify_of_trigger_word(source)
+    parts = count_parts((record, isinstance(record.image, InputError)) for record in source)
+    coverage = Coverage(parts, max_failed)
+    coverage.spare(output / "metrics.json")
     witnesses.check([example.photo.name for example in examples])
     labelled = load_claims(labels, need_photos=False) if labels else []
     photos, captions = ([example.photo for example in examples], []) if captioner else _written(examples, pairs)
@@ -72,6 +79,9 @@ def check(
     print(*answer(results), *witnesses.notices, "Brackets hold 95% intervals.", sep="\n")
     options.print_table({name: {"": show(interval)} for name, interval in results["intervals"].items()})
     print(f"The report is {output / 'report.html'}")
+    coverage.note(output / "metrics.json")
+    failed_later = Part(pairs, rows=0, failed=results["unchecked"] - len(unread))
+    Coverage([*parts, failed_later], max_failed).conclude()
 
 
 def _written(examples: list["Example"], source: str) -> tuple[list["Photo"], list[str]]:

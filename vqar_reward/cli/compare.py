@@ -40,10 +40,10 @@ def compare(
         rated = load_choices(source) if task_of(source) == "pairs" else load_ratings(source)
     witnesses = Witnesses.load(instances, references)
     journals = {name: rows.journal_of(output / str(place)) for place, name in enumerate(captions)}
-    with rows.scored(journals, reading) as (jobs, reward):
+    with rows.scored(journals, reading, outputs=[output / "metrics.json"]) as (jobs, reward):
         results = compare(dict(zip(captions, jobs, strict=True)), reward, output, rated, witnesses)
-    print(*answer(results), "Brackets hold 95% intervals.", sep="\n")
-    figures = results["captioners"]
-    keys = figures[captions[-1]]
-    options.print_table({key: {name: show(row.get(key, "")) for name, row in figures.items()} for key in keys})
-    print(f"The report is {output / 'report.html'}")
+        print(*answer(results), "Brackets hold 95% intervals.", sep="\n")
+        figures = results["captioners"]
+        keys = figures[captions[-1]]
+        options.print_table({key: {name: show(row.get(key, "")) for name, row in figures.items()} for key in keys})
+        print(f"The report is {output / 'report.html'}")

@@ -154,7 +154,6 @@ def _counted_captions(name: str, job: Job, reward: Scorer) -> tuple[pd.DataFrame
 
     Photos are matched by content, so each captioner may have its own copy of them.
     """
-    job.logits()
     scored = []
     unchecked = []
     blank = 0

@@ -15,7 +15,7 @@ from vqar_reward.data.splits import SPLITS
 from vqar_reward.data.store import Store, is_store, rater_name
 from vqar_reward.data.writing import write_rows
 from vqar_reward.errors import InputError
-from vqar_reward.files import holds, read_json, reserve, reserve_results, whole_folder
+from vqar_reward.files import reserve_results, whole_folder
 from vqar_reward.rating import findings, reliability
 from vqar_reward.rating.marks_table import without_leading_spaces
 from vqar_reward.rating.pooling import POOLINGS
@@ -47,9 +47,6 @@ def aggregate(
     source, output = Source.of(ratings, images), Path(output)
     tables = [f"{name}.jsonl" for name in ("all", *SPLITS)] + [_VOTES] * is_store(Path(source))
     reserve_results(output, [*tables, "report.html"], [source, retest], "metrics.json", "alpha")
-    has_old_votes = _wrote_votes(output)
-    if _VOTES in tables:
-        reserve([output / _VOTES], [], lambda _: has_old_votes)
     task = task_of(source)
     if retest and task != "votes":
         raise InputError(f"A second round is compared by its yes and no, and {source} has none. Leave out --retest.")
@@ -86,17 +83,7 @@ def aggregate(
             write_rows(draft / _VOTES, lambda: votes, {})
         (draft / "metrics.json").write_text(to_json(results, indent=2))
         findings.ratings_report(results).write(draft / "report.html")
-        is_input = (output / _VOTES).resolve() in {Path(name).resolve() for name in (source, retest) if name}
-        if has_old_votes and not is_input:
-            (output / _VOTES).unlink()
     return results
-
-
-def _wrote_votes(output: Path) -> bool:
-    """Whether an earlier run left its votes there. Before its files were listed, only their header tells."""
-    earlier, votes = read_json(output / "metrics.json"), output / _VOTES
-    is_listed = "alpha" in earlier and _VOTES in earlier.get("files", [_VOTES])
-    return is_listed and votes.is_file() and ("files" in earlier or holds(votes, "image,caption,source,rater,vote"))
 
 
 def _named_raters(tallies: pd.DataFrame, asked: Collection[str], source: Source) -> list[str]:

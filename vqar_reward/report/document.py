@@ -14,7 +14,7 @@ from markupsafe import Markup, escape
 from matplotlib.figure import Figure
 
 from vqar_reward.data.images import Photo
-from vqar_reward.files import holds, whole_file
+from vqar_reward.files import whole_file
 from vqar_reward.report.results import versions
 from vqar_reward.stats.intervals import MIN_PHOTOS, Interval
 
@@ -89,10 +89,6 @@ class Report:
         )
         with whole_file(path) as draft:
             draft.write_text(page, encoding="utf-8", errors="replace")
-
-
-def is_report(path: Path) -> bool:
-    return holds(path, "<footer>vqar-reward ")
 
 
 def show(value: Any, digits: int = 3) -> str:
