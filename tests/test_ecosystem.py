@@ -41,5 +41,5 @@ def test_a_reward_saved_with_its_backbone_needs_nothing_else(reward, backbone, t
     loaded = VQARReward.from_pretrained(moved, dtype="float32", local_files_only=True, cache_dir=tmp_path / "empty")
     np.testing.assert_array_equal(loaded.score(PHOTOS, CAPTIONS), expected)
 
-    loaded.save_pretrained(tmp_path / "light")
+    loaded.save_pretrained(tmp_path / "light", include_backbone=False)
     assert not VQARReward.from_pretrained(tmp_path / "light").config.includes_backbone

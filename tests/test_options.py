@@ -4,14 +4,11 @@ import pytest
 from typer.testing import CliRunner
 
 from vqar_reward.cli import app
-from vqar_reward.cli.command import Command
 
 
 @pytest.fixture
 def errors_of(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    for registered in app.registered_commands:
-        monkeypatch.setattr(registered, "cls", Command)
     return lambda words: CliRunner().invoke(app, words.split()).stderr
 
 

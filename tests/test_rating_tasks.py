@@ -101,6 +101,7 @@ def test_the_exported_marks_give_the_same_labels_again(study, photo_folder, tmp_
         for start, end in claim.phrases
     ]
     assert sorted(false) == ["red", "red", "two"]
+    assert (tmp_path / "again" / "all.jsonl").read_text() == (tmp_path / "first" / "all.jsonl").read_text()
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from vqar_reward.cli.audit import audit
 from vqar_reward.cli.benchmark import benchmark
 from vqar_reward.cli.calibrate import calibrate
 from vqar_reward.cli.check import check
+from vqar_reward.cli.command import Command
 from vqar_reward.cli.compare import compare
 from vqar_reward.cli.evaluate import evaluate
 from vqar_reward.cli.filter import filter
@@ -29,7 +30,7 @@ app = typer.Typer(
 _FOR_CAPTIONS = score, rerank, filter, prune, preferences, check, compare, audit, serve
 _FOR_RATINGS = rate, aggregate, train, calibrate, evaluate, benchmark, ablate
 for command in _FOR_CAPTIONS + _FOR_RATINGS:
-    app.command()(as_program()(command))
+    app.command(cls=Command)(as_program()(command))
 
 
 def main() -> None:

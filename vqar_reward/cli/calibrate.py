@@ -41,7 +41,7 @@ def calibrate(
             "{bias_before:+.3f} to {bias_after:+.3f}, cross-validated by photo.".format(**figures)
         )
     if rated is not None:
-        figures = calibrate(reward, rated, needs_thresholds=True)
+        figures = calibrate(reward, rated)
         reward.config.provenance["recalibration"]["command"] = options.command_line()
         print(f"On {figures['pairs']:,} pairs of {figures['photos']:,} photos ('after' is cross-validated by photo):")
         options.print_table({at: {m: figures[f"{m}_{at}"] for m in ("ece", "brier")} for at in ("before", "after")})

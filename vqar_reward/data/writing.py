@@ -47,9 +47,15 @@ def write_rows(
             file.writelines(_json(row) + "\n" for row in rows())
         else:
             columns = _in_order({column: None for row in rows() for column in row} or template, last)
-            writer = csv.writer(file, delimiter="\t" if kind == ".tsv" else ",")
-            writer.writerow(map(_inert, columns))
-            writer.writerows([_inert(row.get(column)) for column in columns] for row in rows())
+            separator = "\t" if kind == ".tsv" else ","
+            plain = csv.writer(file, delimiter=separator)
+            quoted = csv.writer(file, delimiter=separator, quoting=csv.QUOTE_ALL)
+            plain.writerow(map(_inert, columns))
+            for row in rows():
+                cells = [_inert(row.get(column)) for column in columns]
+                # The reader drops leading spaces outside quotes.
+                needs_quotes = any(isinstance(cell, str) and cell.startswith(" ") for cell in cells)
+                (quoted if needs_quotes else plain).writerow(cells)
 
 
 def write_parquet(path: Path, rows: Iterable[Row], schema: pyarrow.Schema) -> None:

@@ -22,7 +22,7 @@ from vqar_reward.text.verdicts import SUPPORTED, Verdict
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # It added `models` and `differences`, for several rewards.
 ALL = "all"
 _TERMS = {
     "claims": Term("Claims", "Those that are labelled true or false."),
@@ -84,7 +84,7 @@ def on_claims(table: pd.DataFrame) -> dict[str, Any]:
         "bias": mean_interval(scores - true, photos),
         "false_marked": mean_interval(marked[~true], photos[~true]),
         "true_marked": mean_interval(marked[true], photos[true]),
-        "phrase_found": mean_interval(table.found[phrased].to_numpy(float), photos[phrased]),
+        "phrase_found": mean_interval(table.found[phrased].to_numpy(bool), photos[phrased]),
     }
 
 

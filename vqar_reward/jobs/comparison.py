@@ -19,7 +19,7 @@ from vqar_reward.jobs.comparison_page import comparison_report
 from vqar_reward.jobs.scoring import Job
 from vqar_reward.report.results import to_json, versions
 from vqar_reward.scorers.base import Scorer
-from vqar_reward.stats.intervals import Interval, compare_ratios, mean_interval, totals_by_photo
+from vqar_reward.stats.intervals import Interval, compare_ratios, mean_interval, share_interval, totals_by_photo
 from vqar_reward.stats.metrics import wins
 from vqar_reward.text.claims import is_blank
 from vqar_reward.text.words import normalise
@@ -63,14 +63,14 @@ def compare(
     figures: dict[str, dict[str, Any]] = {name: {"score": mean_interval(shared[name].to_numpy())} for name in jobs}
     for name in others:
         leads = lead(name, first)
-        figures[name] |= {"difference": mean_interval(leads), "win_rate": mean_interval(_wins(leads))}
+        figures[name] |= {"difference": mean_interval(leads), "win_rate": share_interval(_wins(leads))}
     best, people = {"reward": _best(jobs, lead)}, None
     if ratings is not None:
         people = "choices" if "rival" in ratings else "ratings"
         won = (_won_by_choices if people == "choices" else _won_by_ratings)(tables, ratings)
         for name in others:
             shares = won(name, first)
-            figures[name] |= {"human_win_rate": mean_interval(shares), "rated_photos": len(shares)}
+            figures[name] |= {"human_win_rate": share_interval(shares), "rated_photos": len(shares)}
         best["people"] = _best(jobs, lambda own, rival: won(own, rival) - 0.5)
     witnesses = witnesses or Witnesses()
     for name, witnessed in _by_counts(tables, shared.index, witnesses, reward).items():

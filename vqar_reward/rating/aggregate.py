@@ -17,7 +17,6 @@ from vqar_reward.data.writing import write_rows
 from vqar_reward.errors import InputError
 from vqar_reward.files import reserve_results, whole_folder
 from vqar_reward.rating import findings, reliability
-from vqar_reward.rating.marks_table import without_leading_spaces
 from vqar_reward.rating.pooling import POOLINGS
 from vqar_reward.report.results import to_json
 
@@ -78,8 +77,6 @@ def aggregate(
             write_rows(draft / f"{name}.jsonl", rows[splits == name].to_dict("records").copy, {})
         if _VOTES in tables:
             votes = [row for row in Store(Path(source)).votes() if row["rater"] not in dropped]
-            if task == "claims":
-                votes = list(map(without_leading_spaces, votes))
             write_rows(draft / _VOTES, lambda: votes, {})
         (draft / "metrics.json").write_text(to_json(results, indent=2))
         findings.ratings_report(results).write(draft / "report.html")

@@ -9,9 +9,8 @@ import pandas as pd
 from vqar_reward.data.cells import as_text, cell_at
 from vqar_reward.data.ratings import MARKS, answers_in, photo_and_caption, rater_of
 from vqar_reward.data.sources import Source
-from vqar_reward.data.tables import Row
 from vqar_reward.errors import InputError
-from vqar_reward.rating.marks import as_vote, markable_words, marks_in
+from vqar_reward.rating.marks import markable_words, marks_in
 
 logger = logging.getLogger(__name__)
 
@@ -23,16 +22,6 @@ def read_marks(source: Source) -> pd.DataFrame:
     if repeated.any():
         logger.warning("%s: left out %d rows whose rater answered for the same caption again.", source, repeated.sum())
     return answers[~repeated]
-
-
-def without_leading_spaces(row: Row) -> Row:
-    """For CSV, whose reader drops them. The marks move with the words."""
-    caption = row["caption"].lstrip(" ")
-    shift = len(row["caption"]) - len(caption)
-    if row["vote"] == "skip":
-        return row | {"caption": caption}
-    marks = [(start - shift, end - shift) for start, end in marks_in(row["vote"])]
-    return row | {"caption": caption, "vote": as_vote(marks)}
 
 
 def _answers(source: Source) -> Iterator[tuple[str, str, str, str, str]]:

@@ -28,11 +28,11 @@ _MIN_PAIRS_OF_A_KIND = 10  # accepted, and rejected
 _LEAST_COSINE_SLOPE = 1.0  # Cosines vary so little that scores then hardly do, but they keep their order.
 
 
-def calibrate(reward: VQARReward, ratings: pd.DataFrame, *, needs_thresholds: bool = False) -> dict[str, float]:
+def calibrate(reward: VQARReward, ratings: pd.DataFrame, *, needs_thresholds: bool = True) -> dict[str, float]:
     """Refit the reward's temperature, bias and thresholds in place. The order of its scores does not change.
 
     Returns ECE and the Brier score before and after. The second pair is cross-validated by photo. Ratings that are
-    too few to choose thresholds on leave the reward with none, or with `needs_thresholds` are refused.
+    too few to choose thresholds on are refused, or without `needs_thresholds` leave the reward with none.
     """
     config = reward.config
     ratings, _ = without_photos(ratings, set(config.trained_photos) - set(config.calibration_photos))

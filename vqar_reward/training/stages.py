@@ -120,7 +120,7 @@ def fit(base: VQARReward, corpus: Corpus, settings: Settings, new_heads: bool = 
             reward = with_taught_probes(reward, corpus.claims)
     reward.config.update({"logit_scale": 1.0, "logit_bias": 0.0, "provenance": {}, "_name_or_path": ""})
     reward.name_or_path = ""
-    calibrate(reward, corpus.dev)
+    calibrate(reward, corpus.dev, needs_thresholds=False)
     reward.config.provenance.clear()  # This first calibration is part of training, not a change to report.
     return reward
 
@@ -200,7 +200,7 @@ def with_studies(base: VQARReward, corpus: Corpus, studies: pd.DataFrame, settin
     if reward.config.verifier:
         taught = find_contrasts(corpus.captioned or corpus.accepted, corpus.statements, settings.verifier_photos)
         fit_truth_weight(reward, taught[::_WEIGHING_CONTRAST], corpus.dev, studies[splits == "dev"])
-    calibrate(reward, corpus.dev)
+    calibrate(reward, corpus.dev, needs_thresholds=False)
     _record(reward, set(photo_keys(used)) - set(reward.config.calibration_photos))
     outdated = "test", "recalibration", "order"
     reward.config.provenance = {key: value for key, value in base.config.provenance.items() if key not in outdated}
