@@ -14,6 +14,7 @@ def upload(
     repo_id = api.create_repo(repo_id, private=private, exist_ok=True).repo_id
     if revision and not revision.startswith("refs/pr/"):
         api.create_branch(repo_id, branch=revision, exist_ok=True)
+    options.setdefault("ignore_patterns", "*.vqar")  # The records of outputs are about this disk.
     return api.upload_folder(repo_id=repo_id, folder_path=folder, revision=revision, **options)
 
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from vqar_reward.errors import InputError
-from vqar_reward.files import OutputRecord, newest_whole, read_json, reserve
+from vqar_reward.files import OutputRecord, holds, newest_whole, read_json, reserve
 from vqar_reward.training.settings import Settings
 
 if TYPE_CHECKING:
@@ -161,7 +161,14 @@ def reserve_model_folder(folder: Path, overwrite: bool, *inputs: str | Path | No
     record = OutputRecord(newest / "config.json")
     files = [folder / name for name in ("config.json", "model.safetensors", "README.md")]
     inputs += tuple(Path(name, "config.json") for name in inputs if name)  # A model is named by its folder.
-    reserve(files, inputs, lambda path: record.owns(newest / path.name))
+
+    def is_ours(path: Path) -> bool:
+        if record.path.exists():
+            return record.owns(newest / path.name)
+        # A reward from the Hub or from an earlier release has no record, and --overwrite is the user's word for it.
+        return is_reward and (path.suffix != ".md" or holds(path, "library_name: vqar-reward"))
+
+    reserve(files, inputs, is_ours)
     if is_reward and not overwrite:
         raise InputError(f"{folder} already holds a reward. Choose another --output, or replace it with --overwrite.")
 
