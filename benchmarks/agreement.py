@@ -19,9 +19,9 @@ from vqar_reward.data.splits import position
 from vqar_reward.evaluation import protocols
 from vqar_reward.evaluation.baseline import beside_cosine
 from vqar_reward.evaluation.evaluate import load_grades
+from vqar_reward.fitting.stages import fit
 from vqar_reward.report.document import show
 from vqar_reward.text.words import normalise
-from vqar_reward.training.stages import fit
 
 FOLDS = 5
 

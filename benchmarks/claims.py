@@ -17,17 +17,17 @@ import torch
 from transformers import AutoModelForImageTextToText, AutoTokenizer
 
 from vqar_reward import ClaimVerifier, VQARReward, load_claims
+from vqar_reward.claims.splitting import Claim
+from vqar_reward.claims.verdicts import Verdict, shares
 from vqar_reward.cli.options import print_table
-from vqar_reward.data.claims import LabelledCaption
 from vqar_reward.data.images import Photo
-from vqar_reward.evaluation.claims import judged_claims, on_claims, unseen_by
+from vqar_reward.data.labelled_claims import LabelledCaption
+from vqar_reward.evaluation.claim_accuracy import judged_claims, on_claims, unseen_by
+from vqar_reward.frozen.verifier import Verifier
 from vqar_reward.report.document import show
-from vqar_reward.scorers.verifier import Verifier
 from vqar_reward.stats import metrics
 from vqar_reward.stats.corrected import corrected_count
 from vqar_reward.stats.intervals import compare, mean_interval
-from vqar_reward.text.claims import Claim
-from vqar_reward.text.verdicts import Verdict, shares
 from vqar_reward.text.words import normalise
 
 Rows = Iterator[tuple[str, dict]]
@@ -59,8 +59,8 @@ class PlainYes(ClaimVerifier):
     def verify(self, photos: Sequence[Photo], claims: Sequence[Sequence[Claim]], progress: bool = False) -> list:
         found = []
         for photo, own in zip(photos, claims, strict=True):
-            states = self._verifier.read(photo, [normalise(claim.text) for claim in own])
-            logits = [(self._norm(one.claim.chunk(2)[0]) @ self._direction).item() for one in states]
+            states = self._verifier.read([photo] * len(own), [normalise(claim.text) for claim in own])
+            logits = (self._norm(states.claims.chunk(2, dim=1)[0]) @ self._direction).tolist()
             found.append(list(map(Verdict, own, logits)))
         return found
 

@@ -32,7 +32,7 @@ def check_scores(folder: Path) -> None:
     assert expected.faithfulness.std() > 2 * TOLERANCE, "The pairs score too much alike to test anything."
     for dtype in ("float32", "bfloat16", "float16"):
         found = VQARReward.from_pretrained(folder / "reward", dtype=dtype)(*pairs)
-        gap = (found.members.mean(1) - expected.members.mean(1)).abs().max()
+        gap = (found.members.cpu().mean(1) - expected.members.mean(1)).abs().max()
         print(f"Logits in {dtype} on {DEVICE} differ from the CPU's float32 by {gap:.1e} at most.")
         assert gap < TOLERANCE
 

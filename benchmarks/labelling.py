@@ -15,11 +15,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from vqar_reward.data.claims import LABELS
+from vqar_reward.claims.splitting import Claim, split_claims
 from vqar_reward.data.images import Photo
+from vqar_reward.data.labelled_claims import LABELS
 from vqar_reward.data.splits import split_of
 from vqar_reward.runtime import batched
-from vqar_reward.text.claims import Claim, split_claims
 
 
 def write_sheets(folder: Path, tables: list[Path], images: Path, size: int) -> None:

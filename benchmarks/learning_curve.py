@@ -14,9 +14,9 @@ import pandas as pd
 
 from vqar_reward import InputError, Settings, VQARReward, load_corpus
 from vqar_reward.evaluation.baseline import beside_cosine
+from vqar_reward.fitting.corpus import Corpus
+from vqar_reward.fitting.stages import fit
 from vqar_reward.stats.metrics import agreement
-from vqar_reward.training.corpus import Corpus
-from vqar_reward.training.stages import fit
 
 SIZES, SEEDS = (100, 300, 1000, 3000), 3
 

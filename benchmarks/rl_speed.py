@@ -31,8 +31,8 @@ from vqar_reward.runtime import fast_dtype
 from vqar_trainers import PPOConfig, PPOTrainer, blip_trainer, load_photo_set
 from vqar_trainers.captioners import adapt
 from vqar_trainers.core import launch
-from vqar_trainers.core.config import settle
 from vqar_trainers.core.trainer import remove_dropout
+from vqar_trainers.core.trainer_config import settle
 from vqar_trainers.grpo import as_dataset
 from vqar_trainers.objectives.trl_blip import trl_trainer
 from vqar_trainers.runs.arguments import ModelArguments

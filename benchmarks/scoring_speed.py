@@ -22,8 +22,8 @@ from transformers import AutoModel, AutoProcessor
 
 from vqar_reward import VQARReward
 from vqar_reward.cli.options import print_table
+from vqar_reward.frozen import unpadded
 from vqar_reward.runtime import batched
-from vqar_reward.scorers import unpadded
 from vqar_trainers.runs.dry_run import peak_bytes
 
 Pairs = tuple[list[Path], list[str]]
@@ -64,7 +64,7 @@ def operations(work: Callable[..., Any], pairs: Pairs) -> float:
 
 def compare(model: Path | None, folder: Path, pairs: int, repeats: int) -> None:
     reward, workload = VQARReward.from_pretrained(model), Workload(folder)
-    dtype, backbone = reward.encoders.dtype, reward.config.backbone
+    dtype, backbone = reward.backbone.dtype, reward.config.backbone
     flops, same = matmul_flops(dtype), UsualLoop(backbone, dtype)
     cases = {"nothing shared": (1, same, reward), "8 captions a photo": (8, same, reward)}
     if backbone == unpadded.BACKBONE:

@@ -13,8 +13,8 @@ from PIL import Image
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from vqar_reward import VQARReward
-from vqar_reward.scorers.vqar.config import VQARConfig
-from vqar_reward.scorers.vqar.stored import PACKAGED
+from vqar_reward.reward.checkpoint import PACKAGED
+from vqar_reward.reward.config import VQARConfig
 
 _KNOWN_WORDS = VQARConfig.from_pretrained(PACKAGED).vocabulary
 _LETTERS = "abcdefghijklmnopqrstuvwxyz"

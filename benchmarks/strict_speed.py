@@ -17,9 +17,9 @@ from timing import DEVICE, hardware, in_new_process, matmul_flops, seconds, spre
 from vqar_reward import VQARReward
 from vqar_reward.captioning.loading import load_captioner
 from vqar_reward.captioning.prompts import captioner_inputs
+from vqar_reward.reward.checkpoint import PACKAGED_STRICT
+from vqar_reward.reward.config import VQARConfig
 from vqar_reward.runtime import fast_dtype
-from vqar_reward.scorers.vqar.config import VQARConfig
-from vqar_reward.scorers.vqar.stored import PACKAGED_STRICT
 from vqar_trainers.runs.demo import PHOTOS
 from vqar_trainers.runs.dry_run import peak_bytes
 
@@ -48,7 +48,7 @@ def requests(count: int) -> list[tuple[Path, list[str]]]:
 def ours(repeats: int) -> tuple[list[float], int]:
     reward = VQARReward.from_pretrained("strict").preload()
     read, asked = reward.verifier.read, []
-    reward.verifier.read = lambda photo, claims: asked.extend(claims) or read(photo, claims)
+    reward.verifier.read = lambda photos, claims: asked.extend(claims) or read(photos, claims)
     times = [seconds(reward.score, *request) for request in requests(1 + repeats)]
     assert len(asked) == len(FRAMES) * len(times), "The reward skipped some captions."
     return times[1:], peak_bytes(DEVICE)

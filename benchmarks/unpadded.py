@@ -21,14 +21,14 @@ from tqdm.auto import tqdm
 from transformers import AutoModel, get_linear_schedule_with_warmup
 
 from vqar_reward import VQARReward
-from vqar_reward.data.claims import load_claims
 from vqar_reward.data.flickr8k import Flickr8k
+from vqar_reward.data.labelled_claims import load_claims
 from vqar_reward.data.statements import load_statements
+from vqar_reward.frozen import siglip_layers
+from vqar_reward.frozen.backbone import Backbone
+from vqar_reward.frozen.unpadded import BACKBONE, Unpadded
+from vqar_reward.reward.alignment import word_prompt
 from vqar_reward.runtime import batched
-from vqar_reward.scorers import towers
-from vqar_reward.scorers.encoders import Encoders
-from vqar_reward.scorers.unpadded import BACKBONE, Unpadded
-from vqar_reward.scorers.vqar.alignment import word_prompt
 from vqar_reward.text.words import normalise
 
 POSITIONS, HELD_OUT, BATCH = 64, 128, 16
@@ -62,13 +62,13 @@ def draw_texts(data: Path, words: list[str], count: int) -> list[str]:
 
 
 @torch.no_grad()
-def waking_lengths(tower: Any, teacher: Encoders, tokens: list[int]) -> Tensor:
+def waking_lengths(tower: Any, teacher: Backbone, tokens: list[int]) -> Tensor:
     """For each position, the shortest length at which it depends on a text's words after the first layer."""
     first, second = tower.encoder.layers[:2]
     rng, wakes = random.Random(0), torch.full([POSITIONS], POSITIONS)
     for length in reversed(range(1, 41)):  # Later tokens get no position of their own.
         states = first(tower.embeddings(teacher.padded([rng.sample(tokens, length) for _ in range(24)])), None)
-        wakes[towers.attention_input(second, states).var(0).sum(1).sqrt() > LEAST_SPREAD] = length
+        wakes[siglip_layers.attention_input(second, states).var(0).sum(1).sqrt() > LEAST_SPREAD] = length
     wakes[-1] = 0
     return wakes
 
@@ -80,7 +80,7 @@ def resting_means(tower: Any, tokens: Tensor, asleep: Tensor) -> Tensor:
     watched = [getattr(layer.self_attn, name) for layer in tower.encoder.layers[1:] for name in LAYERS[1:3]]
     hooks = [one.register_forward_hook(lambda module, _, output: seen[module].append(output)) for one in watched]
     for batch in tokens.split(BATCH):
-        towers.text_vectors(tower, batch)
+        siglip_layers.text_vectors(tower, batch)
     for hook in hooks:
         hook.remove()
     means = [(torch.cat(seen[module]) * shares[..., None]).sum(0) for module in watched]
@@ -90,7 +90,7 @@ def resting_means(tower: Any, tokens: Tensor, asleep: Tensor) -> Tensor:
 class Lessons:
     """Texts with the plain tower's vectors."""
 
-    def __init__(self, texts: list[str], teacher: Encoders) -> None:
+    def __init__(self, texts: list[str], teacher: Backbone) -> None:
         fitting = {text: row for text, row in zip(texts, teacher.tokenize(texts), strict=True) if len(row) < POSITIONS}
         self.vectors = teacher.texts(list(fitting), "Encoding captions").clone()
         self.tokens, self.lengths = teacher.padded(list(fitting.values())), list(map(len, fitting.values()))
@@ -135,7 +135,7 @@ def main() -> None:
     torch.manual_seed(0)
 
     reward = VQARReward.from_pretrained(device="cpu", dtype="float32", feature_cache="runs/features")
-    teacher, words = reward.encoders, reward.config.vocabulary
+    teacher, words = reward.backbone, reward.config.vocabulary
     tower = AutoModel.from_pretrained(BACKBONE, revision=teacher.revision).text_model
     lessons = Lessons(draw_texts(args.data, words, args.texts), teacher)
 

@@ -55,7 +55,7 @@ from pathlib import Path
 
 from vqar_reward import Settings, VQARReward, load_corpus
 from vqar_reward.data.studies import load_studies
-from vqar_reward.training.stages import with_studies
+from vqar_reward.fitting.stages import with_studies
 
 studies = load_studies(Path("data/rated_generated/ratings.jsonl"), Path("data/rated_generated"))
 studies = studies[studies.set.isin(["composite", "error_analysis", "polaris", "tanti"])]
@@ -83,7 +83,7 @@ python - <<'END'
 from pathlib import Path
 
 from vqar_reward import VQARReward
-from vqar_reward.scorers.vqar.stored import save_as_addition
+from vqar_reward.reward.checkpoint import save_as_addition
 
 save_as_addition(VQARReward.from_pretrained("runs/strict-graded"), Path("runs/packaged/strict"))
 END

@@ -10,10 +10,11 @@ from transformers import set_seed
 from vqar_reward import load_reward
 from vqar_reward.captioning.loading import DEFAULT_CAPTIONER
 from vqar_reward.errors import as_program
+from vqar_reward.scorers.claim_verifier import as_verifier
 from vqar_reward.scorers.reranking import LIKELIHOOD_WEIGHT
-from vqar_trainers.core.config import option
+from vqar_trainers.core.trainer_config import option
 from vqar_trainers.runs.arguments import parse
-from vqar_trainers.runs.captioning import CaptionArguments, CaptionTable, sampling
+from vqar_trainers.runs.caption_table import CaptionArguments, CaptionTable, sampling
 
 
 @dataclass
@@ -36,7 +37,7 @@ def main() -> None:
     (args,) = parse([Arguments], None)
     table = CaptionTable(args.dataset_name, args.output, ["score", "grade", "candidates"])
     reward = load_reward(args.reward_name_or_path)
-    reward = reward.ability("by_claims")() if args.by_claims else reward
+    reward = as_verifier(reward).by_claims() if args.by_claims else reward
     settings = {
         name: getattr(args, name) for name in ("num_candidates", "likelihood_weight", "threshold", "by_sentence")
     }

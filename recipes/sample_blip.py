@@ -11,9 +11,9 @@ from transformers import set_seed
 
 from vqar_reward.captioning.loading import DEFAULT_CAPTIONER
 from vqar_reward.errors import as_program
-from vqar_trainers.core.config import option
+from vqar_trainers.core.trainer_config import option
 from vqar_trainers.runs.arguments import parse
-from vqar_trainers.runs.captioning import CaptionArguments, CaptionTable, sampling
+from vqar_trainers.runs.caption_table import CaptionArguments, CaptionTable, sampling
 
 
 @dataclass

@@ -1,4 +1,6 @@
+import json
 import os
+import random
 import shutil
 from functools import partial
 from pathlib import Path
@@ -14,15 +16,17 @@ from selenium import webdriver
 from threadpoolctl import threadpool_limits
 from typer.testing import CliRunner
 
-from vqar_reward import Settings, VQARReward, build, load_corpus
+from vqar_reward import Settings, VQARReward, build, load_corpus, load_grades, train_grade
 from vqar_reward.cli import app
 from vqar_reward.data.images import Photo
-from vqar_reward.scorers.encoders import Encoders
+from vqar_reward.fitting.stages import fit
+from vqar_reward.frozen.backbone import Backbone
+from vqar_reward.reward.config import VQARConfig
 from vqar_reward.scorers.judge import DEFAULT_JUDGE, Judge
-from vqar_reward.scorers.vqar.config import VQARConfig
 from vqar_reward.stats import intervals
-from vqar_reward.training.stages import fit
 from vqar_trainers import ppo
+
+FILLER = "There is a photo."
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -64,7 +68,7 @@ def no_default_judge():
 
 @pytest.fixture(autouse=True, scope="session")
 def small_form_critic():
-    with mock.patch("vqar_reward.training.stages.VQARConfig", partial(VQARConfig, form_size=48)):
+    with mock.patch("vqar_reward.fitting.stages.VQARConfig", partial(VQARConfig, form_size=48)):
         yield
 
 
@@ -83,7 +87,7 @@ def rated_photos(folder, backbone, seeds):
     captions = list(dict.fromkeys(map(tiny.sentence, range(30))))
     for seed in seeds:
         tiny.picture(seed).save(folder / f"{seed}.png")
-    encoders = Encoders(str(backbone), None, torch.device("cpu"), torch.float32)
+    encoders = Backbone(str(backbone), None, torch.device("cpu"), torch.float32)
     cosines = (encoders.photos([Photo(folder / f"{seed}.png") for seed in seeds]) @ encoders.texts(captions).T).numpy()
     logits = 2 * (cosines - cosines.mean()) / cosines.std() - [3 * ("cat" in caption) for caption in captions]
     yes = np.random.default_rng(0).binomial(5, 1 / (1 + np.exp(-logits)))
@@ -143,6 +147,36 @@ def strict_folder(tmp_path_factory, reward_folder, verifier_folder, ratings):
 @pytest.fixture
 def strict(strict_folder):
     return VQARReward.from_pretrained(strict_folder, device="cpu", dtype="float32")
+
+
+def labelled(seed, image):
+    shown, absent = tiny.shown_and_absent(seed)
+    facts = {f"A {shown} runs.": (2, 0), "A green dog.": (2, 0), f"A {absent} sits.": (0, 2), FILLER: (0, 0)}
+    rng = random.Random(seed)
+    for sentences in (rng.sample(list(facts), rng.randint(1, 3)) for _ in range(8)):
+        true, false = np.sum([facts[text] for text in sentences], 0).tolist()
+        caption = " ".join(sentences)
+        filler = 4 * (FILLER in sentences) / len(caption.split())
+        labels = {"true_facts": true, "false_facts": false, "filler": filler, "grade": 5 + true - false - 2 * filler}
+        yield {"image": image, "caption": caption, **labels}
+    yield {"image": image, "caption": f"A {shown} runs. {FILLER}", "before": f"A {shown} runs.", "added": "filler"}
+
+
+@pytest.fixture(scope="session")
+def labels_file(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("graded")
+    rows = [row for seed in range(400, 470) for row in labelled(seed, tiny.save_scene(seed, folder))]
+    (folder / "grades.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return folder / "grades.jsonl"
+
+
+@pytest.fixture(scope="session")
+def graded_folder(tmp_path_factory, labels_file, strict_folder):
+    folder = tmp_path_factory.mktemp("with-grade")
+    train_grade(load_grades(labels_file), VQARReward.from_pretrained(strict_folder, dtype="float32")).save_pretrained(
+        folder
+    )
+    return folder
 
 
 @pytest.fixture
@@ -210,6 +244,7 @@ def run_settings(tmp_path, blip_folder, reward_folder, photo_folder):
         "logging_steps": 1,
         "eval_steps": 2,
         "use_cpu": True,
+        "dataloader_num_workers": 0,
     }
 
 

@@ -17,9 +17,10 @@ from test_pages import answer_in
 from test_ppo import logged, trainer_for
 
 from vqar_reward import InputError, audit_captions
-from vqar_reward.audit import models, summary, variability
-from vqar_reward.audit.captions import matched, read_captions
-from vqar_reward.audit.regression import regress
+from vqar_reward.apps.audit import summary, variability
+from vqar_reward.apps.audit import text_models as models
+from vqar_reward.apps.audit.caption_tables import matched, read_captions
+from vqar_reward.apps.audit.regression import regress
 from vqar_reward.data.sources import Source
 from vqar_trainers import RewardMonitor
 
@@ -211,7 +212,7 @@ def test_photos_with_one_caption_have_no_variability(audit, photo_folder, tmp_pa
 
 def test_a_missing_extra_gives_the_command_that_installs_it(audit, monkeypatch):
     monkeypatch.setitem(sys.modules, "statsmodels.regression.linear_model", None)
-    monkeypatch.delitem(sys.modules, "vqar_reward.audit.regression")
+    monkeypatch.delitem(sys.modules, "vqar_reward.apps.audit.regression")
     with pytest.raises(InputError, match=r'pip install "\.\[audit\]"'):
         audit("pairs.csv", category_column="tags")
 

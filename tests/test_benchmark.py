@@ -12,11 +12,11 @@ from scipy.io import savemat
 from sklearn.metrics import roc_auc_score
 
 from vqar_reward import InputError, Scorer, benchmark
-from vqar_reward.benchmarking.run import read_sets
-from vqar_reward.benchmarking.sets import SETS
+from vqar_reward.apps.benchmarking.compare_scorers import read_sets
+from vqar_reward.apps.benchmarking.public_sets import SETS
 from vqar_reward.data.images import Photo
 from vqar_reward.data.splits import split_of
-from vqar_reward.scorers.base import Calibration
+from vqar_reward.scorers.scorer import Calibration
 
 NAMES = [f"{seed}.png" for seed in range(300, 312)]
 GRADES, LOGITS = np.random.default_rng(0).integers(1, 5, (2, 12, 3)).tolist()

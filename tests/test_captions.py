@@ -9,11 +9,11 @@ import pytest
 import tiny
 
 from vqar_reward import VQARReward
+from vqar_reward.claims.splitting import split_claims
+from vqar_reward.claims.verdicts import Verdict, first_uses
 from vqar_reward.data.sources import Source
 from vqar_reward.scorers.trl_reward import TRLReward
-from vqar_reward.text.captions import read_caption
-from vqar_reward.text.claims import split_claims
-from vqar_reward.text.verdicts import Verdict, first_uses
+from vqar_reward.text.stored_captions import read_caption
 from vqar_reward.text.words import words
 
 DOG = "A dog runs."

@@ -11,10 +11,11 @@ from test_ppo import PHOTOS, logged, trainer_for
 
 from vqar_reward import ClaimVerifier, InputError
 from vqar_reward.captioning import stepwise
-from vqar_reward.text.verdicts import Verdict
+from vqar_reward.claims.verdicts import Verdict
 from vqar_reward.text.words import words
 from vqar_trainers import RewardMonitor, best_of_n, grpo, object_reward
-from vqar_trainers.captioners import adapt, base
+from vqar_trainers.captioners import adapt
+from vqar_trainers.captioners import captioner as base
 from vqar_trainers.monitor.alarm import alarms
 
 

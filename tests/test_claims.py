@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from vqar_reward.text.chat import answer
-from vqar_reward.text.claims import LONGEST_CLAIM, claim_texts, split_claims
+from vqar_reward.claims.pruning import keep_claims
+from vqar_reward.claims.splitting import LONGEST_CLAIM, claim_texts, split_claims
+from vqar_reward.text.chat_output import answer
 from vqar_reward.text.health import is_cut_off, repeats_a_phrase
-from vqar_reward.text.pruning import keep_claims
 from vqar_reward.text.sentences import whole_sentences
 from vqar_reward.text.words import looks_foreign, normalise, words
 

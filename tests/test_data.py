@@ -16,7 +16,7 @@ from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import load_photo_set
 from vqar_reward.data.splits import split_of
 from vqar_reward.data.tables import read_rows
-from vqar_reward.text.chat import completion_text
+from vqar_reward.text.chat_output import completion_text
 from vqar_reward.text.words import normalise
 
 PICTURE = tiny.picture(0)

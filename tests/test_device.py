@@ -31,11 +31,13 @@ def the_device_refuses_what_cuda_refuses(given):
 @check
 def both_rewards_score_explain_and_rerank(given):
     captions = ["a dog runs. a cat sits", "a red dog runs on the snow. " * 9, ""]
-    for name in ("fast", "strict"):
+    for name in ("fast", "strict", "graded"):
         here, there = (VQARReward.from_pretrained(given[name], device=d, dtype="float32") for d in ("cpu", DEVICE))
         assert there.logits(tiny.picture(0), captions) == pytest.approx(
             here.logits(tiny.picture(0), captions), abs=1e-4
         )
+        grades = (reward.grades(tiny.picture(0), captions) for reward in (here, there))
+        assert next(grades) == pytest.approx(next(grades), abs=1e-3)
         assert len(there.explain(tiny.picture(0), captions[0])["claims"]) == 2 and there.drift(captions) > 0
     model, processor = tiny.make(tiny.blip)
     for options in ({}, {"do_sample": True}):
@@ -57,7 +59,10 @@ def a_reward_trains(given):
     corpus = load_corpus(given["ratings"])
     settings = Settings(members=1, hidden_size=4, form_steps=2, epochs=1, negatives=8, verifier_photos=8)
     base = build(corpus, given["backbone"], settings, device=DEVICE, dtype="float32")
-    with mock.patch("vqar_reward.training.fit._MIN_STEPS", 1), mock.patch("vqar_reward.training.truth._STEPS", 2):
+    with (
+        mock.patch("vqar_reward.fitting.fit_heads._MIN_STEPS", 1),
+        mock.patch("vqar_reward.fitting.fit_truth_bonus._STEPS", 2),
+    ):
         reward = fit(base, corpus, replace(settings, verifier=given["verifier"]))
     assert reward.device == torch.device(DEVICE) and reward.config.logit_scale > 0
 
@@ -65,6 +70,7 @@ def a_reward_trains(given):
 def recipe(name, **changes):
     def run(given):
         shared = {"model_name_or_path": given["blip"], "dataset_name": given["photos"], "max_steps": 2, "bf16": False}
+        shared["dataloader_num_workers"] = 0
         shared |= {"output_dir": tempfile.mkdtemp(dir=given["folder"]), "max_completion_length": 4, "eval_photos": 2}
         online = {"reward_name_or_path": given["fast"], "num_generations": 2, "eval_steps": 2} if name != "sft" else {}
         with mock.patch.object(Run, "train", autospec=True, side_effect=Run.train) as train:
@@ -83,6 +89,12 @@ CHECKS |= {"ppo_with_lora": recipe("ppo", use_peft=True), "rloo": recipe("grpo",
 
 
 @check
+def a_chat_model_in_bfloat16_trains_on_the_strict_grade(given):
+    chosen = {"model_name_or_path": given["verifier"], "reward_name_or_path": given["graded"]}
+    recipe("ppo", **chosen, use_peft=True, dtype="bfloat16")(given)
+
+
+@check
 def candidates_are_written(given):
     output = Path(given["folder"], "candidates.jsonl")
     sources = {"dataset_name": given["photos"], "model_name_or_path": given["blip"]}
@@ -90,23 +102,37 @@ def candidates_are_written(given):
     assert len(output.read_text().splitlines()) >= 4
 
 
-@check
-def a_rollout_makes_the_host_wait_under_40_times(given):
-    model, processor = tiny.make(tiny.blip)
-    model.text_decoder.get_output_embeddings().bias.data[processor.tokenizer.sep_token_id] = -1
-    photos, args = load_photo_set(given["photos"]), PPOConfig(given["folder"], temperature=1, bf16=False)
-    reward = VQARReward.from_pretrained(given["fast"], device=DEVICE, dtype="float32")
-    trainer = PPOTrainer(model, reward.as_trl_reward(), args, photos, processor)
-    for seed in range(2):  # The first makes what later ones keep.
+def waits_of_a_rollout(given, family, photos, length):
+    """Eight captions for each photo, none of which is in any cache."""
+    model, processor = tiny.make(family)
+    args = PPOConfig(given["folder"], temperature=1.5, bf16=False, max_completion_length=length)
+    reward = VQARReward.from_pretrained(given["graded"], device=DEVICE, dtype="float32")
+    examples = [Example(Photo(tiny.picture(seed)), []) for seed in range(2 * photos)]
+    trainer = PPOTrainer(model, reward.as_trl_reward(token_limit=length), args, examples, processor)
+    stop = trainer.captioner.stop_tokens[0]
+    head = (model.text_decoder if family is tiny.blip else model).get_output_embeddings()
+    head.register_forward_hook(
+        lambda _, __, logits: logits - 2.0 * (torch.arange(logits.shape[-1], device=DEVICE) == stop)
+    )
+    for half in (examples[:photos], examples[photos:]):  # The first makes what later ones keep.
         pretend_gpu.WAITS.clear()
-        rollout = trainer._roll_out(photos[seed::2], torch.Generator(DEVICE).manual_seed(seed), trainer.next_beta())
-    waits = Counter(pretend_gpu.WAITS)
-    print(f"A rollout waits {waits.total()} times.")
-    assert rollout.tokens.shape == (2 * 8, 32) and 0 < waits.total() < 40, waits.most_common()
+        trainer._renew_rollouts([PhotoBatch(half, [None] * photos)])
+    assert trainer.rollouts[0].tokens.shape == (8 * photos, length)
+    return Counter(pretend_gpu.WAITS)
+
+
+@check
+def a_strict_rollout_makes_the_host_wait_at_most_60_times_whatever_its_size(given):
+    for family, length in ((tiny.blip, 32), (tiny.smolvlm, 96)):
+        small, large = (waits_of_a_rollout(given, family, photos, length) for photos in (8, 24))
+        print(f"{family.__name__}: {small.total()} waits for 64 captions, and {large.total()} for 192.")
+        assert 0 < large.total() <= small.total() <= 60, (small, large)
 
 
 @pytest.fixture(scope="module")
-def faults(tmp_path_factory, reward_folder, strict_folder, verifier_folder, blip_folder, backbone, other_ratings):
+def faults(
+    tmp_path_factory, graded_folder, reward_folder, strict_folder, verifier_folder, blip_folder, backbone, other_ratings
+):
     import tiny
     from torch.utils import backend_registration
 
@@ -119,10 +145,11 @@ def faults(tmp_path_factory, reward_folder, strict_folder, verifier_folder, blip
         (folder / "photos" / f"{seed}.txt").write_text(tiny.sentence(seed))
     given = {"fast": reward_folder, "strict": strict_folder, "verifier": verifier_folder, "blip": blip_folder}
     given |= {"backbone": backbone, "ratings": other_ratings, "photos": folder / "photos", "folder": folder}
+    given["graded"] = graded_folder
     words = [sys.executable, __file__, json.dumps(given, default=str)]
     done = subprocess.run(words, env=os.environ | {"HF_HUB_OFFLINE": "1"}, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
-    print(done.stdout[-100:])
+    print(done.stdout[-200:])
     return json.loads((folder / "faults.json").read_text())
 
 
@@ -146,9 +173,12 @@ if __name__ == "__main__":  # The device must be there before the libraries look
     from conftest import flags
 
     from vqar_reward import Settings, VQARReward, build, load_corpus
-    from vqar_reward.scorers.unpadded import Unpadded
-    from vqar_reward.training.stages import fit
-    from vqar_trainers import PPOConfig, PPOTrainer, candidates, load_photo_set
+    from vqar_reward.data.images import Photo
+    from vqar_reward.data.photo_sets import Example
+    from vqar_reward.fitting.stages import fit
+    from vqar_reward.frozen.unpadded import Unpadded
+    from vqar_trainers import PPOConfig, PPOTrainer, candidates
+    from vqar_trainers.core.batches import PhotoBatch
     from vqar_trainers.runs.run import Run
 
     given, found = json.loads(sys.argv[1]), dict.fromkeys(CHECKS, "")

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from vqar_reward.captioning.prompts import CHAT_PROMPT
 from vqar_reward.data.images import Photo
-from vqar_reward.scorers import towers
-from vqar_reward.scorers.unpadded import Unpadded
+from vqar_reward.frozen import siglip_layers
+from vqar_reward.frozen.unpadded import Unpadded
 from vqar_trainers.captioners import adapt
 from vqar_trainers.captioners.prefix_tree import prefix_tree
 from vqar_trainers.core.trainer import remove_dropout
@@ -82,8 +82,8 @@ def test_the_towers_give_stock_siglips_vectors():
     model, _ = tiny.make(tiny.siglip)
     pixels, tokens = torch.randn(5, 3, 32, 32), torch.randint(20, (5, 16))  # More rows than one block of GELU.
     vision, text = model.vision_model, model.text_model
-    torch.testing.assert_close(towers.photo_vectors(vision, pixels), vision(pixels).pooler_output)
-    torch.testing.assert_close(towers.text_vectors(text, tokens), text(tokens).pooler_output)
+    torch.testing.assert_close(siglip_layers.photo_vectors(vision, pixels), vision(pixels).pooler_output)
+    torch.testing.assert_close(siglip_layers.text_vectors(text, tokens), text(tokens).pooler_output)
 
 
 @torch.no_grad()

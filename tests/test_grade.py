@@ -1,72 +1,40 @@
 """The grade. Its toy reader counts a sentence about what the photo shows as two facts, and dislikes filler."""
 
 import json
-import random
 
 import numpy as np
 import pandas as pd
 import pytest
 import tiny
 import torch
-from conftest import flags
+from conftest import FILLER, flags, labelled
 from scipy.special import logit
 from sklearn.linear_model import LogisticRegression
 from test_serving import ENCODED, post, serve  # noqa: F401
 
-from vqar_reward import InputError, VQARReward, load_grades, load_ratings, load_reward, train_grade
+from vqar_reward import InputError, VQARReward, load_grades, load_ratings, load_reward
+from vqar_reward.claims.splitting import split_claims
+from vqar_reward.claims.verdicts import Verdict
 from vqar_reward.data.splits import split_of
 from vqar_reward.evaluation import ordering
-from vqar_reward.scorers.vqar.evidence import WordCounts, telling_part
+from vqar_reward.fitting.fit_grade import fit_to_preferences
+from vqar_reward.fitting.fit_studies import correct_heads
+from vqar_reward.reward.grade_evidence import WordCounts, telling_part
 from vqar_reward.stats.bradley_terry import fit_bradley_terry
 from vqar_reward.stats.ridge import ridge_correction
-from vqar_reward.text.claims import split_claims
-from vqar_reward.text.verdicts import Verdict
-from vqar_reward.training.grade import fit_to_preferences
-from vqar_reward.training.studies import correct_heads
 from vqar_trainers import best_of_n, grpo
 
-FILLER = "There is a photo."
 TRUE, FALSE = "A horse runs.", "A bird sits."  # of `PHOTO`
 PHOTO = tiny.scene(501)
 CAPTIONS = [f"{TRUE} {FILLER}", FALSE, TRUE, f"{TRUE} A green dog."]
 
 
-def labelled(seed, image):
-    shown, absent = tiny.shown_and_absent(seed)
-    facts = {f"A {shown} runs.": (2, 0), "A green dog.": (2, 0), f"A {absent} sits.": (0, 2), FILLER: (0, 0)}
-    rng = random.Random(seed)
-    for sentences in (rng.sample(list(facts), rng.randint(1, 3)) for _ in range(8)):
-        true, false = np.sum([facts[text] for text in sentences], 0).tolist()
-        caption = " ".join(sentences)
-        filler = 4 * (FILLER in sentences) / len(caption.split())
-        labels = {"true_facts": true, "false_facts": false, "filler": filler, "grade": 5 + true - false - 2 * filler}
-        yield {"image": image, "caption": caption, **labels}
-    yield {"image": image, "caption": f"A {shown} runs. {FILLER}", "before": f"A {shown} runs.", "added": "filler"}
-
-
-@pytest.fixture(scope="module")
-def labels_file(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("graded")
-    rows = [row for seed in range(400, 470) for row in labelled(seed, tiny.save_scene(seed, folder))]
-    (folder / "grades.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    return folder / "grades.jsonl"
-
-
 @pytest.fixture(scope="module", autouse=True)
 def tiny_packaged(reward_folder, strict_folder):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("vqar_reward.scorers.vqar.stored.PACKAGED", reward_folder)
-        patch.setattr("vqar_reward.scorers.vqar.stored.PACKAGED_STRICT", strict_folder)
+        patch.setattr("vqar_reward.reward.checkpoint.PACKAGED", reward_folder)
+        patch.setattr("vqar_reward.reward.checkpoint.PACKAGED_STRICT", strict_folder)
         yield
-
-
-@pytest.fixture(scope="module")
-def graded_folder(tmp_path_factory, labels_file, strict_folder):
-    folder = tmp_path_factory.mktemp("with-grade")
-    train_grade(load_grades(labels_file), VQARReward.from_pretrained(strict_folder, dtype="float32")).save_pretrained(
-        folder
-    )
-    return folder
 
 
 @pytest.fixture
@@ -113,7 +81,7 @@ def test_the_preference_model_is_a_logistic_regression_that_keeps_its_signs():
 
 
 def test_readers_who_like_errors_cannot_make_them_pay_and_large_tables_are_sampled(graded, tmp_path, monkeypatch):
-    monkeypatch.setattr("vqar_reward.training.grade.MOST_CAPTIONS", 100)
+    monkeypatch.setattr("vqar_reward.fitting.fit_grade.MOST_CAPTIONS", 100)
     rows = [
         {"image": str(tmp_path / tiny.save_scene(seed, tmp_path)), "caption": f"A {animal} runs.", "rating": rating}
         for seed in range(600, 680)
@@ -204,7 +172,7 @@ def test_a_server_gives_the_grade_on_its_reward_routes(serve, graded):  # noqa: 
 def test_every_recipe_trains_on_the_strict_grade_with_no_flag(
     run_with_report, run_settings, graded_folder, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("vqar_reward.scorers.vqar.stored.PACKAGED_STRICT", graded_folder)
+    monkeypatch.setattr("vqar_reward.reward.checkpoint.PACKAGED_STRICT", graded_folder)
     given = run_settings | {"reward_name_or_path": None, "max_steps": 2}
     run_with_report(**given)
     assert "True facts" in (tmp_path / "run" / "report.html").read_text()

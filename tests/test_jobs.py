@@ -18,10 +18,10 @@ import tiny
 from accelerate import PartialState, debug_launcher
 
 from vqar_reward import VQARReward
+from vqar_reward.apps.jobs import scoring
+from vqar_reward.claims.verdicts import Verdict
 from vqar_reward.cli import app
 from vqar_reward.data.tables import read_rows
-from vqar_reward.jobs import scoring
-from vqar_reward.text.verdicts import Verdict
 
 ROWS = [{"id": f"00{n}", "image": f"{n % 3}.png", "caption": tiny.sentence(n), "note": "None"} for n in range(10)]
 

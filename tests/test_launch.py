@@ -1,10 +1,5 @@
 """What a user asks of `accelerate launch` or of a recipe is what the run gets."""
 
-import os
-import subprocess
-import sys
-from contextlib import contextmanager
-
 import joblib
 import pytest
 import tiny
@@ -17,55 +12,34 @@ from vqar_trainers.core import launch
 from vqar_trainers.runs.run import Run
 
 
-@pytest.fixture
-def launched(monkeypatch):
-    """Give this process a parent that looks like the launcher, and the variables that the launcher would leave."""
-
-    @contextmanager
-    def launched(words, precision="no", environment=()):
-        monkeypatch.setenv("OMP_NUM_THREADS", "1")
-        monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", precision)
-        monkeypatch.setattr(launch, "default_config_file", "absent.yaml")
-        waiting = [sys.executable, "-Sc", "print(flush=True); input()", "accelerate", "launch", *words]
-        with subprocess.Popen(waiting, env=dict(environment), stdin=subprocess.PIPE, stdout=subprocess.PIPE) as parent:
-            parent.stdout.readline()
-            monkeypatch.setattr(os, "getppid", lambda: parent.pid)
-            yield
-            parent.communicate(b"\n")
-
-    return launched
-
-
-@pytest.mark.parametrize(
-    ("environment", "words", "raised"),
-    [({}, [], True), ({"OMP_NUM_THREADS": "1"}, [], False), ({}, ["--num-cpu-threads-per-process=1"], False)],
-)
-def test_a_lone_cpu_process_gets_its_cores_unless_the_user_chose(
-    launched, monkeypatch, tmp_path, environment, words, raised
-):
-    asked = []
+@pytest.mark.parametrize(("is_launched", "flag", "expected"), [(True, None, "all"), (True, 1, 1), (False, None, None)])
+def test_a_lone_cpu_process_gets_its_cores_unless_the_user_chose(monkeypatch, tmp_path, is_launched, flag, expected):
+    asked, args = [], TrainingArguments(tmp_path, use_cpu=True)
     monkeypatch.setattr(torch, "set_num_threads", asked.append)
-    with launched(words, environment=environment):
-        launch.use_all_cores(TrainingArguments(tmp_path, use_cpu=True))
-    assert asked == [joblib.cpu_count(only_physical_cores=True)] * raised
+    monkeypatch.setattr(joblib, "cpu_count", lambda **_: "all")
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.delenv("ACCELERATE_MIXED_PRECISION", raising=False)
+    if is_launched:
+        monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "no")
+    launch.set_threads(args, flag)
+    assert asked == [expected] * bool(expected)
 
 
 @pytest.mark.parametrize(
-    ("words", "precision", "own", "expected"),
+    ("launched", "flags", "expected"),
     [
-        ([], "no", {}, "bf16"),
-        (["--mixed_precision", "no"], "no", {}, "no"),
-        (["--config_file", "mine.yaml"], "no", {}, "no"),
-        (["--mixed_precision", "fp16"], "fp16", {}, "fp16"),
-        (["--config_file", "eight_gpus.yaml"], "bf16", {"bf16": False}, "no"),
-        (["--config_file", "eight_gpus.yaml"], "bf16", {"fp16": True}, "fp16"),
-        (["--mixed_precision", "no"], "no", {"bf16": True}, "bf16"),
+        ("no", {}, "bf16"),
+        ("no", {"bf16": False}, "no"),
+        ("fp16", {}, "fp16"),
+        ("bf16", {"bf16": False}, "no"),
+        ("bf16", {"fp16": True}, "fp16"),
+        ("fp16", {"bf16": True}, "bf16"),
     ],
 )
-def test_precision_on_hardware_with_bfloat16(launched, monkeypatch, tmp_path, words, precision, own, expected):
+def test_precision_on_hardware_with_bfloat16(monkeypatch, tmp_path, launched, flags, expected):
     monkeypatch.setattr(launch, "fast_dtype", lambda _: torch.bfloat16)
-    with launched(words, precision):
-        args = PPOConfig(tmp_path, use_cpu=True, **own)
+    monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", launched)
+    args = PPOConfig(tmp_path, use_cpu=True, **flags)
     assert (args.mixed_precision, args.bf16, args.fp16) == (expected, expected == "bf16", expected == "fp16")
 
 
@@ -73,7 +47,7 @@ def test_precision_on_hardware_with_bfloat16(launched, monkeypatch, tmp_path, wo
 def grpo_trainer(run_settings, monkeypatch):
     def build(**changes):
         built = []
-        monkeypatch.setattr(Run, "train", lambda _, trainer: built.append(trainer))
+        monkeypatch.setattr(Run, "train", lambda _, trainer, photos: built.append(trainer))
         grpo.main(flags(**run_settings | {"per_device_train_batch_size": 6} | changes))
         return built[0]
 

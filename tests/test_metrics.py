@@ -14,11 +14,11 @@ from sklearn import metrics as sk
 from sklearn.calibration import calibration_curve
 
 from vqar_reward.evaluation import protocols
+from vqar_reward.fitting.fit_heads import rating_loss, vote_weights
+from vqar_reward.fitting.pretrain import contrastive_loss
 from vqar_reward.stats import intervals, metrics, thresholds
 from vqar_reward.stats.logistic import fit_logistic
 from vqar_reward.text.cider import cider
-from vqar_reward.training.fit import rating_loss, vote_weights
-from vqar_reward.training.pretrain import contrastive_loss
 
 
 @pytest.fixture(params=range(3))

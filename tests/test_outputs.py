@@ -17,7 +17,7 @@ from vqar_reward.cli import app
 from vqar_reward.files import reserve_results, whole_file, whole_folder, whole_model, whole_output
 from vqar_reward.hub import local_folder
 from vqar_reward.report.document import Report
-from vqar_trainers.runs.captioning import CaptionTable
+from vqar_trainers.runs.caption_table import CaptionTable
 
 
 def contents(folder):

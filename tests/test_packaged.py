@@ -63,7 +63,7 @@ LONG = (
 
 
 def test_nothing_hides_past_the_encoders_limit(packaged):
-    assert len(packaged.encoders.tokenize([LONG.lower()])[0]) > 64
+    assert len(packaged.backbone.tokenize([LONG.lower()])[0]) > 64
     true, stuffed = packaged.logits(CAT, [LONG + "The cat is calm.", LONG + "cat kitten pet fur cute cat eyes"])
     assert stuffed < true - 1
 
@@ -76,8 +76,8 @@ def test_a_false_claim_late_in_a_long_caption_lowers_its_score(packaged, stop):
 
 
 def test_there_is_no_cliff_at_the_encoders_limit(packaged):
-    tokens = packaged.encoders.tokenize([LONG.lower()])[0]
-    texts = [packaged.encoders._processor.tokenizer.decode(tokens[:length]) for length in (62, 63, 64, 65)]
+    tokens = packaged.backbone.tokenize([LONG.lower()])[0]
+    texts = [packaged.backbone._processor.tokenizer.decode(tokens[:length]) for length in (62, 63, 64, 65)]
     assert packaged(CAT, texts).faithfulness.diff().abs().max() < 0.75
 
 

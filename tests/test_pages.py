@@ -13,7 +13,7 @@ from test_ppo import trainer_for
 
 from vqar_reward import aggregate, evaluate
 from vqar_reward.data.images import Photo
-from vqar_reward.evaluation.page import answer
+from vqar_reward.evaluation.evaluation_report import answer
 from vqar_reward.report.document import Card, Report, show
 from vqar_reward.stats import intervals
 from vqar_trainers import RewardMonitor

@@ -3,6 +3,7 @@ import math
 import multiprocessing
 from itertools import product
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import tiny
@@ -18,7 +19,7 @@ from vqar_reward.data.photo_sets import Example
 from vqar_trainers import PPOConfig, PPOTrainer, RewardMonitor, detail_reward, load_photo_set, repetition_reward
 from vqar_trainers.captioners import Samples, adapt
 from vqar_trainers.core.rollout import Rollout
-from vqar_trainers.objectives.ppo_maths import clipped_loss, leave_one_out_advantages
+from vqar_trainers.objectives.ppo import clipped_loss, leave_one_out_advantages
 
 PHOTOS = [Example(Photo(tiny.picture(seed)), []) for seed in range(4)]
 
@@ -82,11 +83,13 @@ def test_the_expected_update_is_the_exact_gradient_of_reward_minus_kl():
     chances = policy.sum(1).exp()
     objective = (chances * (rewards - beta * (policy - reference).sum(1))).sum()
 
-    trainer, expected_loss = SimpleNamespace(args=SimpleNamespace(num_generations=2)), 0
+    trainer = mock.Mock(args=SimpleNamespace(epsilon=0.2, target_kl=None))
+    expected_loss = 0
     for rows in map(list, product(range(len(captions)), repeat=2)):
         sampled = policy[rows].detach()
-        rollout = Rollout(None, tokens[rows], mask[rows], rewards[rows], reference[rows], beta, sampled)
-        loss, _ = clipped_loss(policy[rows], sampled, PPOTrainer._advantages(trainer, rollout), mask[rows], 0.2)
+        rollout = Rollout([True], tokens[rows], mask[rows], rewards[rows], reference[rows], beta, sampled)
+        trainer.log_probs.return_value = policy[rows], None
+        loss = PPOTrainer.compute_loss(trainer, None, {"photos": None, "rollout": rollout})
         expected_loss += chances[rows].prod().detach() * loss
     (exact,), (update,) = (
         torch.autograd.grad(value, logits, retain_graph=True) for value in (objective, -expected_loss)
@@ -257,10 +260,10 @@ def test_adaptive_beta_pulls_the_kl_toward_its_target(tmp_path):
     assert logged(low, "beta")[-1] > 0.2 and logged(low, "kl")[-1] < logged(high, "kl")[-1]
 
 
-def _train_on_fixed_samples(folder, batch_size):
+def _train_on_fixed_samples(folder, batch_size, **more):
     """Each photo always gets the same captions, of unequal length, whichever process holds it."""
     settings = {"optim": "sgd", "learning_rate": 0.1, "max_completion_length": 12, "target_kl": 0.1}
-    trainer = trainer_for(folder, is_long, per_device_train_batch_size=batch_size, **settings)
+    trainer = trainer_for(folder, is_long, per_device_train_batch_size=batch_size, **settings, **more)
     start = adapt(*tiny.make(tiny.blip))
 
     def sample(photos, copies, length, *_):
@@ -276,6 +279,15 @@ def _train_on_fixed_samples(folder, batch_size):
     trainer.captioner.sample = sample
     trainer.train()
     return trainer
+
+
+def test_accumulation_makes_the_same_update_as_a_larger_batch(tmp_path):
+    whole = _train_on_fixed_samples(tmp_path, 4).model.state_dict()
+    accumulated = _train_on_fixed_samples(tmp_path, 2, gradient_accumulation_steps=2).model.state_dict()
+    torch.testing.assert_close(accumulated, whole, atol=1e-5, rtol=0)
+    assert (
+        max((whole[name] - weight).abs().max() for name, weight in tiny.make(tiny.blip)[0].state_dict().items()) > 1e-2
+    )
 
 
 def _two_process_run(folder, reward_folder, ratings):

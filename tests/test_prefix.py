@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 import tiny
@@ -10,6 +11,7 @@ import torch
 from conftest import flags
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
+from vqar_reward import InputError
 from vqar_reward.captioning import generation, prompts
 from vqar_reward.captioning.loading import load_captioner
 from vqar_reward.data.images import Photo
@@ -131,15 +133,12 @@ def test_what_a_release_tuned_had_no_prefix(run, blip_folder):
     assert prompt_of(run(resume_from_checkpoint="latest")) == ""
 
 
-@pytest.mark.parametrize(
-    ("file", "config", "name"),
-    [
-        ("adapter_config.json", {"base_model_name_or_path": "some/model"}, "some/model"),
-        ("config.json", {"model_type": "idefics3", "vision_config": {"hidden_size": 768}}, "SmolVLM-256M-Instruct"),
-        ("config.json", {"model_type": "blip", "vision_config": {"hidden_size": 768}}, "captioning-base"),
-        ("config.json", {"model_type": "blip", "vision_config": {"hidden_size": 1024}}, "captioning-large"),
-    ],
-)
-def test_a_run_that_named_no_model_resumes_with_the_one_it_had(file, config, name, tmp_path):
-    (tmp_path / file).write_text(json.dumps(config))
-    assert captioner_name(ModelArguments(), str(tmp_path)).endswith(name)
+@pytest.mark.parametrize("use_peft", [False, True])
+def test_a_run_that_names_no_model_resumes_with_the_one_it_had(use_peft, run, blip_folder):
+    checkpoint = run(use_peft=use_peft, max_steps=1) / "checkpoint-1"
+    assert captioner_name(ModelArguments(), str(checkpoint)) == str(blip_folder)
+
+
+def test_a_checkpoint_that_records_no_start_asks_for_it():
+    with pytest.raises(InputError, match="Pass --model_name_or_path"):
+        captioner_name(ModelArguments(), str(Path(__file__).with_name("released") / "checkpoint-1"))

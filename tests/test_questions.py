@@ -4,6 +4,7 @@ import math
 
 import pytest
 
+from vqar_reward.claims.splitting import split_claims
 from vqar_reward.scorers.questions import (
     Question,
     Token,
@@ -13,7 +14,6 @@ from vqar_reward.scorers.questions import (
     read_answer,
     verdicts_from,
 )
-from vqar_reward.text.claims import split_claims
 
 DRAGON = Question("", "A dragon sits on the grass.")
 

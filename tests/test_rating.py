@@ -18,14 +18,16 @@ from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 import numpy as np
 import pytest
 import tiny
+import torch
 from typer.testing import CliRunner
 
 from vqar_reward import InputError, aggregate, load_ratings, web
+from vqar_reward.apps.rating import queue
+from vqar_reward.apps.rating import rating_server as server
 from vqar_reward.cli import app
 from vqar_reward.data.sources import Source
 from vqar_reward.data.splits import split_of
 from vqar_reward.data.store import Pair, Store, Study
-from vqar_reward.rating import queue, server
 from vqar_reward.text.words import is_right_to_left, plain_style
 
 MARKUP = "<img src=x onerror=\"document.title='run'\"> & co"
@@ -143,7 +145,9 @@ def test_only_the_train_split_is_ordered_by_uncertainty(photo_folder, reward):
     pairs = queue.read_pairs([Source(photo_folder)])
     ordered = queue.uncertain_first(pairs, reward)
     train = sorted((pair for pair in ordered if split_of(pair.image.name) == "train"), key=lambda pair: pair.place)
-    spread = reward([pair.image for pair in train], [pair.caption for pair in train]).members.sigmoid().std(1)
+    spread = (
+        torch.tensor(reward.ensemble_logits(*zip(*((p.image, p.caption) for p in train), strict=True))).sigmoid().std(1)
+    )
     assert len(train) > 2 and (np.diff(spread) <= 1e-6).all()
     assert 0 < len(kept := [pair for pair in ordered if pair not in train]) == len(set(kept) & set(pairs))
 
@@ -178,7 +182,7 @@ def test_anything_but_loopback_needs_a_long_token(host, token):
 def test_a_missing_extra_gives_the_command_that_installs_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "flask", None)
     monkeypatch.delitem(sys.modules, server.__name__)
-    monkeypatch.delattr("vqar_reward.rating.server")
+    monkeypatch.delattr("vqar_reward.apps.rating.rating_server")
     result = CliRunner().invoke(app, ["rate", "pairs.csv", "--output", "votes.sqlite"])
     assert result.exit_code == 1 and 'pip install ".[rate]"' in result.output
 

@@ -11,8 +11,8 @@ from selenium.webdriver.support.wait import WebDriverWait
 from werkzeug.exceptions import NotFound
 from werkzeug.middleware.dispatcher import DispatcherMiddleware
 
+from vqar_reward.apps.rating import rating_server as server
 from vqar_reward.data.store import Pair, Store, Study
-from vqar_reward.rating import server
 
 MARKUP = "<img src=x onerror=\"document.title='run'\"> & co"
 CAPTIONS = [MARKUP, "iphone מונח על השולחן במטבח", "a long caption " * 30]

@@ -14,13 +14,14 @@ from test_pages import answer_in, table
 from typer.testing import CliRunner
 
 from vqar_reward import InputError, VQARReward, aggregate, load_claims, load_ratings
+from vqar_reward.apps.rating import queue
+from vqar_reward.apps.rating import rating_server as server
+from vqar_reward.apps.rating.marks import label_claims, markable_words
 from vqar_reward.cli import app
 from vqar_reward.data.choices import load_choices
 from vqar_reward.data.ratings import task_of
 from vqar_reward.data.sources import Source
-from vqar_reward.rating import queue, server
-from vqar_reward.rating.marks import label_claims, markable_words
-from vqar_reward.training.fit import choice_loss
+from vqar_reward.fitting.fit_heads import choice_loss
 
 
 @pytest.fixture

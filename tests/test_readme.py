@@ -27,8 +27,8 @@ def project(tmp_path, monkeypatch, reward_folder, strict_folder, blip_folder, ot
     for name in ("dog.jpg", "astronaut.png", "chelsea.png"):
         tiny.picture(0).save(tmp_path / name)
     (tmp_path / "pairs.csv").write_text("image,caption\ndog.jpg,a dog\ndog.jpg,a cat\n")
-    monkeypatch.setattr("vqar_reward.scorers.vqar.stored.PACKAGED", reward_folder)
-    monkeypatch.setattr("vqar_reward.scorers.vqar.stored.PACKAGED_STRICT", strict_folder)
+    monkeypatch.setattr("vqar_reward.reward.checkpoint.PACKAGED", reward_folder)
+    monkeypatch.setattr("vqar_reward.reward.checkpoint.PACKAGED_STRICT", strict_folder)
     monkeypatch.setattr("huggingface_hub.cached_assets_path", lambda name: tmp_path / "features")
     monkeypatch.chdir(tmp_path)
 

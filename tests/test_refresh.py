@@ -18,12 +18,12 @@ from transformers import AutoModelForImageTextToText
 from typer.testing import CliRunner
 
 from vqar_reward import InputError, VQARReward, aggregate, load_ratings
+from vqar_reward.apps.rating import rating_server as server
+from vqar_reward.apps.rating.reliability import krippendorff_alpha
 from vqar_reward.cli import app
 from vqar_reward.data.images import Photo
 from vqar_reward.data.store import Store
-from vqar_reward.rating import server
-from vqar_reward.rating.reliability import krippendorff_alpha
-from vqar_reward.training.stages import _rated
+from vqar_reward.fitting.stages import _rated
 from vqar_trainers import candidates, ppo
 from vqar_trainers.runs import demo
 from vqar_trainers.runs.people import PersonDetector

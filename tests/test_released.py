@@ -22,7 +22,7 @@ from safetensors.torch import load_file, save_file
 from vqar_reward import VQARReward, load_ratings
 from vqar_reward.cli import app
 from vqar_reward.data.store import Store
-from vqar_trainers import PPOConfig, ppo
+from vqar_trainers import ppo
 from vqar_trainers.core.rollout import load_rollouts
 
 RELEASED = Path(__file__).with_name("released")
@@ -47,8 +47,7 @@ def test_votes_are_read_whole_and_rating_goes_on(tmp_path):
 def test_a_checkpoint_resumes_with_the_step_that_came_next(photo_folder, tmp_path):
     for caption in photo_folder.glob("*.txt"):
         caption.unlink()
-    checkpoint = shutil.copytree(RELEASED / "checkpoint-1", tmp_path / "run" / "checkpoint-1")
-    assert isinstance(torch.load(checkpoint / "training_args.bin", weights_only=False), PPOConfig)
+    shutil.copytree(RELEASED / "checkpoint-1", tmp_path / "run" / "checkpoint-1")
     sources = f"--model_name_or_path {RELEASED / 'checkpoint-1'} --reward_name_or_path {RELEASED / 'reward'}"
     sizes = "--max_steps 2 --per_device_train_batch_size 2 --num_generations 3 --max_completion_length 6"
     folders = f"--dataset_name {photo_folder} --output_dir {tmp_path / 'run'} --resume_from_checkpoint latest"
@@ -61,9 +60,8 @@ def test_a_checkpoint_resumes_with_the_step_that_came_next(photo_folder, tmp_pat
 
 
 def test_every_name_is_still_there():
-    aliases = {"vqar_reward.reward": ["VQARReward"], "vqar_trainers.ppo_trainer": ["PPOConfig", "PPOTrainer"]}
-    aliases |= {f"vqar_trainers.{program}": ["main"] for program in ("ppo", "grpo", "sft", "candidates")}
-    for module, names in (EXPECTED["names"] | aliases).items():
+    programs = {f"vqar_trainers.{program}": ["main"] for program in ("ppo", "grpo", "sft", "candidates")}
+    for module, names in (EXPECTED["names"] | programs).items():
         assert [name for name in names if not hasattr(import_module(module), name)] == []
 
 

@@ -72,7 +72,7 @@ def test_a_sample_has_the_captioners_mean_log_prob(reward):
     pixels = processor(PHOTOS[0], return_tensors="pt")["pixel_values"]
     for row in choice["candidates"]:
         tokens = captioner.tokenize([row["caption"]], 32)[0][0].tolist()
-        policy = model(pixels, torch.tensor([captioner._prompt_tokens + tokens])).logits[0].log_softmax(-1)
+        policy = model(pixels, torch.tensor([captioner._opening() + tokens])).logits[0].log_softmax(-1)
         assert row["log_prob"] == pytest.approx(policy[range(len(tokens)), tokens].mean().item(), abs=1e-4)
 
 

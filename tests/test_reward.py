@@ -19,9 +19,9 @@ from scipy.special import expit
 from transformers import AutoModel, AutoTokenizer
 
 from vqar_reward import InputError, VQARReward, load_reward
-from vqar_reward.scorers.encoders import windows
-from vqar_reward.scorers.vqar.config import VQARConfig
-from vqar_reward.scorers.vqar.form import penalty
+from vqar_reward.frozen.backbone import windows
+from vqar_reward.reward.config import VQARConfig
+from vqar_reward.reward.form_critic import penalty
 
 PHOTOS = [tiny.picture(seed) for seed in range(4)]
 CAPTIONS = ["a red dog runs on the grass", "a cat", "two white bird sits in the snow with a man and a horse " * 3, ""]
@@ -68,7 +68,7 @@ def test_text_vectors_equal_those_of_plain_transformers(reward, backbone):
     rows = [[*row, tokenizer.eos_token_id] for row in tokenizer(texts, add_special_tokens=False).input_ids]
     padded = torch.tensor([row + [tokenizer.pad_token_id] * (length - len(row)) for row in rows])
     plain = torch.nn.functional.normalize(model.text_model(padded).pooler_output)
-    torch.testing.assert_close(reward.encoders.texts(texts), plain)
+    torch.testing.assert_close(reward.backbone.texts(texts), plain)
 
 
 def test_text_past_the_encoders_limit_counts(reward):

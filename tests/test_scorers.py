@@ -12,7 +12,7 @@ from test_ppo import logged, trainer_for
 from vqar_reward import InputError, Scorer, VQARReward, evaluate, load_reward
 from vqar_reward.data.images import Photo
 from vqar_reward.evaluation import baseline
-from vqar_reward.scorers.base import Calibration
+from vqar_reward.scorers.scorer import Calibration
 from vqar_trainers import RewardMonitor
 
 PHOTO = tiny.picture(0)
@@ -27,7 +27,7 @@ class Capitals(Scorer):
 
 @pytest.fixture
 def packaged(monkeypatch, reward_folder):
-    monkeypatch.setattr("vqar_reward.scorers.vqar.stored.PACKAGED", reward_folder)
+    monkeypatch.setattr("vqar_reward.reward.checkpoint.PACKAGED", reward_folder)
 
 
 def test_a_scorer_sees_unaltered_text_and_inherits_the_rest():
@@ -55,7 +55,7 @@ def test_the_monitor_watches_any_scorer(other_ratings, tmp_path):
 def test_cosine_is_the_backbones_on_the_scale_of_the_ratings(reward, command, other_ratings, tmp_path):
     scale, bias = reward.config.cosine_calibration
     tiny.picture(0).save(tmp_path / "0.png")
-    plain = (reward.encoders.photos([Photo(PHOTO)]) @ reward.encoders.texts(["a dog"]).T).item()
+    plain = (reward.backbone.photos([Photo(PHOTO)]) @ reward.backbone.texts(["a dog"]).T).item()
     assert load_reward("cosine", dtype="float32").logits(PHOTO, "A dog.") == pytest.approx(scale * plain + bias)
     printed = command("score", "--image", tmp_path / "0.png", "--caption", "A dog.", "--model", "cosine").stdout
     assert float(printed) == pytest.approx(expit(scale * plain + bias), abs=1e-5)

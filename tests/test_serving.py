@@ -26,10 +26,11 @@ import tiny
 from test_choosing import Oracle
 
 from vqar_reward import InputError, Scorer, load_reward
+from vqar_reward.apps.serving import batcher
+from vqar_reward.apps.serving import reward_server as server
 from vqar_reward.data.images import Photo
 from vqar_reward.errors import LoadError
 from vqar_reward.scorers import remote
-from vqar_reward.serving import batcher, server
 
 TOKEN = "a-token-for-the-tests"
 PHOTO = Photo(tiny.picture(0)).content()

@@ -17,8 +17,8 @@ import webdataset
 from accelerate import debug_launcher
 
 from vqar_reward import VQARReward
+from vqar_reward.apps.jobs import shard_job as shard_jobs
 from vqar_reward.cli import app
-from vqar_reward.jobs import shards as shard_jobs
 from vqar_trainers import load_photo_set
 
 
@@ -351,7 +351,7 @@ def test_an_output_inside_the_folder_of_rejects_is_refused_before_the_work(job, 
 
 
 def test_the_screen_keeps_pairs_from_the_strict_reward(job, shards, strict_folder, expected, monkeypatch, request):
-    monkeypatch.setattr("vqar_reward.scorers.vqar.stored.PACKAGED", request.getfixturevalue("reward_folder"))
+    monkeypatch.setattr("vqar_reward.reward.checkpoint.PACKAGED", request.getfixturevalue("reward_folder"))
     asked, judge = [], VQARReward.judge
 
     def counting(reward, photos, *others):

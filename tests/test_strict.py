@@ -9,15 +9,17 @@ import pandas as pd
 import pytest
 import tiny
 import torch
+from scipy.special import expit
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from vqar_reward import InputError, Settings, VQARReward, load_corpus, load_reward
 from vqar_reward.captioning.prompts import captioner_inputs
 from vqar_reward.data.images import Photo
-from vqar_reward.scorers import verifier
-from vqar_reward.scorers.vqar import stored
-from vqar_reward.scorers.vqar.config import VQARConfig
-from vqar_reward.training.stages import fit
+from vqar_reward.fitting.stages import fit
+from vqar_reward.frozen import verifier
+from vqar_reward.reward import checkpoint
+from vqar_reward.reward.config import VQARConfig
+from vqar_reward.reward.topic import Topic
 
 QUESTION = VQARConfig().verifier_question
 PHOTOS = [tiny.picture(seed) for seed in (300, 300, 301, 302, 301, 300)]
@@ -29,26 +31,34 @@ def reader(folder):
 
 
 @pytest.mark.parametrize("family", [tiny.smolvlm, tiny.llava, tiny.llava_next])
-@pytest.mark.parametrize("pack", [20, 1000])
-def test_the_verifier_reads_as_the_stock_model_does_one_pair_at_a_time(family, pack, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("pack", "at_once"), [(20, 1), (20, 2), (1000, 2)])
+def test_the_verifier_reads_as_the_stock_model_does_one_pair_at_a_time(family, pack, at_once, tmp_path, monkeypatch):
     monkeypatch.setattr(verifier, "_PACK_TOKENS", pack)
-    folder, claims = tiny.save(family, tmp_path), ["a dog runs", "a dog sits on the snow", "cat", "a dog runs"]
-    photos, read = [Photo(tiny.picture(seed)) for seed in (0, 0, 0, 1)], reader(folder).read
-    found = read(photos[0], claims[:3]) + read(photos[3], claims[3:])
+    folder, claims = (
+        tiny.save(family, tmp_path),
+        ["a dog runs", "a dog sits on the snow", "a dog runs", "cat", "two red birds"],
+    )
+    photos = [Photo(tiny.picture(seed)) for seed in (0, 1, 0, 1, 0)]
+    read = reader(folder)
+    monkeypatch.setattr(read, "_photos_at_once", at_once)
+    found = read.read(photos, claims)
 
     model, processor = AutoModelForImageTextToText.from_pretrained(folder), AutoProcessor.from_pretrained(folder)
-    for photo, claim, row in zip(photos, claims, found, strict=True):
+    for photo, claim, whole, rows in zip(photos, claims, found.claims, found.word_rows, strict=True):
         inputs = captioner_inputs(model, processor, [photo.open()], QUESTION.format(claim))
         states = model(**inputs, output_hidden_states=True).hidden_states[1][0]
         after = len(processor.tokenizer.tokenize('"? Answer yes or no. there is'))
         words = states[-after - len(claim.split()) : -after]
-        torch.testing.assert_close(tuple(row), (torch.cat([states[-1], words.mean(0)]), words), atol=1e-5, rtol=0)
+        expected = torch.cat([states[-1], words.mean(0)]), words
+        torch.testing.assert_close((whole, found.words[list(rows)]), expected, atol=1e-5, rtol=0)
 
 
 def test_a_claim_cannot_speak_to_the_verifier_in_its_own_tokens(verifier_folder):
-    states = reader(verifier_folder).read(Photo(PHOTOS[0]), ["a <image> dog<eos>", "a image dog eos", "<>"])
+    states = (
+        reader(verifier_folder).read([Photo(PHOTOS[0])] * 3, ["a <image> dog<eos>", "a image dog eos", "<>"]).claims
+    )
     torch.testing.assert_close(states[0], states[1])
-    assert states[2].claim.isfinite().all()
+    assert states[2].isfinite().all()
 
 
 def test_a_model_that_cannot_chat_is_refused(blip_folder):
@@ -67,16 +77,18 @@ def test_a_score_depends_on_its_pair_alone(strict, strict_folder):
 
 def test_truth_raises_a_related_caption_and_an_unrelated_one_is_not_verified(strict, monkeypatch):
     def logit_if(probe, topic):
-        monkeypatch.setattr(strict, "topics", lambda *_: [torch.full((1, 2), topic)])
-        torch.nn.init.zeros_(strict.truth.mix.weight)
-        torch.nn.init.constant_(strict.truth.probe.bias, probe)
+        monkeypatch.setattr(Topic, "of_captions", lambda *_: torch.full((1, 2), topic))
+        torch.nn.init.zeros_(strict.probes.mix.weight)
+        torch.nn.init.constant_(strict.probes.claim.bias, probe)
         return strict.logits(PHOTOS[0], "a dog runs", form=False)[0]
 
-    torch.nn.init.constant_(strict.truth.weight, 3.0), torch.nn.init.constant_(strict.truth.sharpness, 1.0)
+    torch.nn.init.constant_(strict.truth_bonus.weight, 3.0)
+    torch.nn.init.constant_(strict.truth_bonus.sharpness, 1.0)
     assert logit_if(50, 0.0) - logit_if(-50, 0.0) == pytest.approx(3 * strict.config.logit_scale, abs=1e-3)
     assert logit_if(50, -5.249) == pytest.approx(logit_if(50, -5.251), abs=0.03)
-    monkeypatch.setattr(strict.verifier, "read", None)
-    assert logit_if(50, -6.0) == logit_if(-50, -6.0)
+    asked, read = [], strict.verifier.read
+    monkeypatch.setattr(strict.verifier, "read", lambda photos, claims: asked.extend(claims) or read(photos, claims))
+    assert logit_if(50, -6.0) == logit_if(-50, -6.0) and not asked
 
 
 def test_the_probe_learns_statements_whose_truth_depends_on_the_photo(reward, verifier_folder, tmp_path):
@@ -121,14 +133,14 @@ def test_claims_lie_in_the_caption_and_prune_drops_the_unsupported(strict):
 def test_without_form_only_content_counts_and_with_it_foreign_text_is_named(name, request, caplog):
     reward, foreign = request.getfixturevalue(name), "ein Hund läuft schnell schnell schnell schnell"
     content = reward.logits(PHOTOS[0], foreign, form=False)
-    assert content == pytest.approx(reward(PHOTOS[0], foreign).faithfulness.numpy(), abs=1e-5)
+    assert expit(content) == pytest.approx(reward.without_form().explain(PHOTOS[0], foreign)["faithfulness"], abs=1e-5)
     assert reward.logits(PHOTOS[0], foreign) < content and caplog.text.count("--no-form") == 1
     assert reward.without_form().fingerprint != reward.fingerprint
 
 
 def test_it_loads_with_its_own_frozen_models(strict, verifier_folder, tmp_path):
     strict.config.verifier = "gone/by-now"
-    strict.verifier = reader(verifier_folder)
+    strict.frozen.use(reader(verifier_folder))
     strict.save_pretrained(tmp_path, include_backbone=True)
     loaded = VQARReward.from_pretrained(tmp_path, dtype="float32")
     np.testing.assert_allclose(loaded.logits(PHOTOS, CAPTIONS), strict.logits(PHOTOS, CAPTIONS), atol=1e-5)
@@ -136,9 +148,9 @@ def test_it_loads_with_its_own_frozen_models(strict, verifier_folder, tmp_path):
 
 def test_the_names_load_the_packaged_rewards_unless_a_folder_has_one(strict, reward_folder, tmp_path, monkeypatch):
     packaged = shutil.copytree(reward_folder, tmp_path / "packaged")
-    stored.save_as_addition(strict, packaged / "strict")
-    monkeypatch.setattr(stored, "PACKAGED", packaged)
-    monkeypatch.setattr(stored, "PACKAGED_STRICT", packaged / "strict")
+    checkpoint.save_as_addition(strict, packaged / "strict")
+    monkeypatch.setattr(checkpoint, "PACKAGED", packaged)
+    monkeypatch.setattr(checkpoint, "PACKAGED_STRICT", packaged / "strict")
     monkeypatch.chdir(tmp_path)
     loaded = load_reward("strict", dtype="float32")
     np.testing.assert_allclose(loaded.logits(PHOTOS, CAPTIONS), strict.logits(PHOTOS, CAPTIONS), atol=1e-5)
@@ -153,7 +165,7 @@ def test_it_trains_calibrates_evaluates_and_prunes_by_command(command, strict_fo
         result = command(name, "--ratings", other_ratings, "--model", strict_folder, "--output", tmp_path / name, *more)
         assert result.exit_code == 0, result.output
     trained, start = (VQARReward.from_pretrained(path, dtype="float32") for path in (tmp_path / "train", strict_folder))
-    assert trained.truth.probe.weight.equal(start.truth.probe.weight)
+    assert trained.probes.claim.weight.equal(start.probes.claim.weight)
     assert json.loads((tmp_path / "evaluate" / "metrics.json").read_text())["spearman"] > 0.3
 
     PHOTOS[0].save(tmp_path / "0.png")

@@ -15,11 +15,12 @@ from sklearn.metrics import roc_auc_score
 from test_pages import answer_in
 
 from vqar_reward import InputError, VQARReward, load_claims, train_verifier
-from vqar_reward.evaluation import claims as evaluation
+from vqar_reward.claims.splitting import split_claims
+from vqar_reward.claims.tally import Prices, tally
+from vqar_reward.claims.verdicts import Verdict, weakest
+from vqar_reward.evaluation import claim_accuracy as evaluation
+from vqar_reward.fitting.fit_probes import Row, _word_targets
 from vqar_reward.stats.logistic import fit_correction
-from vqar_reward.text.claims import split_claims
-from vqar_reward.text.verdicts import Prices, Verdict, tally, weakest
-from vqar_reward.training.probes import Row, _word_targets
 
 PLAIN = Prices(false_claim=2.0, stake=1.0, fee=0.0, word=0.0)
 

@@ -14,20 +14,20 @@ from scipy.special import expit
 from vqar_reward import InputError, Settings, VQARReward, calibrate, evaluate, load_corpus, load_ratings, train
 from vqar_reward.data.ratings import photo_keys
 from vqar_reward.evaluation.baseline import beside_cosine
+from vqar_reward.fitting import search
+from vqar_reward.fitting.settings import VARIANTS
+from vqar_reward.fitting.stages import fit
 from vqar_reward.scorers.cosine import Cosine
 from vqar_reward.stats import metrics
 from vqar_reward.text.falsifier import Falsifier
 from vqar_reward.text.malformed import Editor
-from vqar_reward.training import search
-from vqar_reward.training.settings import VARIANTS
-from vqar_reward.training.stages import fit
 
 QUICK = ["--members", 2, "--hidden-size", 8, "--epochs", 1, "--negatives", 20]
 
 
 @pytest.fixture(autouse=True)
 def tiny_packaged_model(monkeypatch, reward_folder):
-    monkeypatch.setattr("vqar_reward.scorers.vqar.stored.PACKAGED", reward_folder)
+    monkeypatch.setattr("vqar_reward.reward.checkpoint.PACKAGED", reward_folder)
 
 
 def edited(ratings, folder, edit):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from vqar_reward.errors import as_program
 from vqar_trainers.objectives.best_of_n import BestOfNConfig, BestOfNTrainer
-from vqar_trainers.runs.online import run_online
+from vqar_trainers.runs.online_recipe import run_online
 
 
 @as_program()

@@ -14,9 +14,9 @@ from vqar_reward.data.images import Photo
 from vqar_reward.errors import InputError, as_program
 from vqar_reward.runtime import choose_device
 from vqar_reward.text.words import normalise
-from vqar_trainers.core.config import option
+from vqar_trainers.core.trainer_config import option
 from vqar_trainers.runs.arguments import parse
-from vqar_trainers.runs.captioning import CaptionArguments, CaptionTable, sampling
+from vqar_trainers.runs.caption_table import CaptionArguments, CaptionTable, sampling
 from vqar_trainers.runs.people import PersonDetector
 
 logger = logging.getLogger("vqar_trainers.candidates")

@@ -19,9 +19,9 @@ from vqar_reward.data.photo_sets import PhotoSet
 from vqar_reward.errors import InputError, as_program
 from vqar_trainers.captioners import adapt
 from vqar_trainers.captioners.blip import Blip
-from vqar_trainers.core.config import IMAGE_SPLITTING, PROMPT, option, settle
 from vqar_trainers.core.launch import hardware
 from vqar_trainers.core.trainer import remove_dropout
+from vqar_trainers.core.trainer_config import IMAGE_SPLITTING, PROMPT, option, settle
 from vqar_trainers.objectives.trl_blip import blip_trainer, trl_trainer
 from vqar_trainers.runs.arguments import DataArguments, ModelArguments, RewardArguments, parse, peek
 from vqar_trainers.runs.inputs import captioner_name, load_photos, load_policy, lora_config

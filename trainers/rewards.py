@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from vqar_reward.scorers.base import Scorer
+from vqar_reward.scorers.capabilities import as_tagger
+from vqar_reward.scorers.scorer import Scorer
 from vqar_reward.scorers.trl_reward import TRLReward
-from vqar_reward.text.chat import completion_text
+from vqar_reward.text.chat_output import completion_text
 from vqar_reward.text.health import repeats_a_phrase
 from vqar_reward.text.words import content_words, stem, words
 
@@ -29,15 +30,19 @@ def repetition_reward(completions: Sequence[Any], **_: Any) -> list[float]:
     return [-float(repeats_a_phrase(completion_text(completion))) for completion in completions]
 
 
+for _function in (detail_reward, repetition_reward):
+    vars(_function)["photo_side"] = 0  # They read no photo, so they need none at its full size.
+
+
 def object_reward(reward: Scorer, token_limit: int | None = None) -> TRLReward:
     """A function that counts how many of the photo's object labels, as `reward` tags it, each caption names.
 
     A label counts once, in whatever form, and a sentence that `token_limit` cut earns nothing.
     """
-    tag = reward.ability("tag")
+    tag = as_tagger(reward).tag
 
     def counts(photos: list[Any], captions: list[str]) -> np.ndarray:
         pairs = zip(captions, tag(photos), strict=True)
         return np.array([len({*map(stem, words(caption))} & {*map(stem, labels)}) for caption, labels in pairs], float)
 
-    return TRLReward("object_reward", counts, token_limit)
+    return TRLReward("object_reward", counts, token_limit, photo_side=reward.photo_side)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from vqar_reward.errors import InputError, as_program
 from vqar_reward.text.cider import cider
-from vqar_trainers.core.config import option
 from vqar_trainers.core.trainer import greedy_captions
+from vqar_trainers.core.trainer_config import option
 from vqar_trainers.objectives.sft import SFTConfig, SFTTrainer
-from vqar_trainers.runs.arguments import DataArguments, ModelArguments, parse
+from vqar_trainers.runs.arguments import LOADER_WORKERS, DataArguments, ModelArguments, parse
 from vqar_trainers.runs.build_blip import build_blip
 from vqar_trainers.runs.inputs import load_photos, load_policy, with_lora
 from vqar_trainers.runs.run import Run
@@ -26,7 +26,9 @@ class BuildArguments:
 
 @as_program()
 def main(argv: Sequence[str] | None = None) -> None:
-    data, model_args, build, args = parse([DataArguments, ModelArguments, BuildArguments, SFTConfig], argv)
+    data, model_args, build, args = parse(
+        [DataArguments, ModelArguments, BuildArguments, SFTConfig], argv, dataloader_num_workers=LOADER_WORKERS
+    )
     run = Run(data, args, model_args, build)
     photos, unseen = load_photos(data)
     captions = [caption for example in photos for caption in example.captions]

@@ -4,21 +4,23 @@ import hashlib
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
 import joblib
 import torch
+from cachetools import LRUCache
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 from tqdm.auto import tqdm
 
 from vqar_reward.files import whole_file
-from vqar_reward.runtime import ahead
+from vqar_reward.runtime import batched, prefetch
 
 Item = TypeVar("Item")
 _THREADS = min(16, joblib.cpu_count())
+_BATCHES_FOR_ONE_WAIT = 16
 
 
 class _Recent:
@@ -51,23 +53,16 @@ class _RecentRagged:
     """The same for tensors that differ in shape."""
 
     def __init__(self, max_bytes: int) -> None:
-        self._room = max_bytes
-        self._tensors: OrderedDict[str, torch.Tensor] = OrderedDict()
+        self._tensors: LRUCache[str, torch.Tensor] = LRUCache(max_bytes, getsizeof=attrgetter("nbytes"))
         self._lock = threading.Lock()
 
     def get(self, name: str) -> torch.Tensor | None:
         with self._lock:
-            if name in self._tensors:
-                self._tensors.move_to_end(name)
             return self._tensors.get(name)
 
     def put(self, name: str, tensor: torch.Tensor) -> None:
         with self._lock:
-            if name not in self._tensors:
-                self._tensors[name] = tensor
-                self._room -= tensor.nbytes
-            while self._room < 0:
-                self._room += self._tensors.popitem(last=False)[1].nbytes
+            self._tensors[name] = tensor
 
 
 class FeatureCache:
@@ -102,16 +97,13 @@ class FeatureCache:
         missing = [name for name in distinct if name not in found]
         inputs: Iterator[Any] = (distinct[name] for name in missing)
         if prepare:
-            inputs = ahead(prepare, inputs, 2 * batch_size, _THREADS) if len(missing) > 1 else map(prepare, inputs)
-        with tqdm(total=len(missing), desc=progress, disable=progress is None or not missing, delay=2) as bar:
-            for start in range(0, len(missing), batch_size):
-                batch = missing[start : start + batch_size]
-                encoded = encode(list(islice(inputs, len(batch))))
-                for name, tensor in zip(batch, encoded if isinstance(encoded, list) else encoded.cpu(), strict=True):
-                    found[name] = tensor.contiguous()
-                    self._recent.put(name, tensor)
-                    self._write(name, found[name])
-                bar.update(len(batch))
+            inputs = prefetch(prepare, inputs, 2 * batch_size, _THREADS) if len(missing) > 1 else map(prepare, inputs)
+        tensors = _on_host(map(encode, batched(inputs, batch_size)))
+        shown = tqdm(tensors, progress, len(missing), disable=progress is None or not missing, delay=2)
+        for name, tensor in zip(missing, shown, strict=True):
+            found[name] = tensor.contiguous()
+            self._recent.put(name, tensor)
+            self._write(name, found[name])
         return [found[name] for name in keys]
 
     def __contains__(self, key: str) -> bool:
@@ -131,6 +123,21 @@ class FeatureCache:
         if self._folder is not None:
             with whole_file(self._folder / name) as draft:  # Other processes must never see half a file.
                 draft.write_bytes(save({"features": tensor}))
+
+
+def _on_host(batches: Iterator[torch.Tensor | list[torch.Tensor]]) -> Iterator[torch.Tensor]:
+    """Their rows. Copying from a device makes the host wait for it, so several batches are copied together."""
+    pending: list[torch.Tensor] = []
+    for batch in batches:
+        if isinstance(batch, list) or batch.is_cpu:
+            yield from batch
+            continue
+        pending.append(batch)
+        if len(pending) == _BATCHES_FOR_ONE_WAIT:
+            yield from torch.cat(pending).cpu()
+            pending.clear()
+    if pending:
+        yield from torch.cat(pending).cpu()
 
 
 def _digest(text: str) -> str:

@@ -14,7 +14,7 @@ from transformers import PreTrainedModel
 _HOOKS = "_forward_pre_hooks", "_forward_hooks"
 
 
-class OwnWeights(PreTrainedModel):
+class Float32Model(PreTrainedModel):
     """A model that keeps torch's initialisation, and its float32 under any parent's `half()`."""
 
     def _init_weights(self, module: nn.Module) -> None:

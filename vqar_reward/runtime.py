@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -52,14 +52,15 @@ def inference(device: torch.device) -> Iterator[None]:
         yield
 
 
-def changing_shapes(device: torch.device) -> AbstractContextManager:
+@contextmanager
+def changing_shapes(device: torch.device) -> Iterator[None]:
     """For attention whose shapes differ from call to call. On a recent GPU, cuDNN would build a plan for each."""
-    if device.type != "cuda":
-        return nullcontext()
-    return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])
+    without_cudnn = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+    with sdpa_kernel(without_cudnn) if device.type == "cuda" else nullcontext():
+        yield
 
 
-def sent(values: Any, device: torch.device) -> torch.Tensor:
+def to_device(values: Any, device: torch.device) -> torch.Tensor:
     """On `device`, without making the host wait for the work that is queued there. On Apple's that is not safe."""
     return torch.as_tensor(values).to(device, non_blocking=device.type != "mps")
 
@@ -69,7 +70,7 @@ def batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
     return iter(lambda: list(islice(iterator, size)), [])
 
 
-def ahead(work: Callable[[Item], Result], items: Iterable[Item], distance: int, threads: int) -> Iterator[Result]:
+def prefetch(work: Callable[[Item], Result], items: Iterable[Item], distance: int, threads: int) -> Iterator[Result]:
     """`map`, with threads working on up to `distance` items while the caller uses the earlier results."""
     with ThreadPoolExecutor(threads) as pool:
         pending: deque[Future[Result]] = deque()

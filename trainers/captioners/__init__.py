@@ -7,7 +7,7 @@ from typing import Any
 from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
 
 from vqar_reward.errors import InputError
-from vqar_trainers.captioners.base import FAMILIES, Captioner, Samples
+from vqar_trainers.captioners.captioner import FAMILIES, Captioner, Samples
 from vqar_trainers.captioners.chat import Chat
 from vqar_trainers.captioners.general import General
 

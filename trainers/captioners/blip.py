@@ -20,6 +20,7 @@ class Blip(EncodedCaptioner):
     model_types = ("blip",)
     lora_targets = r"text_decoder\..*\.(query|key|value)"
     vision_parts = ("vision_model",)
+    head_parts = ("text_decoder.cls",)
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -33,21 +34,24 @@ class Blip(EncodedCaptioner):
         return self.stock.vision_model(pixel_values=self._pixels(pictures)).last_hidden_state
 
     def _start(self, states: Tensor, tokens: Tensor, use_cache: bool) -> tuple[Tensor, Cache | None]:
-        prompt = tokens.new_tensor(self._prompt_tokens).expand(len(tokens), -1)
-        output = self.stock.text_decoder(
-            input_ids=torch.cat([prompt, tokens], dim=1),
-            encoder_hidden_states=states,
-            use_cache=use_cache,
-            logits_to_keep=tokens.shape[1] + 1,
-        )
-        return output.logits, output.cache
+        prompt = self._prompts(len(tokens))
+        output = self._decode(states, torch.cat([prompt, tokens], dim=1), use_cache=use_cache)
+        return output.last_hidden_state[:, prompt.shape[1] - 1 :], output.cache
 
     def _step(self, states: Tensor, tokens: Tensor, cache: Cache) -> Tensor:
-        return self.stock.text_decoder(tokens, encoder_hidden_states=states, cache=cache, use_cache=True).logits
+        return self._decode(states, tokens, cache=cache, use_cache=True).last_hidden_state
+
+    def _decode(self, states: Tensor, tokens: Tensor, **options: Any) -> Any:
+        """Without `is_decoder`, BERT would attend both ways."""
+        return self.stock.text_decoder.bert(tokens, encoder_hidden_states=states, is_decoder=True, **options)
+
+    @property
+    def _head(self) -> nn.Module:
+        return self.stock.text_decoder.cls
 
     def _beams(self, photos: Sequence[Photo], count: int, **options: Any) -> Tensor:
         """The decoder's own `generate`, which can start from the cached states."""
-        prompt = torch.tensor(self._prompt_tokens, device=self.device).expand(len(photos), -1)
+        prompt = self._prompts(len(photos))
         ends = {"eos_token_id": self.stop_tokens[0], "pad_token_id": self.stock.config.text_config.pad_token_id}
         options |= {"num_beams": count, "num_return_sequences": count, "do_sample": False, **ends}
         written = self.stock.text_decoder.generate(prompt, encoder_hidden_states=self.encode(photos), **options)
@@ -58,22 +62,16 @@ class Blip(EncodedCaptioner):
         cache.cross_attention_cache.batch_select_indices(photos)
 
     def _teacher_force(self, states: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        prompt = tokens.new_tensor(self._prompt_tokens).expand(len(tokens), -1)
+        prompt = self._prompts(len(tokens))
         inputs = torch.cat([prompt, tokens], dim=1).unflatten(0, (len(states), -1))
         unfinished = F.pad((tokens != self.stop_tokens[0]).cumprod(1), (prompt.shape[1], 0), value=1)
         tree = prefix_tree(inputs, unfinished.bool().view_as(inputs))
-        decoder = self.stock.text_decoder
-        hidden = decoder.bert(
-            input_ids=tree.tokens,
-            position_ids=tree.positions,
-            attention_mask=tree.sees[:, None].to(decoder.dtype).log(),  # BLIP adds it to the attention scores.
-            encoder_hidden_states=states,
-            is_decoder=True,
-            use_cache=False,
-        ).last_hidden_state
+        mask = tree.sees[:, None].to(self.stock.text_decoder.dtype).log()  # BLIP adds it to the attention scores.
+        output = self._decode(states, tree.tokens, position_ids=tree.positions, attention_mask=mask, use_cache=False)
+        hidden = output.last_hidden_state
         offsets = torch.arange(len(states), device=self.device)[:, None, None] * hidden.shape[1]
         used, rows = (offsets + tree.nodes[..., prompt.shape[1] - 1 :]).flatten(0, 1).unique(return_inverse=True)
-        return decoder.cls(hidden.flatten(0, 1)[used]), rows
+        return hidden.flatten(0, 1)[used], rows
 
 
 def share_photos(attention: Any) -> None:

@@ -34,8 +34,8 @@ class Blip2(PrefixCaptioner):
     def _read(self, states: Tensor, tokens: Tensor, last: int, use_cache: bool) -> tuple[Tensor, Cache]:
         words = self.stock.get_input_embeddings()(tokens)
         inputs = torch.cat([states.to(words.dtype), words], dim=1)
-        output = self.stock.language_model(inputs_embeds=inputs, logits_to_keep=last, use_cache=use_cache)
-        return output.logits, output.cache
+        output = self.stock.language_model.base_model(inputs_embeds=inputs, use_cache=use_cache)
+        return output.last_hidden_state[:, -last:], output.cache
 
     def _step(self, states: Tensor, tokens: Tensor, cache: Cache) -> Tensor:
-        return self.stock.language_model(input_ids=tokens, cache=cache, use_cache=True).logits
+        return self.stock.language_model.base_model(input_ids=tokens, cache=cache, use_cache=True).last_hidden_state

@@ -7,7 +7,7 @@ from transformers import Cache
 from transformers.modeling_outputs import BaseModelOutputWithPooling
 
 from vqar_reward.captioning.prompts import captioner_inputs
-from vqar_reward.scorers import towers
+from vqar_reward.frozen import siglip_layers
 from vqar_trainers.captioners.branches import Branches
 from vqar_trainers.captioners.prefix import PrefixCaptioner
 
@@ -25,8 +25,8 @@ class Chat(PrefixCaptioner):
 
     def _encode(self, pictures: list[Image.Image]) -> Tensor:
         pixels = self._pixels([[picture] for picture in pictures])
-        if self.stock.config.model_type in towers.SMOLVLM and not torch.is_grad_enabled():
-            return towers.smolvlm_states(self.stock.model, pixels[:, 0])
+        if self.stock.config.model_type in siglip_layers.SMOLVLM and not torch.is_grad_enabled():
+            return siglip_layers.smolvlm_states(self.stock.model, pixels[:, 0])
         return torch.stack(list(self.stock.model.get_image_features(pixels, return_dict=True).pooler_output))
 
     def _read(self, states: Tensor, tokens: Tensor, last: int, use_cache: bool) -> tuple[Tensor, Cache]:
@@ -34,14 +34,11 @@ class Chat(PrefixCaptioner):
         output = self.stock.model(input_ids=tokens, mm_encoder_outputs=images, use_cache=use_cache)
         return output.last_hidden_state[:, -last:], output.cache
 
-    def _head(self, outputs: Tensor) -> Tensor:
-        return self.stock.get_output_embeddings()(outputs)
-
     def _start(self, states: Tensor, tokens: Tensor, use_cache: bool) -> tuple[Tensor, Cache | Branches | None]:
         decoder, copies = self.stock.get_decoder(), len(tokens) // len(states)
         if not use_cache or decoder.config.model_type != "llama":
             return super()._start(states, tokens, use_cache)
-        outputs, cache = self._read(states, tokens.new_tensor(self._prompt_tokens).expand(len(states), -1), 1, True)
+        outputs, cache = self._read(states, self._prompts(len(states)), 1, True)
         return outputs.repeat_interleave(copies, 0), Branches(decoder, cache, copies)
 
     def _step(self, states: Tensor, tokens: Tensor, cache: Cache | Branches) -> Tensor:

@@ -13,8 +13,8 @@ from transformers import Cache
 
 from vqar_reward.cache import FeatureCache
 from vqar_reward.data.images import Photo
-from vqar_reward.runtime import sent
-from vqar_trainers.captioners.base import Captioner, Pick
+from vqar_reward.runtime import to_device
+from vqar_trainers.captioners.captioner import Captioner, Pick
 
 _CACHE_BYTES = 256 << 20  # A rollout and the probe photos fit, and memory stays flat however many photos follow.
 _STEPS_BETWEEN_WAITS = 4  # Asking a GPU which captions have ended makes the host wait for it.
@@ -22,6 +22,10 @@ _STEPS_BETWEEN_WAITS = 4  # Asking a GPU which captions have ended makes the hos
 
 class EncodedCaptioner(Captioner):
     """For families that give every photo the same number of states."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._held: dict[tuple[str, ...], Tensor | None] = {}  # the states of whole batches, by their photos' keys
 
     @abstractmethod
     def _opening(self) -> list[int]:
@@ -33,11 +37,11 @@ class EncodedCaptioner(Captioner):
 
     @abstractmethod
     def _start(self, states: Tensor, tokens: Tensor, use_cache: bool) -> tuple[Tensor, Cache | None]:
-        """Outputs after the prompt and after each of `tokens`, whose rows are divided evenly among the photos."""
+        """Hidden states after the prompt and after each of `tokens`, whose rows are divided evenly among the photos."""
 
     @abstractmethod
     def _step(self, states: Tensor, tokens: Tensor, cache: Cache) -> Tensor:
-        """Outputs after each of `tokens`, which continue what `cache` holds."""
+        """Hidden states after each of `tokens`, which continue what `cache` holds."""
 
     def _teacher_force(self, states: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
         """The outputs of `_start` as a table, and the row for each place. Places with one history may share a row."""
@@ -45,10 +49,16 @@ class EncodedCaptioner(Captioner):
         places = outputs.shape[:2]
         return outputs.flatten(0, 1), torch.arange(places.numel(), device=self.device).view(places)
 
+    def hold_features(self, batches: Sequence[Sequence[Photo]]) -> None:
+        self._held.clear()
+        self._held.update(dict.fromkeys(map(_keys, batches)))
+
     def encode(self, photos: Sequence[Photo]) -> Tensor:
         """Photo states, cached when the vision encoder is frozen."""
         if self._vision_trains:
             return self._encode([photo.open() for photo in photos])
+        if (held := self._held.get(_keys(photos))) is not None:
+            return held
         kind = self.device.type
         dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else self.stock.dtype
 
@@ -57,13 +67,17 @@ class EncodedCaptioner(Captioner):
                 return self._encode([photo.open() for photo in batch]).to(dtype)
 
         states = self._states.get(photos, lambda photo: f"{photo.key} {dtype}", encode, 4 if kind == "cpu" else 32)
-        return sent(torch.stack(states), self.device)
+        on_device = to_device(torch.stack(states), self.device)
+        if _keys(photos) in self._held:
+            self._held[_keys(photos)] = on_device
+        return on_device
 
     def frozen_copy(self) -> Captioner:
         """A frozen vision encoder's cached states are shared too."""
         snapshot: Any = super().frozen_copy()
         if not self._vision_trains:
             snapshot._states = self._states
+            snapshot._held = self._held
         return snapshot
 
     def _outputs(self, photos: Sequence[Photo], tokens: Tensor) -> tuple[Tensor, Tensor]:
@@ -85,7 +99,7 @@ class EncodedCaptioner(Captioner):
                 if not len(kept):
                     break
                 if len(kept) < len(rows):
-                    kept_photos, kept = sent(kept_photos, self.device), sent(kept, self.device)
+                    kept_photos, kept = to_device(kept_photos, self.device), to_device(kept, self.device)
                     self._keep(cache, kept, kept_photos)
                     states, rows, running, token = states[kept_photos], rows[kept], running[kept], token[kept]
             if step + 1 < max_length:
@@ -98,13 +112,12 @@ class EncodedCaptioner(Captioner):
 
     def _pixels(self, pictures: list[Any]) -> Tensor:
         pixels = self.processor.image_processor(pictures, return_tensors="pt")["pixel_values"]
-        return sent(pixels, self.device).to(self.stock.dtype)
+        return to_device(pixels, self.device).to(self.stock.dtype)
 
-    @property
-    def _prompt_tokens(self) -> list[int]:
+    def _prompts(self, rows: int) -> Tensor:
         if self.prompt not in self._openings:  # A resumed run goes back to the prompt that it began with.
             self._openings[self.prompt] = self._opening()
-        return self._openings[self.prompt]
+        return to_device(self._openings[self.prompt], self.device).expand(rows, -1)
 
     @cached_property
     def _openings(self) -> dict[str, list[int]]:
@@ -121,6 +134,10 @@ class EncodedCaptioner(Captioner):
             for weight in self.vision_weights:
                 identity.update(weight.detach().float().cpu().numpy().tobytes())
         return FeatureCache(identity.hexdigest(), self._feature_cache, _CACHE_BYTES)
+
+
+def _keys(photos: Sequence[Photo]) -> tuple[str, ...]:
+    return tuple(photo.key for photo in photos)
 
 
 def _unfinished(running: Tensor) -> tuple[Tensor, Tensor]:

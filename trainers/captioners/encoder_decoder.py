@@ -1,12 +1,11 @@
 """`VisionEncoderDecoderModel`: any vision encoder, and any decoder that cross-attends to it."""
 
-from typing import Any
-
 import torch
 from PIL import Image
 from torch import Tensor
 from transformers import Cache
 
+from vqar_trainers.captioners.captioner import inputs_of
 from vqar_trainers.captioners.encoded import EncodedCaptioner
 
 
@@ -26,13 +25,15 @@ class EncoderDecoder(EncodedCaptioner):
         return self.stock.encoder(pixel_values=self._pixels(pictures)).last_hidden_state
 
     def _start(self, states: Tensor, tokens: Tensor, use_cache: bool) -> tuple[Tensor, Cache | None]:
-        prompt = tokens.new_tensor(self._prompt_tokens).expand(len(tokens), -1)
-        output = self._decode(states, torch.cat([prompt, tokens], dim=1), None, use_cache)
-        return output.logits[:, prompt.shape[1] - 1 :], output.cache
+        prompt = self._prompts(len(tokens))
+        hidden, cache = self._decode(states, torch.cat([prompt, tokens], dim=1), None, use_cache)
+        return hidden[:, prompt.shape[1] - 1 :], cache
 
     def _step(self, states: Tensor, tokens: Tensor, cache: Cache) -> Tensor:
-        return self._decode(states, tokens, cache, True).logits
+        return self._decode(states, tokens, cache, True)[0]
 
-    def _decode(self, states: Tensor, tokens: Tensor, cache: Cache | None, use_cache: bool) -> Any:
+    def _decode(self, states: Tensor, tokens: Tensor, cache: Cache | None, use_cache: bool) -> tuple[Tensor, Cache]:
         encoded = (states.repeat_interleave(len(tokens) // len(states), 0),)
-        return self.stock(decoder_input_ids=tokens, encoder_outputs=encoded, cache=cache, use_cache=use_cache)
+        with inputs_of(self.stock.get_output_embeddings()) as hidden:
+            output = self.stock(decoder_input_ids=tokens, encoder_outputs=encoded, cache=cache, use_cache=use_cache)
+        return hidden[0], output.cache

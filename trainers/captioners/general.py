@@ -1,7 +1,8 @@
 """Any `AutoModelForImageTextToText` model, through its stock processor, `forward` and `generate`."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -12,12 +13,13 @@ from torch.nn import functional as F
 from vqar_reward.captioning.prompts import captioner_inputs
 from vqar_reward.data.images import Photo
 from vqar_reward.errors import InputError
-from vqar_trainers.captioners.base import Captioner, Pick
+from vqar_trainers.captioners.captioner import Captioner, Pick, inputs_of
 
 # A checkpoint's own decoding settings are no part of the policy.
 _PLAIN_DECODING: dict[str, Any] = {"do_sample": False, "num_beams": 1, "num_return_sequences": 1, "use_cache": True}
 _PLAIN_DECODING |= {"repetition_penalty": 1.0, "no_repeat_ngram_size": 0, "min_length": 0, "disable_compile": True}
 _PLAIN_DECODING |= dict.fromkeys(("forced_bos_token_id", "forced_eos_token_id", "suppress_tokens", "bad_words_ids"))
+_PROBES = [Photo(Image.linear_gradient("L").resize(size)) for size in ((224, 224), (448, 160))]
 _TOLERANCE = 0.25  # nats a token. Half precision stays well within it, and a wrong mask or position does not.
 
 
@@ -32,12 +34,11 @@ class General(Captioner):
 
     def check(self) -> None:
         """Refuse a model whose `generate` and `forward` disagree, since it would learn from the wrong numbers."""
-        photos = [Photo(Image.linear_gradient("L").resize(size)) for size in ((224, 224), (448, 160))]
         kind = self.stock.config.model_type
         try:
-            samples = self.sample(photos, max_length=4)
+            samples = self.sample(_PROBES, max_length=4)
             with torch.no_grad():
-                gap = (self.log_probs(photos, samples.tokens)[0] - samples.log_probs)[samples.mask].abs().mean()
+                gap = (self.log_probs(_PROBES, samples.tokens)[0] - samples.log_probs)[samples.mask].abs().mean()
         except (ValueError, TypeError, RuntimeError, KeyError, IndexError) as error:
             raise InputError(
                 f"'{kind}' models cannot be tuned: captioning two photos failed with {error!r}."
@@ -67,7 +68,34 @@ class General(Captioner):
         return tokens, log_probs
 
     def _outputs(self, photos: Sequence[Photo], tokens: Tensor) -> tuple[Tensor, Tensor]:
-        inputs, places = self._inputs(photos, len(tokens) // len(photos)), tokens.shape[1] + 1
+        places = tokens.shape[1] + 1
+        if self._known_head is None:
+            table = self._forward(photos, tokens)
+        else:
+            with inputs_of(self.stock.get_output_embeddings()) as hidden:
+                self._forward(photos, tokens)
+            table = hidden[0]
+        return table[:, -places:].flatten(0, 1), torch.arange(len(tokens) * places, device=self.device).view(-1, places)
+
+    @property
+    def _head(self) -> Callable[[Tensor], Tensor]:
+        return self._known_head or (lambda logits: logits)
+
+    @cached_property
+    @torch.no_grad()
+    def _known_head(self) -> Callable[[Tensor], Tensor] | None:
+        """What makes this model's logits of its hidden states, or None if that is neither of the usual two ways."""
+        linear = self.stock.get_output_embeddings()
+        cap = getattr(self.stock.config.get_text_config(decoder=True), "final_logit_softcapping", None)
+        with inputs_of(linear) as hidden:
+            logits = self._forward(_PROBES[:1], torch.empty(1, 0, dtype=torch.long, device=self.device))
+        heads = [lambda states: cap * (linear(states) / cap).tanh(), linear] if cap else [linear]
+        fitting = (head for head in heads if head(hidden[0][:, -1:]).float().allclose(logits.float(), atol=1e-5))
+        return next(fitting, None)
+
+    def _forward(self, photos: Sequence[Photo], tokens: Tensor) -> Tensor:
+        """The stock model's logits, which end with those after the prompt and after each of `tokens`."""
+        inputs = self._inputs(photos, len(tokens) // len(photos))
         text = "decoder_input_ids" if "decoder_input_ids" in inputs else "input_ids"
         inputs[text] = torch.cat([inputs[text], tokens], dim=1)
         if text == "input_ids":
@@ -77,9 +105,8 @@ class General(Captioner):
                 if name in inputs:
                     inputs[name] = F.pad(inputs[name], (0, tokens.shape[1]), value=value)
         if "logits_to_keep" in inspect.signature(type(self.stock).forward).parameters:
-            inputs["logits_to_keep"] = places
-        logits = self.stock(**inputs, use_cache=False).logits[:, -places:]
-        return logits.flatten(0, 1), torch.arange(len(tokens) * places, device=self.device).view(-1, places)
+            inputs["logits_to_keep"] = tokens.shape[1] + 1
+        return self.stock(**inputs, use_cache=False).logits
 
     def _inputs(self, photos: Sequence[Photo], copies: int) -> dict[str, Any]:
         pictures = [picture for photo in photos for picture in [photo.open()] * copies]

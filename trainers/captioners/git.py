@@ -39,4 +39,4 @@ class Git(PrefixCaptioner):
     def _decode(self, inputs: Tensor, last: int, cache: Cache | None, blocks: Tensor | None = None) -> Tensor:
         mask = create_causal_mask(self.stock.config, inputs, None, cache=cache, block_sequence_ids=blocks)
         output = self.stock.git.encoder(inputs, attention_mask=mask, cache=cache, use_cache=cache is not None)
-        return self.stock.output(output.last_hidden_state[:, -last:])
+        return output.last_hidden_state[:, -last:]

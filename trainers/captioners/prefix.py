@@ -16,7 +16,7 @@ class PrefixCaptioner(EncodedCaptioner):
 
     def _start(self, states: Tensor, tokens: Tensor, use_cache: bool) -> tuple[Tensor, Cache | None]:
         copies = len(tokens) // len(states)
-        prompt = tokens.new_tensor(self._prompt_tokens).expand(len(states), -1)
+        prompt = self._prompts(len(states))
         if self.stock.training and self._loses_cache():
             whole = torch.cat([prompt.repeat_interleave(copies, 0), tokens], dim=1)
             return self._read(states.repeat_interleave(copies, 0), whole, tokens.shape[1] + 1, False)

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from vqar_reward.data.images import FULL_SIZE
 from vqar_reward.errors import InputError
 
 RewardFunction = Callable[..., Any]  # It gives a number or None for each caption, and may be async.
@@ -26,6 +27,11 @@ class RewardMix:
             raise InputError("A reward must be a function, not a model or its name. Pass `reward.as_trl_reward()`.")
         if len(self.weights) != len(self.functions):
             raise InputError(f"Got {len(self.weights)} reward weights for {len(self.functions)} rewards.")
+
+    @property
+    def photo_side(self) -> int:
+        """A function that does not say how much of a photo it needs gets all of it."""
+        return max(getattr(function, "photo_side", FULL_SIZE) for function in self.functions)
 
     def __call__(self, completions: list[str], **columns: Any) -> Tensor:
         """Each caption's reward."""

@@ -13,7 +13,7 @@ from transformers.trainer_utils import HubStrategy
 from vqar_reward import internals
 from vqar_reward.files import move_in
 from vqar_reward.hub import upload
-from vqar_trainers.core.card import model_card
+from vqar_trainers.core.captioner_card import model_card
 from vqar_trainers.core.record import RunRecord, files_in
 
 _DRAFT = ".model.writing"

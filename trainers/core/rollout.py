@@ -1,17 +1,17 @@
 """A batch of sampled and rewarded captions, which serves every PPO pass."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sized
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
-from torch.utils.data import Sampler
 
 from vqar_reward.errors import InputError
+from vqar_reward.runtime import to_device
+from vqar_trainers.captioners import Samples
+from vqar_trainers.core.batches import PhotoBatch
 
 FORMAT_VERSION = 3  # The second could also hold `credits`, which only said how `rewards` divided among the tokens.
 
@@ -28,11 +28,24 @@ class Rollout:
     # would put its half-precision rounding into the ratio and the KL.
     old_log_probs: Tensor | None = None
 
+    @classmethod
+    def of(
+        cls, batch: PhotoBatch, samples: Samples, rewards: Tensor, reference_log_probs: Tensor, beta: Tensor
+    ) -> "Rollout":
+        readable = to_device([error is None for error in batch.errors], rewards.device)
+        rewards = rewards.view(len(readable), -1).where(readable[:, None], torch.nan).flatten()
+        return cls(readable, samples.tokens, samples.mask, rewards, reference_log_probs, beta.clone())
+
     @property
     def kl(self) -> Tensor:
         """Each caption's estimate of the KL from the policy that sampled it to the starting model."""
         assert self.old_log_probs is not None
         return (self.old_log_probs - self.reference_log_probs).where(self.mask, 0.0).sum(1)
+
+    @property
+    def returns(self) -> Tensor:
+        """Each caption's reward less the price of its KL, (photos, captions)."""
+        return (self.rewards - self.beta * self.kl).view(len(self.readable), -1)
 
 
 def save_rollouts(rollouts: list[Rollout], path: Path) -> None:
@@ -62,27 +75,3 @@ def load_rollouts(path: Path, device: torch.device) -> list[Rollout]:
         if name != "credits":
             parts[int(index)][name] = tensor.to(device)
     return [Rollout(**parts[index]) for index in sorted(parts)]
-
-
-class RolloutSampler(Sampler[int]):
-    """Shuffled photos in windows of one optimiser step, each window repeated for every pass.
-
-    The order depends on the seed and the epoch alone. The last window is filled from the start, so that every
-    process always has a whole batch.
-    """
-
-    def __init__(self, photos: Sized, window: int, passes: int, seed: int) -> None:
-        self._photos, self._window, self._passes, self._seed = len(photos), window, passes, seed
-        self._windows = -(-self._photos // window)
-        self.epoch = 0
-
-    def set_epoch(self, epoch: int) -> None:
-        self.epoch = epoch
-
-    def __len__(self) -> int:
-        return self._windows * self._window * self._passes
-
-    def __iter__(self) -> Iterator[int]:
-        order = np.random.default_rng([self._seed, self.epoch]).permutation(self._photos)
-        windows = np.resize(order, (self._windows, self._window))
-        return iter(windows.repeat(self._passes, axis=0).ravel().tolist())

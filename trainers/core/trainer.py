@@ -15,17 +15,19 @@ from vqar_reward.captioning.prompts import MAX_NEW_TOKENS, record_prompt, resume
 from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import PhotoSet
 from vqar_reward.errors import without_message
+from vqar_reward.runtime import changing_shapes
 from vqar_trainers.captioners import Captioner, adapt
-from vqar_trainers.core.config import CaptionerConfig
+from vqar_trainers.core.batches import DecodedPhotos, collate
 from vqar_trainers.core.publishing import push_model_only
 from vqar_trainers.core.safeguards import KeepSpecialTokens, allow_checkpointing
 from vqar_trainers.core.sharding import prepare_sharding
+from vqar_trainers.core.trainer_config import CaptionerConfig
 
 Result = TypeVar("Result")
 
 
 class CaptionerTrainer(Trainer):
-    """A `Trainer` over a stock or peft captioner, whose batches are `{"examples": [...]}`."""
+    """A `Trainer` over a stock or peft captioner, whose batches are `{"batch": PhotoBatch}`."""
 
     def __init__(
         self, model: Any, args: CaptionerConfig, train_dataset: PhotoSet, processing_class: Any, **kwargs: Any
@@ -36,7 +38,7 @@ class CaptionerTrainer(Trainer):
         if args.freeze_vision_encoder:
             for weight in self.captioner.vision_weights:
                 weight.requires_grad_(False)
-        super().__init__(model, args, _collate, train_dataset, processing_class=processing_class, **kwargs)
+        super().__init__(model, args, collate, train_dataset, processing_class=processing_class, **kwargs)
         self.model_accepts_loss_kwargs = False  # Have Trainer average the loss over an accumulation window.
         self.captioner.check()
         self.add_callback(KeepSpecialTokens(model))
@@ -48,7 +50,8 @@ class CaptionerTrainer(Trainer):
         if checkpoint := get_last_checkpoint(self.args.output_dir) if checkpoint is True else checkpoint:
             self.restore(Path(checkpoint))
         prepare_sharding(self, autocasts=True)
-        with without_message(*KeepSpecialTokens.FALSE_WARNING):
+        # The guard spans the backward passes too, which replay the forward ones under checkpointing.
+        with without_message(*KeepSpecialTokens.FALSE_WARNING), changing_shapes(self.args.device):
             return super().train(resume_from_checkpoint, *args, **kwargs)
 
     def restore(self, checkpoint: Path) -> None:
@@ -56,13 +59,25 @@ class CaptionerTrainer(Trainer):
         self.captioner.prompt = resumed_prompt(checkpoint, self.args.prompt)
         record_prompt(self.model, self.processing_class, self.captioner.prompt)
 
-    def photo_order(self) -> Sampler[int]:
+    def photo_order(self) -> Sampler:
         raise NotImplementedError
+
+    def needed_side(self) -> int:
+        """The shortest side at which a photo still gives every model in this run all that it can see."""
+        return self.captioner.photo_side
 
     def get_train_dataloader(self) -> DataLoader:
         args = self.args
-        options = {"collate_fn": _collate, "drop_last": args.dataloader_drop_last}
-        loader = DataLoader(self.train_dataset, args.train_batch_size, sampler=self.photo_order(), **options)
+        loader = DataLoader(
+            DecodedPhotos(self.train_dataset, self.needed_side()),
+            args.train_batch_size,
+            sampler=self.photo_order(),
+            collate_fn=collate,
+            drop_last=args.dataloader_drop_last,
+            num_workers=args.dataloader_num_workers,
+            prefetch_factor=args.dataloader_prefetch_factor,
+            persistent_workers=args.dataloader_persistent_workers,
+        )
         return self.accelerator.prepare(loader)
 
 
@@ -82,7 +97,8 @@ def through_forward(trainer: Trainer, compute: Callable[[], Result]) -> Result:
 
     model.forward = redirected
     try:
-        return prepared(torch.empty(0))
+        unused_input = torch.empty(0)  # DDP needs an argument to send to its device.
+        return prepared(unused_input)
     finally:
         model.forward = forward
 
@@ -102,7 +118,3 @@ def remove_dropout(model: nn.Module) -> None:
         for name, value in vars(module).items():  # Attention layers keep their rate as a plain number.
             if isinstance(value, float) and ("dropout" in name or name in ("layerdrop", "drop_prob")):
                 setattr(module, name, 0.0)
-
-
-def _collate(examples: list[Any]) -> dict[str, Any]:
-    return {"examples": examples}

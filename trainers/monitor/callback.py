@@ -21,8 +21,9 @@ from vqar_reward.data.tables import is_table, read_rows
 from vqar_reward.errors import InputError
 from vqar_reward.evaluation.heldout import without_photos
 from vqar_reward.evaluation.witnesses import Witnesses
-from vqar_reward.scorers.base import Scorer
+from vqar_reward.scorers.claim_verifier import as_verifier
 from vqar_reward.scorers.judge import DEFAULT_JUDGE, Judge
+from vqar_reward.scorers.scorer import Scorer
 from vqar_reward.stats import metrics
 from vqar_reward.stats.intervals import ratio
 from vqar_reward.text.cider import cider
@@ -114,7 +115,7 @@ class RewardMonitor(TrainerCallback):
                 raise InputError(f"The alarm needs {alarm.MIN_PHOTOS} unseen photos and has {len(probes)}. Add more.")
             self._notices.append(_UNWATCHED)
         counter = witness or (reward if reward.checks_truth else None)
-        self._counter = counter.ability("by_claims")() if counter else None
+        self._counter = as_verifier(counter).by_claims() if counter else None
         self._witness = witness.description if witness else None
         best_by = f"eval_{self._counter.kind if witness and self._counter else 'specificity'}"
         self._best_by = best_by if keep_best and self._watching else None

@@ -7,12 +7,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
+from vqar_reward.claims.verdicts import shares
 from vqar_reward.data.images import ImageLike
-from vqar_reward.scorers.base import Scorer
+from vqar_reward.scorers.capabilities import KnowsItsTrainingCaptions
+from vqar_reward.scorers.claim_verifier import as_verifier
 from vqar_reward.scorers.estimates import FACTS
+from vqar_reward.scorers.scorer import Scorer
 from vqar_reward.stats import metrics, reweighting
 from vqar_reward.text import health
-from vqar_reward.text.verdicts import shares
 from vqar_reward.text.words import words
 
 MIN_EFFECTIVE_PAIRS = 50
@@ -30,7 +32,9 @@ class Pair(NamedTuple):
 
 def assess(reward: Scorer, photos: Sequence[ImageLike], captions: Sequence[str]) -> list[Pair]:
     logits = reward.logits(photos, captions, progress=True) - reward.midpoint
-    places = reward.ability("caption_places")(captions) if reward.can("caption_places") else np.empty((len(logits), 0))
+    places = np.empty((len(logits), 0))
+    if isinstance(reward, KnowsItsTrainingCaptions):
+        places = reward.caption_places(captions)
     return list(map(Pair, captions, logits.tolist(), places))
 
 
@@ -39,7 +43,7 @@ def count_claims(counter: Scorer, pairs: Sequence[tuple[ImageLike, str]]) -> lis
     photos, captions = [photo for photo, _ in pairs], [caption for _, caption in pairs]
     rows = []
     estimates = counter.estimates(photos, captions).rows()
-    for verdicts, estimated in zip(counter.ability("verdicts")(photos, captions), estimates, strict=True):
+    for verdicts, estimated in zip(as_verifier(counter).verdicts(photos, captions), estimates, strict=True):
         true, false = shares(verdicts).sum(0).tolist()
         facts = {name: estimated[name] for name in FACTS if name in estimated}
         rows.append({counter.kind: estimated["grade"], **facts, "true_claims": true, "false_claims": false})

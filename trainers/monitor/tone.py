@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from transformers import Trainer
 
-from vqar_reward.audit import STRONG, variability
-from vqar_reward.audit.models import Embedder, Sentiment
+from vqar_reward.apps.audit import STRONG, variability
+from vqar_reward.apps.audit.text_models import Embedder, Sentiment
 from vqar_reward.captioning.prompts import MAX_NEW_TOKENS
 from vqar_reward.data.images import Photo
 from vqar_reward.runtime import batched

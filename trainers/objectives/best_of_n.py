@@ -6,10 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from vqar_reward.data.images import Photo
 from vqar_trainers.captioners import Samples
-from vqar_trainers.core.config import option
-from vqar_trainers.core.online import OnlineConfig, OnlineTrainer
+from vqar_trainers.core.batches import PhotoBatch
+from vqar_trainers.core.online_trainer import OnlineConfig, OnlineTrainer
+from vqar_trainers.core.rollout import Rollout
+from vqar_trainers.core.trainer import through_forward
+from vqar_trainers.core.trainer_config import option
 
 
 @dataclass
@@ -23,20 +25,25 @@ class BestOfNConfig(OnlineConfig):
 class BestOfNTrainer(OnlineTrainer):
     """The winner has the highest `reward - beta * KL`, and is learned token for token as the captioner wrote it."""
 
-    def candidates(self, photos: list[Photo], generator: torch.Generator) -> Samples:
-        if not self.args.beam_search:
-            return super().candidates(photos, generator)
-        # Beams favour common captions. A policy that learned from its own would soon give every photo the same one.
-        with self.starting_model() as start:
-            return start.search(photos, self.args.num_generations, self.args.max_completion_length)
+    def roll_out(self, batch: PhotoBatch, generator: torch.Generator, beta: Tensor) -> Rollout:
+        samples = self._beams(batch) if self.args.beam_search else self.sample(batch, generator)
+        reference_log_probs = self.reference_log_probs(batch, samples)
+        return Rollout.of(batch, samples, self.rewards(batch, samples), reference_log_probs, beta)
+
+    def _beams(self, batch: PhotoBatch) -> Samples:
+        """The starting model's. Beams favour common captions, so a policy that learned its own would soon have one."""
+
+        def search() -> Samples:
+            with self.starting_model() as start:
+                return start.search(batch.photos, self.args.num_generations, self.args.max_completion_length)
+
+        return through_forward(self, search)
 
     def compute_loss(self, model: nn.Module, inputs: dict[str, Any], *_: Any, **__: Any) -> Tensor:
         rollout = inputs["rollout"]
         log_probs, entropy = self.log_probs(inputs["photos"], rollout)
         self.record_rollout(rollout, entropy=entropy)
-        return winners_loss(
-            log_probs, rollout.mask, (rollout.rewards - rollout.beta * rollout.kl).view(len(inputs["photos"]), -1)
-        )
+        return winners_loss(log_probs, rollout.mask, rollout.returns)
 
 
 def winners_loss(log_probs: Tensor, mask: Tensor, returns: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""PPO for captioners: several clipped steps on each batch of sampled captions."""
+"""PPO for captioners. A step reads from top to bottom: sample, reward, advantage, loss."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from vqar_reward.errors import InputError
-from vqar_trainers.core.config import option
-from vqar_trainers.core.online import OnlineConfig, OnlineTrainer
+from vqar_trainers.core.batches import PhotoBatch
+from vqar_trainers.core.online_trainer import OnlineConfig, OnlineTrainer
 from vqar_trainers.core.rollout import Rollout
-from vqar_trainers.objectives.ppo_maths import adapted_beta, clipped_loss, leave_one_out_advantages
+from vqar_trainers.core.trainer_config import option
 
 
 @dataclass
@@ -30,10 +30,37 @@ class PPOConfig(OnlineConfig):
 class PPOTrainer(OnlineTrainer):
     """Maximise `reward - beta * KL`, with a leave-one-out baseline in place of a value head.
 
+    `roll_out` runs once for every `num_iterations` optimiser steps, and `compute_loss` in each of them.
+
     The reward is the weighted sum of functions that are called as TRL calls them: with `prompts`, `completions`,
     `completion_ids`, `trainer_state`, `log_metric`, `log_extra` and the dataset's columns. The photo is `image`, and
     its captions are `references`.
     """
+
+    def roll_out(self, batch: PhotoBatch, generator: torch.Generator, beta: Tensor) -> Rollout:
+        # 1. Sample several captions for each photo, and ask how likely the starting model finds them.
+        samples = self.sample(batch, generator)
+        reference_log_probs = self.reference_log_probs(batch, samples)
+
+        # 2. Reward each caption.
+        rewards = self.rewards(batch, samples)
+        return Rollout.of(batch, samples, rewards, reference_log_probs, beta)
+
+    def compute_loss(self, model: nn.Module, inputs: dict[str, Any], *_: Any, **__: Any) -> Tensor:
+        rollout: Rollout = inputs["rollout"]
+        log_probs, entropy = self.log_probs(inputs["photos"], rollout)
+
+        # 3. A caption's advantage is how far its return, reward - beta * KL, lies above those of its photo's others.
+        advantages = leave_one_out_advantages(rollout.returns, rollout.returns.isfinite()).flatten()
+
+        # 4. The loss makes a caption with an advantage likelier, but not much likelier than it was when it was drawn.
+        assert rollout.old_log_probs is not None
+        loss, is_clipped = clipped_loss(log_probs, rollout.old_log_probs, advantages, rollout.mask, self.args.epsilon)
+
+        self.record_rollout(rollout, entropy=entropy, clip_fraction=is_clipped)
+        if self.args.target_kl:
+            self.record(beta=rollout.beta[None])
+        return loss
 
     def next_beta(self) -> Tensor:
         if self.args.target_kl is None or not self.rollouts:
@@ -41,18 +68,34 @@ class PPOTrainer(OnlineTrainer):
         kl = torch.cat([rollout.kl.where(rollout.rewards.isfinite(), torch.nan) for rollout in self.rollouts])
         return adapted_beta(self.rollouts[0].beta, self.accelerator.gather(kl).nanmean(), self.args.target_kl)
 
-    def compute_loss(self, model: nn.Module, inputs: dict[str, Any], *_: Any, **__: Any) -> Tensor:
-        args, rollout = self.args, inputs["rollout"]
-        log_probs, entropy = self.log_probs(inputs["photos"], rollout)
-        advantages = self._advantages(rollout)
-        loss, clipped = clipped_loss(log_probs, rollout.old_log_probs, advantages, rollout.mask, args.epsilon)
 
-        self.record_rollout(rollout, entropy=entropy, clip_fraction=clipped)
-        if args.target_kl:
-            self.record(beta=rollout.beta[None])
-        return loss
+def leave_one_out_advantages(returns: Tensor, valid: Tensor) -> Tensor:
+    """Each return less the mean of the photo's other valid returns. Both tensors are (photos, captions).
 
-    def _advantages(self, rollout: Rollout) -> Tensor:
-        """One for each caption, which all of its tokens share."""
-        returns = (rollout.rewards - rollout.beta * rollout.kl).view(-1, self.args.num_generations)
-        return leave_one_out_advantages(returns, returns.isfinite()).flatten()
+    An invalid caption, and one with no valid sibling, gets zero and so teaches nothing.
+    """
+    returns = returns.where(valid, 0.0)
+    siblings = valid.sum(1, keepdim=True) - 1
+    # Measuring from one member of the group makes equal returns give exactly zero, which Adam would otherwise amplify.
+    returns = (returns - returns.gather(1, valid.int().argmax(1, keepdim=True))) * valid
+    baseline = (returns.sum(1, keepdim=True) - returns) / siblings.clamp(min=1)
+    return (returns - baseline).where(valid & (siblings > 0), 0.0)
+
+
+def clipped_loss(
+    log_probs: Tensor, old_log_probs: Tensor, advantages: Tensor, mask: Tensor, epsilon: float
+) -> tuple[Tensor, Tensor]:
+    """PPO's clipped surrogate (Schulman et al., 2017), and which tokens were clipped.
+
+    Tokens are summed and captions averaged. Dividing by a caption's length would favour short ones, and dividing by
+    the batch's tokens would make the update depend on how the batch is spread over devices.
+    """
+    ratio = (log_probs - old_log_probs).where(mask, 0.0).exp()
+    plain = -advantages[:, None] * ratio
+    clipped = -advantages[:, None] * ratio.clamp(1 - epsilon, 1 + epsilon)
+    return (torch.maximum(plain, clipped) * mask).sum(1).mean(), (clipped > plain) & mask
+
+
+def adapted_beta(beta: Tensor, kl: Tensor, target: float) -> Tensor:
+    """Raise the price of KL while it is above `target` and lower it while below, by 10% at most (Ziegler, 2019)."""
+    return beta * (1 + 0.5 * (kl / target - 1).nan_to_num().clamp(-0.2, 0.2))

@@ -9,9 +9,10 @@ from torch.utils.data import Sampler
 from transformers.trainer_pt_utils import LengthGroupedSampler
 
 from vqar_reward.data.photo_sets import Example
+from vqar_reward.errors import InputError
 from vqar_trainers.captioners import Captioner
-from vqar_trainers.core.config import CaptionerConfig, option
 from vqar_trainers.core.trainer import CaptionerTrainer, through_forward
+from vqar_trainers.core.trainer_config import CaptionerConfig, option
 
 MAX_CAPTIONS = 5
 
@@ -41,9 +42,11 @@ def supervised_loss(captioner: Captioner, examples: list[Example], max_length: i
 class SFTTrainer(CaptionerTrainer):
     def compute_loss(self, model: nn.Module, inputs: dict[str, Any], *_: Any, **__: Any) -> Tensor:
         rng = random.Random(f"{self.args.seed} {self.state.global_step}")
-        return through_forward(
-            self, lambda: supervised_loss(self.captioner, inputs["examples"], self.args.max_completion_length, rng)
-        )
+        batch = inputs["batch"]
+        if error := next(filter(None, batch.errors), None):
+            raise InputError(error)
+        length = self.args.max_completion_length
+        return through_forward(self, lambda: supervised_loss(self.captioner, batch.examples, length, rng))
 
     def photo_order(self) -> Sampler[int]:
         """Batch photos whose longest captions are alike, to save padding."""

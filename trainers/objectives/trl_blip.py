@@ -11,7 +11,7 @@ from transformers.modeling_outputs import BaseModelOutput
 from vqar_reward import internals
 from vqar_reward.captioning.prompts import prompt_for, record_prompt, recorded_prompt
 from vqar_reward.errors import InputError, without_message
-from vqar_reward.runtime import PLAIN_KERNELS
+from vqar_reward.runtime import PLAIN_KERNELS, changing_shapes
 from vqar_trainers.core.safeguards import KeepSpecialTokens, allow_checkpointing
 from vqar_trainers.core.sharding import prepare_sharding
 
@@ -30,6 +30,7 @@ def trl_trainer(trainer_class: type, model: Any, processing_class: Any, **kwargs
     trainer.add_callback(keeper)
     allow_checkpointing(model, trainer.args)
     trainer.train = without_message(*keeper.FALSE_WARNING)(trainer.train)
+    trainer.train = changing_shapes(trainer.args.device)(trainer.train)
     prepare_sharding(trainer, autocasts=False)
     return trainer
 

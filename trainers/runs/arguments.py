@@ -12,7 +12,10 @@ import yaml
 from vqar_reward.data.sources import Source
 from vqar_reward.errors import InputError
 from vqar_reward.scorers.judge import DEFAULT_JUDGE
-from vqar_trainers.core.config import option
+from vqar_trainers.core.trainer_config import option
+
+# They decode photos ahead of the training. A user's script has none unasked, as it may lack a `__main__` guard.
+LOADER_WORKERS = 2
 
 
 @dataclass
@@ -27,6 +30,7 @@ class DataArguments:
     skip_unreadable: bool = option(False, "Leave out missing and unreadable photos instead of refusing to start.")
     overwrite_output_dir: bool = option(False, "Delete the run that --output_dir holds, and start again.")
     dry_run: bool = option(False, "Check the inputs, take two steps, and report the batch, memory and hours.")
+    cpu_threads: int | None = option(None, "For a run on the CPU. By default every core, if it is the only process.")
     image_column: str | None = option(None, "By default image, file_name or the like.")
     caption_column: str | None = option(None, "By default caption, text or the like.")
     annotations: str | None = option(None, "A COCO file that gives the photo for each id.")

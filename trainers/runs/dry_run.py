@@ -9,7 +9,7 @@ import torch
 from transformers import Trainer, TrainerCallback
 from transformers.integrations import get_reporting_integration_callbacks
 
-from vqar_trainers.core.config import CaptionerConfig
+from vqar_trainers.core.trainer_config import CaptionerConfig
 from vqar_trainers.core.trainer import CaptionerTrainer
 from vqar_trainers.monitor.callback import RewardMonitor
 

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 import trl
+from accelerate import PartialState
 from peft import PeftConfig, PeftModel, get_peft_model
 from tqdm.auto import tqdm
 from transformers import AutoConfig
 from transformers.utils import find_adapter_config_file
 
-from vqar_reward.captioning.loading import DEFAULT_CAPTIONER, load_captioner, load_processor
+from vqar_reward.captioning.loading import DEFAULT_CAPTIONER, in_four_bits, load_captioner, load_processor
 from vqar_reward.data.flickr8k import Flickr8k
 from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import Example, PhotoSet, load_photo_set
@@ -21,14 +22,9 @@ from vqar_reward.errors import InputError, loading
 from vqar_reward.files import read_json
 from vqar_trainers.captioners import family_of
 from vqar_trainers.runs.arguments import DataArguments, ModelArguments
+from vqar_trainers.runs.resuming import recorded_start
 
 logger = logging.getLogger(__name__)
-
-# A whole model's checkpoint does not name its start, so these are told by their type and their vision encoder's width.
-_EARLIER_DEFAULTS: dict[tuple, str] = {
-    ("blip", 768): "Salesforce/blip-image-captioning-base",
-    ("idefics3", 768): "HuggingFaceTB/SmolVLM-256M-Instruct",
-}
 
 
 def captioner_name(args: ModelArguments, checkpoint: str | None) -> str:
@@ -39,9 +35,9 @@ def captioner_name(args: ModelArguments, checkpoint: str | None) -> str:
         return DEFAULT_CAPTIONER
     if base := read_json(Path(checkpoint, "adapter_config.json")).get("base_model_name_or_path"):
         return base
-    config = read_json(Path(checkpoint, "config.json"))
-    shape = config.get("model_type"), config.get("vision_config", {}).get("hidden_size")
-    return _EARLIER_DEFAULTS.get(shape, DEFAULT_CAPTIONER)
+    if start := recorded_start(Path(checkpoint)):
+        return start
+    raise InputError(f"{checkpoint} does not record which model its run began with. Pass --model_name_or_path.")
 
 
 def load_policy(name: str, args: ModelArguments, bf16: bool) -> tuple[Any, Any]:
@@ -52,8 +48,10 @@ def load_policy(name: str, args: ModelArguments, bf16: bool) -> tuple[Any, Any]:
     dtype = args.dtype or ("bfloat16" if (args.use_peft or is_adapter) and bf16 else "float32")
     if dtype not in ("auto", "bfloat16", "float16", "float32"):
         raise InputError(f"--dtype must be auto, bfloat16, float16 or float32, got '{dtype}'.")
-    if args.load_in_4bit or args.load_in_8bit:
-        raise InputError("Quantised captioners are not supported. Use --use_peft with --dtype bfloat16 to save memory.")
+    if args.load_in_8bit:
+        raise InputError("8-bit captioners are not supported. Use --load_in_4bit, or --dtype bfloat16.")
+    if args.load_in_4bit and not (args.use_peft or is_adapter):
+        raise InputError("4-bit weights cannot learn. Add --use_peft, which trains an adapter on them.")
     if not is_adapter:
         return _stock(name, args.model_revision, dtype, args)
     with loading("adapter", name):
@@ -65,8 +63,11 @@ def load_policy(name: str, args: ModelArguments, bf16: bool) -> tuple[Any, Any]:
 
 def _stock(name: str, revision: str | None, dtype: str, args: ModelArguments) -> tuple[Any, Any]:
     with loading("captioner", name):
-        family_of(AutoConfig.from_pretrained(name, revision=revision).model_type)
-    return load_captioner(name, revision, dtype, attn_implementation=args.attn_implementation)
+        family = family_of(AutoConfig.from_pretrained(name, revision=revision).model_type)
+    options = {"attn_implementation": args.attn_implementation}
+    if args.load_in_4bit:
+        options |= in_four_bits(dtype, PartialState().device, kept=[*family.vision_parts, *family.head_parts])
+    return load_captioner(name, revision, dtype, **options)
 
 
 def lora_config(model: Any, args: ModelArguments) -> Any:

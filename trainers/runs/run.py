@@ -8,23 +8,24 @@ from typing import Any
 from peft import PeftModel
 from transformers import Trainer, set_seed
 
+from vqar_reward.scorers.claim_verifier import as_verifier
 from vqar_reward import internals
 from vqar_reward.data.photo_sets import Example, PhotoSet
 from vqar_reward.errors import InputError, RewardError
-from vqar_reward.scorers.base import Scorer
+from vqar_reward.scorers.scorer import Scorer
 from vqar_reward.scorers.endpoint import Endpoint
-from vqar_reward.scorers.loading import load_reward
-from vqar_trainers.core.card import model_card
-from vqar_trainers.core.launch import use_all_cores
+from vqar_reward.registry import load_reward
+from vqar_trainers.core.captioner_card import model_card
+from vqar_trainers.core.launch import set_threads
 from vqar_trainers.core.publishing import push_model_only, save_model, writing_model
 from vqar_trainers.core.record import RecordCheckpoints, RunRecord
 from vqar_trainers.core.trainer import CaptionerTrainer
 from vqar_trainers.monitor.callback import RewardMonitor
 from vqar_trainers.rewards import detail_reward, object_reward, repetition_reward
 from vqar_trainers.runs.arguments import DataArguments, RewardArguments
-from vqar_trainers.runs.checkpoints import finished_state, reserve_output_dir, start_output_dir
+from vqar_trainers.runs.output_folder import finished_state, reserve_output_dir, start_output_dir
 from vqar_trainers.runs.dry_run import AnnounceRequests, dry_run
-from vqar_trainers.runs.settings import RecordSettings, binding_flags, photos_digest, require_same_settings
+from vqar_trainers.runs.resuming import RecordSettings, binding_flags, photos_digest, require_same_settings
 
 logger = logging.getLogger(__name__)
 
@@ -57,7 +58,7 @@ class Run:
         reward = load(given.reward_name_or_path)
         needs_claims = given.by_claims or given.false_claim_cost is not None
         trained_on = (
-            reward.ability("by_claims")(given.false_claim_cost) if needs_claims or reward.checks_truth else reward
+            as_verifier(reward).by_claims(given.false_claim_cost) if needs_claims or reward.checks_truth else reward
         )
         if not (reward.has_fitted_grade or reward.checks_truth or given.detail_weight):
             logger.warning("Warning: %s has no grade, so nothing pays for detail. Add --detail_weight 2.", reward.name)
@@ -87,7 +88,7 @@ class Run:
     def train(self, trainer: Trainer, photos: PhotoSet) -> None:
         """Train on `photos`, or resume, and save."""
         args, checkpoint = self._args, self.checkpoint
-        use_all_cores(args)
+        set_threads(args, self._data.cpu_threads)
         if self._monitor:
             self._monitor.attach(trainer)
         if self._data.dry_run:
@@ -96,7 +97,9 @@ class Run:
         if checkpoint and Path(checkpoint, "adapter_config.json").exists() != isinstance(trainer.model, PeftModel):
             raise InputError(f"{checkpoint} was saved with another --use_peft. Resume with the run's own flags.")
         settings = binding_flags(args, *self._other_flags)
-        settings |= {"photos": photos_digest(photos), "reward": self._scorer.fingerprint if self._scorer else None}
+        settings["photos"] = photos_digest(photos)
+        settings["reward"] = self._scorer.fingerprint if self._scorer else None
+        settings["start"] = trainer.model.config.name_or_path
         if checkpoint:
             require_same_settings(Path(checkpoint), settings)
         start_output_dir(args.output_dir, self._data.overwrite_output_dir)

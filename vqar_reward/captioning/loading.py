@@ -1,11 +1,20 @@
 """The one loader of captioners."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from transformers import AutoImageProcessor, AutoModelForImageTextToText, AutoProcessor, AutoTokenizer, TrOCRProcessor
+import torch
+from transformers import (
+    AutoImageProcessor,
+    AutoModelForImageTextToText,
+    AutoProcessor,
+    AutoTokenizer,
+    BitsAndBytesConfig,
+    TrOCRProcessor,
+)
 from transformers.utils import has_file
 
-from vqar_reward.errors import InputError, loading
+from vqar_reward.errors import InputError, import_extra, loading
 from vqar_reward.runtime import PLAIN_KERNELS
 
 DEFAULT_CAPTIONER = "Salesforce/blip-image-captioning-large"
@@ -21,6 +30,18 @@ def load_captioner(name: str, revision: str | None = None, dtype: Any = "float32
         if found["missing_keys"]:
             raise InputError(f"{name} lacks weights such as {min(found['missing_keys'])}. Use a captioning checkpoint.")
         return model, load_processor(model, name, revision, **hub)
+
+
+def in_four_bits(dtype: Any, device: torch.device, kept: Sequence[str]) -> dict[str, Any]:
+    """Options for `load_captioner`. The modules named in `kept` stay as they are: rounding costs them the most."""
+    import_extra("bitsandbytes", "quantised", "A model in 4 bits")
+    config = BitsAndBytesConfig(
+        load_in_4bit=True,
+        bnb_4bit_quant_type="nf4",
+        bnb_4bit_compute_dtype="bfloat16" if dtype == "auto" else dtype,
+        llm_int8_skip_modules=list(kept),
+    )
+    return {"quantization_config": config, "device_map": {"": device}}
 
 
 def load_processor(model: Any, name: str, revision: str | None, **hub: Any) -> Any:

@@ -1,12 +1,14 @@
 """What a captioner is shown with a photo."""
 
+import math
 from pathlib import Path
 from typing import Any
 
 from PIL import Image
 
+from vqar_reward.data.images import FULL_SIZE
 from vqar_reward.errors import InputError
-from vqar_reward.files import holds, read_json
+from vqar_reward.files import read_json
 
 CHAT_PROMPT = "Describe this image in one short sentence."
 # The published BLIP captioners were trained behind these words. Without them, their first token is noise.
@@ -18,6 +20,8 @@ _PUBLISHED_BLIP = 30524, 30522  # its vocabulary and its start token, which a BL
 _RECORD = "caption_prompt"
 # Models with no chat template that read a task: its usual words, and how the processor wants them.
 _TASKS = {"paligemma": ("caption en", "<image>{}"), "florence2": ("<CAPTION>", "{}")}
+# These scale every photo to one size. Others may cut it into as many tiles as it has room for.
+_ONE_SIZE = "blip blip-2 florence2 git idefics3 llava paligemma smolvlm vision-encoder-decoder".split()
 
 
 def is_chat(model: Any, processor: Any) -> bool:
@@ -36,10 +40,10 @@ def prompt_for(model: Any, processor: Any, prompt: str | None) -> str:
 
 
 def recorded_prompt(processor: Any) -> str | None:
-    """The prompt that a captioner was tuned with here, or None if it was not tuned here."""
+    """The prompt that a captioner was tuned with, which is empty unless it was recorded; or None if it is untuned."""
     tokenizer = processor.tokenizer
-    tuned_before_prompts_were_kept = holds(Path(tokenizer.name_or_path, "training_args.bin"), "vqar_trainers")
-    return tokenizer.init_kwargs.get(_RECORD, "" if tuned_before_prompts_were_kept else None)
+    was_tuned = Path(tokenizer.name_or_path, "training_args.bin").exists()  # `Trainer` saves that with a model.
+    return tokenizer.init_kwargs.get(_RECORD, "" if was_tuned else None)
 
 
 def record_prompt(model: Any, processor: Any, prompt: str) -> None:
@@ -89,6 +93,15 @@ def tiling(processor: Any, image_splitting: bool) -> dict[str, Any]:
         return {}
     whole = {} if image_splitting or not hasattr(images, "max_image_size") else {"size": dict(images.max_image_size)}
     return {"do_image_splitting": image_splitting} | whole
+
+
+def needed_side(model: Any, processor: Any, image_splitting: bool) -> int:
+    """A photo whose shorter side has this many pixels gives the model all that it can see of it."""
+    if model.config.model_type in _ONE_SIZE and not image_splitting:
+        size = tiling(processor, image_splitting).get("size") or processor.image_processor.size
+        return max(filter(None, dict(size).values()))
+    is_qwens_kind = hasattr(processor.image_processor, "merge_size")
+    return math.isqrt(MAX_PIXELS) if is_qwens_kind and not image_splitting else FULL_SIZE
 
 
 def captioner_inputs(

@@ -7,7 +7,7 @@ from typer import Option
 
 from vqar_reward.cli import options
 from vqar_reward.files import whole_output
-from vqar_reward.training.settings import VARIANTS, Settings
+from vqar_reward.fitting.settings import VARIANTS, Settings
 
 
 @options.with_settings

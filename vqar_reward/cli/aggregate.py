@@ -19,7 +19,7 @@ def aggregate(
 ) -> None:
     """Pool votes, marks or choices, split them by photo, and report how far the raters agree."""
     from vqar_reward import aggregate
-    from vqar_reward.rating.findings import answer
+    from vqar_reward.apps.rating.ratings_report import answer
     from vqar_reward.report.document import show
 
     results = aggregate(grades.source(ratings), output, retest=retest, drop_raters=drop_rater or ())

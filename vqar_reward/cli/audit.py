@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from vqar_reward.audit import EMBEDDING_MODEL, SENTIMENT_MODEL
+from vqar_reward.apps.audit import EMBEDDING_MODEL, SENTIMENT_MODEL
 from vqar_reward.cli import options, rows
 
 
@@ -33,7 +33,7 @@ def audit(
 ) -> None:
     """Find out whether captions carry opinion or lack variety. It needs no photos."""
     from vqar_reward import audit_captions
-    from vqar_reward.audit.page import findings
+    from vqar_reward.apps.audit.audit_report import findings
 
     results = audit_captions(
         layout.source(captions),

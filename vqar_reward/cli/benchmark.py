@@ -26,9 +26,11 @@ def benchmark(
     feature_cache: options.FeatureCache = None,
 ) -> None:
     """Compare scorers with each other and with cosine on public sets, with paired intervals and the cost of each."""
-    from vqar_reward.benchmarking import page, run
+    from vqar_reward.apps.benchmarking import benchmark_report as page
+    from vqar_reward.apps.benchmarking import compare_scorers as run
     from vqar_reward.evaluation.baseline import cosine_for
     from vqar_reward.report.document import show
+    from vqar_reward.scorers.claim_verifier import as_verifier
 
     run.find_sets(data, sets or ())  # Both fail before the models load.
     if output:
@@ -39,7 +41,7 @@ def benchmark(
         if not (verifiers := {name: scorer for name, scorer in scorers.items() if scorer.checks_truth}):
             raise InputError("--by-claims needs a model that checks claims. Add --model strict.")
         for name, verifier in verifiers.items():
-            by_grade = verifier.ability("by_claims")()
+            by_grade = as_verifier(verifier).by_claims()
             scorers[f"the {by_grade.kind} of {name}"] = by_grade
     first, loading = next(iter(scorers.values())), options.backbone_options(device, dtype, feature_cache)
     # The baseline comes last.

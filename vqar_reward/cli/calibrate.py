@@ -29,7 +29,7 @@ def calibrate(
     options.reserve_model_folder(output, overwrite, ratings, model, *claims or ())
 
     from vqar_reward.data.ratings import load_split
-    from vqar_reward.training.calibration import calibrate, calibrate_claims
+    from vqar_reward.fitting.calibration import calibrate, calibrate_claims
 
     rated = load_split(grades.source(ratings), "dev") if ratings else None
     labelled = options.read_claims(claims, claim_images or grades.images, "train", "dev")

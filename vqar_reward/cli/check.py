@@ -48,12 +48,13 @@ def check(
         raise InputError("--model and --labels are for counting claims. Leave out --no-claims.")
 
     from vqar_reward import load_claims, load_reward
+    from vqar_reward.apps.jobs.check import CAPTIONS, CLAIMS, Check, answer
+    from vqar_reward.apps.jobs.coverage import Coverage, Part, count_parts
+    from vqar_reward.apps.jobs.trigger_words import notify_of_trigger_word
     from vqar_reward.data.photo_sets import load_photo_set
     from vqar_reward.evaluation.witnesses import Witnesses
-    from vqar_reward.jobs.check import CAPTIONS, CLAIMS, Check, answer
-    from vqar_reward.jobs.coverage import Coverage, Part, count_parts
-    from vqar_reward.jobs.trigger_words import notify_of_trigger_word
     from vqar_reward.report.document import show
+    from vqar_reward.scorers.claim_verifier import as_verifier
 
     names = ["report.html", *[CLAIMS] * claims, *[CAPTIONS] * bool(captioner)]
     reserve_results(output, names, [pairs, instances, references, labels], "metrics.json", "intervals")
@@ -71,7 +72,7 @@ def check(
     verifier = None
     if claims:
         verifier = load_reward(model or "strict", device=device, dtype=dtype, feature_cache=feature_cache)
-        verifier.ability("by_claims")()  # It refuses a reward that cannot check claims, before any work.
+        as_verifier(verifier).by_claims()  # It refuses a reward that cannot check claims, before any work.
     if captioner:
         captions = _greedy_captions(photos, captioner, prompt, max_new_tokens or 96, device, dtype)
     missing, unread = (0, []) if captioner else _other_rows(source)

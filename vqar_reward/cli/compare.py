@@ -25,12 +25,12 @@ def compare(
         raise InputError("Pass two or more different sets of captions, one for each captioner.")
 
     from vqar_reward import load_ratings
+    from vqar_reward.apps.jobs.comparison import compare
+    from vqar_reward.apps.jobs.comparison_report import answer
     from vqar_reward.data.choices import load_choices
     from vqar_reward.data.ratings import task_of
     from vqar_reward.data.sources import Source
     from vqar_reward.evaluation.witnesses import Witnesses
-    from vqar_reward.jobs.comparison import compare
-    from vqar_reward.jobs.comparison_page import answer
     from vqar_reward.report.document import show
 
     reserve_results(output, ["report.html"], [*captions, ratings, instances, references], "metrics.json", "captioners")

@@ -40,9 +40,9 @@ def evaluate(
         raise InputError("Pass either --ratings, with --pascal50s if you like, or --claims. Each has its own report.")
 
     from vqar_reward import Scorer, evaluate
-    from vqar_reward.evaluation import claims as of_claims
+    from vqar_reward.evaluation import claim_accuracy as of_claims
     from vqar_reward.evaluation import side_by_side
-    from vqar_reward.evaluation.page import answer, cells
+    from vqar_reward.evaluation.evaluation_report import answer, cells
     from vqar_reward.report.document import show
 
     def load(default: str) -> dict[str, Scorer]:

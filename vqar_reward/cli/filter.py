@@ -34,9 +34,9 @@ def filter(
     if sum(rule is not None for rule in (threshold, operating_point, top_share)) > 1:
         raise InputError("Pass only one of --threshold, --operating-point and --top-share.")
 
-    from vqar_reward.jobs.selection import Rule
-    from vqar_reward.jobs.tasks import Task
-    from vqar_reward.scorers.loading import screened
+    from vqar_reward.apps.jobs.pair_tasks import Task
+    from vqar_reward.apps.jobs.selection import Rule
+    from vqar_reward.registry import screened
 
     job = rows.dataset_job(pairs, output, reading, copies=True, rejected=rejected, gallery=report)
     reward, processes = rows.start(reading)

@@ -14,11 +14,11 @@ from typer import Option
 
 from vqar_reward.errors import InputError
 from vqar_reward.files import OutputRecord, holds, newest_whole, read_json, reserve
-from vqar_reward.training.settings import Settings
+from vqar_reward.fitting.settings import Settings
 
 if TYPE_CHECKING:
     from vqar_reward import Scorer, VQARReward
-    from vqar_reward.data.claims import LabelledCaption
+    from vqar_reward.data.labelled_claims import LabelledCaption
     from vqar_reward.data.sources import Source
 
 _RATINGS = "The votes of `rate`, a Flickr8k folder, or a table with a vote, yes and no counts, or a rating."
@@ -143,13 +143,13 @@ def load_vqar(model: str | None, device: str | None, dtype: str | None, feature_
 
     if not isinstance(reward := load_reward(model, device, dtype, feature_cache), VQARReward):
         raise InputError(f"{reward.name} has no weights to train or calibrate. Pass a VQAR reward as --model.")
-    if reward.encoders.skips_padding:
+    if reward.backbone.skips_padding:
         raise InputError("A saved reward reads padded text, so it must learn from that. Pass --model fast.")
     return reward
 
 
 def read_claims(files: list[Path] | None, images: Path | None, *splits: str) -> list["LabelledCaption"]:
-    from vqar_reward.data.claims import load_claims
+    from vqar_reward.data.labelled_claims import load_claims
 
     return [caption for file in files or () for caption in load_claims(file, images, splits)]
 

@@ -23,9 +23,9 @@ def preferences(
     if output.suffix.lower() != ".parquet":
         raise InputError("Preference pairs hold their photos, which only Parquet can. Name an --output in .parquet.")
 
+    from vqar_reward.apps.jobs.preferences import write_preferences
     from vqar_reward.captioning.prompts import CHAT_PROMPT
     from vqar_reward.data.writing import reserve_table
-    from vqar_reward.jobs.preferences import write_preferences
 
     reserve_table(output, [pairs])
     with rows.scored({pairs: rows.journal_of(output)}, reading, grading=True, outputs=[output]) as ((job,), _):

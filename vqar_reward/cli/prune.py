@@ -24,7 +24,7 @@ def prune(
     reading: Verifying,
 ) -> None:
     """Drop each caption's unsupported claims, and leave the rest word for word."""
-    from vqar_reward.jobs.tasks import Task
+    from vqar_reward.apps.jobs.pair_tasks import Task
 
     job = rows.dataset_job(pairs, output, reading, copies=True)
     reward, processes = rows.start(reading)

@@ -41,8 +41,9 @@ def rate(
 ) -> None:
     """Serve a page on which people rate captions, mark their false words, or choose between two."""
     from vqar_reward import web
+    from vqar_reward.apps.rating import queue, restart
+    from vqar_reward.apps.rating import rating_server as server
     from vqar_reward.data.store import SUFFIX, Store
-    from vqar_reward.rating import queue, restart, server
 
     if output.suffix != SUFFIX:
         raise InputError(f"Votes are kept in SQLite. Name an --output that ends in {SUFFIX}.")

@@ -18,11 +18,11 @@ from vqar_reward.files import reserve, reserve_output
 if TYPE_CHECKING:
     from accelerate import PartialState
 
+    from vqar_reward.apps.jobs.scoring import Job
+    from vqar_reward.apps.jobs.shard_job import ShardJob
+    from vqar_reward.apps.jobs.table_job import TableJob
     from vqar_reward.data.sources import Source
-    from vqar_reward.jobs.scoring import Job
-    from vqar_reward.jobs.shards import ShardJob
-    from vqar_reward.jobs.tables import TableJob
-    from vqar_reward.scorers.base import Scorer
+    from vqar_reward.scorers.scorer import Scorer
 
 logger = logging.getLogger(__name__)
 
@@ -82,10 +82,11 @@ class Reading(Layout):
 
     def load_reward(self, device: Any = None) -> "Scorer":
         from vqar_reward import load_reward
+        from vqar_reward.scorers.claim_verifier import as_verifier
 
         settings = {"device": self.device or device, "dtype": self.dtype, "feature_cache": self.feature_cache}
         reward = load_reward(self.model or ("strict" if self.by_claims else None), **settings)
-        reward = reward.ability("by_claims")() if self.by_claims else reward
+        reward = as_verifier(reward).by_claims() if self.by_claims else reward
         return reward if self.form else reward.without_form()
 
 
@@ -114,8 +115,8 @@ def scored(
 
     Every process scores, and only the main one enters the block. If too many rows failed, it raises after the block.
     """
-    from vqar_reward.jobs.scoring import finished
-    from vqar_reward.jobs.tasks import Task
+    from vqar_reward.apps.jobs.pair_tasks import Task
+    from vqar_reward.apps.jobs.scoring import finished
 
     sources = _sources(journals, reading)
     jobs = [_checked_job(source, journal, reading) for source, journal in zip(sources, journals.values(), strict=True)]
@@ -134,7 +135,7 @@ def dataset_job(
     gallery: Path | None = None,
 ) -> "ShardJob | TableJob":
     """Shards that go to a folder have a job of their own. One that `copies` can write its input's layout again."""
-    from vqar_reward.jobs.shards import ShardJob
+    from vqar_reward.apps.jobs.shard_job import ShardJob
 
     if not (_is_folder(output) and reading.source(pairs).shards):
         return table_job(pairs, output, reading, copies=copies, rejected=rejected, gallery=gallery)
@@ -154,9 +155,9 @@ def table_job(
     gallery: Path | None = None,
 ) -> "TableJob":
     """Its outputs are reserved, and its input is checked."""
+    from vqar_reward.apps.jobs.outputs import reserve_folder
+    from vqar_reward.apps.jobs.table_job import Output, TableJob
     from vqar_reward.data.writing import reserve_table
-    from vqar_reward.jobs.outputs import reserve_folder
-    from vqar_reward.jobs.tables import Output, TableJob
 
     def reserved(name: str) -> Output:
         if copies and _is_folder(name) and reading.source(pairs).is_photo_folder:
@@ -196,7 +197,7 @@ def _check_apart(pairs: str, outputs: Sequence[str | Path]) -> None:
 
 def _sources(names: Iterable[str], reading: Reading) -> list["Source"]:
     """A flag that chooses rows must apply to one of them, or the job would run on rows that were not asked for."""
-    from vqar_reward.jobs.trigger_words import notify_of_trigger_word
+    from vqar_reward.apps.jobs.trigger_words import notify_of_trigger_word
 
     sources = [reading.source(name) for name in names]
     unused = set.intersection(*(set(source.unused_flags()) for source in sources))
@@ -214,9 +215,9 @@ def _sources(names: Iterable[str], reading: Reading) -> list["Source"]:
 
 def _checked_job(source: "Source", journal: Path, reading: Reading) -> "Job":
     """The faults of a whole file show before any model is loaded."""
+    from vqar_reward.apps.jobs.journal import Journal
+    from vqar_reward.apps.jobs.scoring import Job
     from vqar_reward.data.cells import paths_in
-    from vqar_reward.jobs.journal import Journal
-    from vqar_reward.jobs.scoring import Job
 
     if (first := next(iter(source), None)) is None:
         raise InputError(f"{source} has no rows. It needs an image and a caption in each.")

@@ -26,7 +26,7 @@ def score(
     if not (pairs and output) or image or caption:
         raise InputError("Pass either PAIRS and --output, or --image and --caption.")
 
-    from vqar_reward.jobs.tasks import Task
+    from vqar_reward.apps.jobs.pair_tasks import Task
 
     job = rows.dataset_job(pairs, output, reading, copies=False, gallery=report)
     reward, processes = rows.start(reading)

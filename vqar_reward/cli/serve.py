@@ -20,11 +20,12 @@ def serve(
 ) -> None:
     """Serve a reward over HTTP, for trainers that run elsewhere."""
     from vqar_reward import load_reward, web
-    from vqar_reward.serving.server import Server
+    from vqar_reward.apps.serving.reward_server import Server
+    from vqar_reward.scorers.claim_verifier import as_verifier
 
     token = token and token.strip()  # A file's last newline often comes along.
     web.check_access(host, token)
     reward = load_reward(model or ("strict" if by_claims else None), device=device, dtype=dtype)
-    reward = reward.ability("by_claims")() if by_claims else reward
+    reward = as_verifier(reward).by_claims() if by_claims else reward
     server = Server(reward if form else reward.without_form(), host, port, token)
     server.run(lambda: print(f"Serving {reward.name} at {server.address}", flush=True))

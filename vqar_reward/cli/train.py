@@ -9,7 +9,7 @@ from typer import Option
 
 from vqar_reward.cli import options
 from vqar_reward.errors import InputError
-from vqar_reward.training.settings import VARIANTS, Settings
+from vqar_reward.fitting.settings import VARIANTS, Settings
 
 if TYPE_CHECKING:
     from vqar_reward import VQARReward
@@ -80,8 +80,8 @@ def train(
     from vqar_reward.data.choices import load_choices
     from vqar_reward.data.sources import Source
     from vqar_reward.data.splits import SPLITS
-    from vqar_reward.training.stages import with_new_form
-    from vqar_reward.training.train import train_on_choices
+    from vqar_reward.fitting.stages import with_new_form
+    from vqar_reward.fitting.train import train_on_choices
 
     labelled = options.read_claims(claims, claim_images or grades.images, *SPLITS)
     grade_labels = load_grades(grade_files, grade_images or grades.images) if grade_files else None

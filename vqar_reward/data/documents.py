@@ -9,7 +9,7 @@ from vqar_reward.data.cells import places
 from vqar_reward.data.folders import is_photo
 from vqar_reward.data.tables import Row, open_text
 from vqar_reward.errors import InputError
-from vqar_reward.text.chat import is_conversation
+from vqar_reward.text.chat_output import is_conversation
 
 KARPATHY_SPLITS = {"train": ("train", "restval"), "validation": ("val",), "dev": ("val",)}
 

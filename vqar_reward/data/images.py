@@ -21,6 +21,7 @@ from vqar_reward.errors import InputError, import_extra
 
 MAX_PIXELS = 120_000_000
 FULL_SIZE_PIXELS = 4096**2  # A larger photo is decoded at a half, a quarter or an eighth of its width.
+FULL_SIZE = MAX_PIXELS  # as a side: no photo is reduced to fit it
 PHOTO_SUFFIXES = frozenset(
     ".avif .bmp .gif .heic .heif .jfif .jp2 .jpe .jpeg .jpg .pgm .png .ppm .tif .tiff .webp".split()
 )
@@ -59,10 +60,15 @@ ImageLike: TypeAlias = Union[
 
 
 class Photo:
-    """An image that is read only when its pixels or its content hash are needed."""
+    """An image that is read only when its pixels or its content hash are needed.
 
-    def __init__(self, image: ImageLike, name: str | None = None) -> None:
+    It is decoded at a half, a quarter or an eighth of its size, if its shorter side keeps `needed_side` pixels.
+    """
+
+    def __init__(self, image: ImageLike, name: str | None = None, needed_side: int = FULL_SIZE) -> None:
         self._source = _as_source(image)
+        self._needed_side = needed_side
+        self._kept: Image.Image | None = None
         self.name = name or (str(self._source) if isinstance(self._source, Path | Member) else "in memory")
 
     @classmethod
@@ -73,7 +79,7 @@ class Photo:
     def key(self) -> str:
         """A hash of the file's bytes, or of the pixels where there is no file."""
         if not isinstance(self._source, Image.Image):
-            return hashlib.sha256(self.content()).hexdigest()[:16]
+            return hashlib.sha256(self.content()).hexdigest()[:16] + self._reduction_mark()
         picture = self.open()
         return hashlib.sha256(repr(picture.size).encode() + picture.tobytes()).hexdigest()[:16]
 
@@ -102,16 +108,32 @@ class Photo:
 
     def open(self) -> Image.Image:
         """Decode to upright RGB, with transparency flattened on white, or on black where white would hide it."""
+        if self._kept is not None:
+            return self._kept.copy()
         with self._header() as image, _DECODING_A_LARGE_PHOTO if _reduction(image) > 1 else nullcontext():
             if image is not self._source:  # JPEG can skip the detail while it decodes.
-                image.draft(None, (image.width // _reduction(image), image.height // _reduction(image)))
+                factor = _reduction(image, self._needed_side)
+                image.draft(None, (image.width // factor, image.height // factor))
             image.load()
             turn, picture = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1)), _eight_bit(image)
-            if (factor := _reduction(picture)) > 1:
+            if (factor := _reduction(picture, self._needed_side)) > 1:
                 picture = picture.reduce(factor)
             if picture.mode == "RGBA":
                 picture = Image.alpha_composite(Image.new("RGBA", picture.size, _background(picture)), picture)
             return (picture if turn is None else picture.transpose(turn)).convert("RGB")
+
+    def decode(self) -> None:
+        """Do the slow work now, as in a worker process, and keep the pixels for every later `open`."""
+        self._kept = self.open()
+        _ = self.key
+
+    def _reduction_mark(self) -> str:
+        """Features of reduced pixels differ a little, so a cache must keep them apart."""
+        if self._needed_side == FULL_SIZE:
+            return ""
+        with self._header() as image:
+            factor = _reduction(image, self._needed_side)
+            return "" if factor == _reduction(image) else f"/{factor}"
 
     @contextmanager
     def _header(self) -> Iterator[Image.Image]:
@@ -149,9 +171,12 @@ def _has_lost_blocks(image: JpegImageFile) -> bool:
     return any(len(run) >= _DISK_BLOCK and len(run) % _DISK_BLOCK < 4 for run in runs)
 
 
-def _reduction(image: Image.Image) -> int:
-    fitting = (factor for factor in (1, 2, 4, 8) if image.width * image.height <= FULL_SIZE_PIXELS * factor**2)
-    return min(next(fitting), *image.size)
+def _reduction(image: Image.Image, needed_side: int = FULL_SIZE) -> int:
+    """By which factor to divide its sides."""
+    factors = 1, 2, 4, 8
+    for_memory = min(factor for factor in factors if image.width * image.height <= FULL_SIZE_PIXELS * factor**2)
+    for_speed = max(factor for factor in factors if factor == 1 or min(image.size) >= factor * needed_side)
+    return min(max(for_memory, for_speed), *image.size)
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:

@@ -1,7 +1,7 @@
 """The arguments of `score`, as matching lists of photos and captions."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,12 @@ def as_pairs(images: Any, captions: Any) -> tuple[list[Photo], list[str]]:
 
 def as_photos(images: Any) -> list[Photo]:
     return [Photo.of(image) for image in ([images] if _is_one_image(images) else images)]
+
+
+def flattened(photos: Sequence[Photo], groups: Sequence[Sequence[str]]) -> tuple[list[Photo], list[str]]:
+    """From several texts for each photo to matching lists."""
+    repeated = [photo for photo, group in zip(photos, groups, strict=True) for _ in group]
+    return repeated, [text for group in groups for text in group]
 
 
 def each_pair(

@@ -11,8 +11,8 @@ from vqar_reward.data.cells import as_text, cell_at, has_cell, paths_in, unpacke
 from vqar_reward.data.locating import PhotoFinder
 from vqar_reward.data.tables import CAPTION_COLUMNS, IMAGE_COLUMNS, PHOTO_BYTES, Row, find_column
 from vqar_reward.errors import InputError
-from vqar_reward.text.captions import read_caption
-from vqar_reward.text.chat import is_conversation, replies
+from vqar_reward.text.chat_output import is_conversation, replies
+from vqar_reward.text.stored_captions import read_caption
 
 
 class Record(NamedTuple):

@@ -20,7 +20,7 @@ from vqar_reward.data.samples import Sample, samples_in
 from vqar_reward.data.tables import Row, decoded
 from vqar_reward.errors import InputError
 from vqar_reward.files import whole_file
-from vqar_reward.text.chat import without_hidden_text
+from vqar_reward.text.chat_output import without_hidden_text
 
 OWN_COLUMNS = ("shard", "key", "image", "caption")
 _LARGEST_TEXT = 1 << 20

@@ -18,7 +18,7 @@ from vqar_reward.data.records import Columns, Record, RowReader
 from vqar_reward.data.shards import ShardReader, shards_in
 from vqar_reward.data.tables import Dialect, Row, find_column, read_rows
 from vqar_reward.errors import InputError, loading
-from vqar_reward.text.chat import answer, without_hidden_text
+from vqar_reward.text.chat_output import answer, without_hidden_text
 
 logger = logging.getLogger(__name__)
 

@@ -8,13 +8,13 @@ import numpy as np
 from scipy.special import expit
 
 from vqar_reward.data.images import ImageLike
-from vqar_reward.scorers.base import Scorer
-from vqar_reward.scorers.loading import load_reward
+from vqar_reward.registry import load_reward
+from vqar_reward.scorers.scorer import Scorer
 
 
 def cosine_for(reward: Scorer, **options: Any) -> Scorer:
     """That of its own backbone, or for a scorer that has none, that of the packaged rewards', loaded with `options`."""
-    return reward.ability("baseline")() if reward.can("baseline") else _packaged_cosine(**options)
+    return reward.baseline() or _packaged_cosine(**options)
 
 
 def beside_cosine(reward: Scorer, images: Sequence[ImageLike], captions: Sequence[str]) -> dict[str, np.ndarray]:

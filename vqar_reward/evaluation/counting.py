@@ -9,20 +9,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from tqdm.auto import tqdm
 
-from vqar_reward.data.claims import LabelledCaption
+from vqar_reward.claims.splitting import count_claims
+from vqar_reward.claims.verdicts import Verdict, labels_of, shares
 from vqar_reward.data.images import Photo
+from vqar_reward.data.labelled_claims import LabelledCaption
 from vqar_reward.data.pairs import each_pair
 from vqar_reward.errors import InputError
 from vqar_reward.report.document import Term, counted
+from vqar_reward.reward.model import VQARReward
 from vqar_reward.runtime import batched
-from vqar_reward.scorers.base import AT_ONCE, Scorer
-from vqar_reward.scorers.vqar.reward import VQARReward
+from vqar_reward.scorers.claim_verifier import as_verifier
+from vqar_reward.scorers.scorer import AT_ONCE, Scorer
 from vqar_reward.stats.corrected import corrected_count
 from vqar_reward.stats.intervals import MIN_PHOTOS, Interval
-from vqar_reward.text.claims import count_claims
 from vqar_reward.text.health import repeats_a_phrase, without_cut_ending
 from vqar_reward.text.sentences import Span
-from vqar_reward.text.verdicts import Verdict, labels_of, shares
 
 logger = logging.getLogger(__name__)
 
@@ -89,7 +90,7 @@ def check_claims(verifier: Scorer, photos: Sequence[Photo], captions: Sequence[s
     """One for each pair."""
 
     def check(photos: list[Photo], captions: list[str]) -> list[Checked]:
-        verdicts = verifier.ability("verdicts")(photos, captions)
+        verdicts = as_verifier(verifier).verdicts(photos, captions)
         estimates = verifier.estimates(photos, captions).rows() if verifier.has_fitted_grade else [{}] * len(photos)
         return list(map(Checked, photos, captions, verdicts, estimates))
 

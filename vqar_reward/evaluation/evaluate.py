@@ -15,13 +15,14 @@ from vqar_reward.data.sources import SourceLike
 from vqar_reward.errors import InputError
 from vqar_reward.evaluation import protocols
 from vqar_reward.evaluation.baseline import cosine_for, exact_scores
+from vqar_reward.evaluation.evaluation_report import write_page
 from vqar_reward.evaluation.heldout import without_photos
-from vqar_reward.evaluation.page import write_page
 from vqar_reward.evaluation.perturbations import perturb
 from vqar_reward.evaluation.side_by_side import Sections, paired_differences, trained_photos
 from vqar_reward.files import reserve_results, whole_folder
 from vqar_reward.report.results import to_json, versions
-from vqar_reward.scorers.base import Scorer
+from vqar_reward.scorers.capabilities import Tagger
+from vqar_reward.scorers.scorer import Scorer
 from vqar_reward.stats import metrics
 
 FORMAT_VERSION = 3  # The second added `mean_gap` and `kept_pairs`, and the third `models` and `differences`.
@@ -149,7 +150,7 @@ def _results(reward: Scorer, with_cosine: Mapping[str, _Scored], sets: _Sets, pe
         "thresholds": cuts,
         "kept_pairs": {part: protocols.kept_pairs(_scores_on(part, with_cosine), cuts) for part in filtered},
         **sections,
-        **(_perturbations(reward, sets, perturbed) if perturbed and reward.can("tag") else {}),
+        **(_perturbations(reward, sets, perturbed) if perturbed and isinstance(reward, Tagger) else {}),
     }
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from vqar_reward.data.splits import photo_position
 from vqar_reward.evaluation.protocols import rated_apart
-from vqar_reward.scorers.base import Scorer
+from vqar_reward.scorers.scorer import Scorer
 from vqar_reward.stats.intervals import Interval, compare_all, mean_of
 from vqar_reward.stats.metrics import wins
 

@@ -13,7 +13,8 @@ from scipy.special import expit
 from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import Example
 from vqar_reward.evaluation.baseline import beside_cosine
-from vqar_reward.scorers.base import Scorer
+from vqar_reward.scorers.capabilities import as_ensemble, as_tagger
+from vqar_reward.scorers.scorer import Scorer
 from vqar_reward.stats.intervals import compare_means
 from vqar_reward.stats.metrics import wins
 from vqar_reward.text.falsifier import Falsifier, with_right_articles
@@ -46,7 +47,7 @@ def perturb(reward: Scorer, examples: Sequence[Example], limit: int) -> dict[str
     """By group and kind of edit, on up to `limit` captions each: the drop in score, and how often the edit wins."""
     rng = random.Random(0)
     cases = _cases(reward, examples, limit, rng)
-    nouns = reward.ability("nouns")()
+    nouns = as_tagger(reward).nouns()
     groups = _edits(Editor([case.caption for case in cases], rng), Falsifier(nouns, rng), rng)
     edited = {
         (group, kind): [(case, text) for case in cases if (text := normalise(edit(case))) != case.caption][:limit]
@@ -67,7 +68,7 @@ def perturb(reward: Scorer, examples: Sequence[Example], limit: int) -> dict[str
 
 def _cases(reward: Scorer, examples: Sequence[Example], limit: int, rng: random.Random) -> list[Case]:
     examples = rng.sample(list(examples), min(len(examples), 2 * limit))
-    tags = reward.ability("tag")([example.photo for example in examples], progress=True)
+    tags = as_tagger(reward).tag([example.photo for example in examples], progress=True)
     cases = [
         Case(example.photo, text, [word for word in labels if word not in text], [t for t in texts if t != text])
         for example, labels in zip(examples, tags, strict=True)
@@ -146,7 +147,7 @@ def _masking(reward: Scorer, cases: Sequence[Case]) -> dict[str, Any]:
     """Hide the better half of each photo's object labels. Cosine reads no labels, so it has no such figure."""
     photos, texts = [case.photo for case in cases], [case.caption for case in cases]
     intact, masked = (
-        {"reward": expit(reward.ability("ensemble_logits")(photos, texts, masked_labels=share).mean(1, float))}
+        {"reward": expit(as_ensemble(reward).ensemble_logits(photos, texts, masked_labels=share).mean(1, float))}
         for share in (0.0, 0.5)
     )
     return _change(intact, masked, photos)

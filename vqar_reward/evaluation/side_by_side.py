@@ -7,15 +7,15 @@ from typing import Any, TypeVar
 
 import pandas as pd
 
-from vqar_reward.data.claims import LabelledCaption
-from vqar_reward.evaluation import claims
+from vqar_reward.claims.verdicts import SUPPORTED
+from vqar_reward.data.labelled_claims import LabelledCaption
+from vqar_reward.evaluation import claim_accuracy as claims
 from vqar_reward.files import whole_folder
 from vqar_reward.report.document import BRACKETS, Report, counted, show
 from vqar_reward.report.results import to_json
-from vqar_reward.scorers.base import Scorer
+from vqar_reward.scorers.scorer import Scorer
 from vqar_reward.stats import metrics
 from vqar_reward.stats.intervals import Interval, compare, compare_means
-from vqar_reward.text.verdicts import SUPPORTED
 
 Scored = TypeVar("Scored")
 Sections = dict[str, dict[str, dict[str, Interval]]]  # by section, then by measure, then as `compare` gives them

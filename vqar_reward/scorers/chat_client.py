@@ -15,7 +15,7 @@ from vqar_reward import web
 from vqar_reward.data.images import Photo
 from vqar_reward.errors import InputError, RewardError, import_extra
 from vqar_reward.scorers.questions import Token
-from vqar_reward.text.chat import completion_text
+from vqar_reward.text.chat_output import completion_text
 
 KEY = "OPENAI_API_KEY"
 OPTIONS = "VQAR_REQUEST_OPTIONS"

@@ -3,21 +3,26 @@
 import numpy as np
 
 from vqar_reward.data.images import Photo
-from vqar_reward.scorers.base import Calibration, Scorer
-from vqar_reward.scorers.encoders import Encoders
+from vqar_reward.frozen.backbone import Backbone
+from vqar_reward.scorers.scorer import Calibration, Scorer
 
 
 class Cosine(Scorer):
     kind = "cosine"
 
-    def __init__(self, encoders: Encoders, calibration: Calibration | None = None) -> None:
-        self._encoders, self._calibration = encoders, calibration or Calibration()
+    def __init__(self, backbone: Backbone, calibration: Calibration | None = None) -> None:
+        self._backbone = backbone
+        self._calibration = calibration or Calibration()
 
     def raw_logits(self, photos: list[Photo], captions: list[str], progress: bool) -> np.ndarray:
-        return self._encoders.cosines(photos, captions, progress).cpu().numpy()
+        return self._backbone.cosines(photos, captions, progress).cpu().numpy()
 
     def baseline(self) -> "Cosine":
         return self
+
+    @property
+    def photo_side(self) -> int:
+        return self._backbone.photo_side
 
     @property
     def calibration(self) -> Calibration:
@@ -25,8 +30,8 @@ class Cosine(Scorer):
 
     @property
     def fingerprint(self) -> str:
-        return f"{self.kind} {self._encoders.identity} {self.calibration.scale} {self.calibration.bias}"
+        return f"{self.kind} {self._backbone.identity} {self.calibration.scale} {self.calibration.bias}"
 
     @property
     def description(self) -> str:
-        return f"the cosine of {self._encoders.description}"
+        return f"the cosine of {self._backbone.description}"

@@ -18,15 +18,15 @@ from huggingface_hub import cached_assets_path
 from tqdm.auto import tqdm
 
 from vqar_reward.cache import FeatureCache
+from vqar_reward.claims.splitting import Claim, count_claims
+from vqar_reward.claims.verdicts import Verdict, weakest
 from vqar_reward.data.images import Photo
 from vqar_reward.errors import InputError
 from vqar_reward.scorers import questions
 from vqar_reward.scorers.chat_client import LONGEST_SIDE, OPTIONS, ChatClient, Refusal
-from vqar_reward.scorers.claims import ByClaims, ClaimVerifier
+from vqar_reward.scorers.claim_verifier import ByClaims, ClaimVerifier
 from vqar_reward.scorers.questions import CERTAIN, Question, Unanswered
 from vqar_reward.scorers.trl_reward import TRLReward
-from vqar_reward.text.claims import Claim, count_claims
-from vqar_reward.text.verdicts import Verdict, weakest
 
 logger = logging.getLogger(__name__)
 
@@ -109,6 +109,10 @@ class Endpoint(ClaimVerifier):
 
     def announce(self, captions: Iterable[str]) -> None:
         self._say_requests(sum(map(count_claims, captions)))
+
+    @property
+    def photo_side(self) -> int:
+        return LONGEST_SIDE
 
     @property
     def fingerprint(self) -> str:

@@ -36,3 +36,13 @@ class Estimates(NamedTuple):
             {name: value for name, value in zip(self._fields, row, strict=True) if not np.isnan(value)}
             for row in np.column_stack(self).tolist()
         ]
+
+
+def as_aspects(scores: np.ndarray, estimates: Estimates) -> Aspects:
+    return {
+        "score": scores,
+        "grade": estimates.grade,
+        "true_facts": estimates.true_facts,
+        "false_facts": estimates.false_facts,
+        "fluency": estimates.fluency,
+    }

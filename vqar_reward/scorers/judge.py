@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from vqar_reward.data.images import Photo
+from vqar_reward.frozen.backbone import Backbone
 from vqar_reward.scorers.cosine import Cosine
-from vqar_reward.scorers.encoders import Encoders
 from vqar_reward.text.health import is_cut_off, repeats_a_phrase
 from vqar_reward.text.sentences import all_sentences
 from vqar_reward.text.words import normalise, words
@@ -22,18 +22,18 @@ class Judge(Cosine):
     kind = "judge"
 
     def __init__(self, name: str, device: torch.device, feature_cache: str | Path | None = None) -> None:
-        super().__init__(Encoders(name, None, device, feature_cache=feature_cache))
+        super().__init__(Backbone(name, None, device, feature_cache=feature_cache))
 
     def raw_logits(self, photos: list[Photo], captions: list[str], progress: bool) -> np.ndarray:
         return np.where(list(map(_is_broken, captions)), 0.0, super().raw_logits(photos, captions, progress))
 
     def specificity(self, photos: Sequence[Photo], rows: Sequence[int], captions: Sequence[str]) -> list[float]:
         """How well each caption's sentences single out its photo, which is at its row among `photos`."""
-        photo_vectors = self._encoders.photos(photos)
+        photo_vectors = self._backbone.photos(photos)
         found = []
         for row, caption in zip(rows, captions, strict=True):
             sentences = [normalise(caption[start:end]) for start, end in all_sentences(caption)]
-            cosines = (self._encoders.texts(sentences) @ photo_vectors.T).cpu().numpy()
+            cosines = (self._backbone.texts(sentences) @ photo_vectors.T).cpu().numpy()
             lengths = [len(words(sentence)) for sentence in sentences]
             found.append(0.0 if _is_broken(caption) else float(np.average(lead_of(row, cosines), weights=lengths)))
         return found

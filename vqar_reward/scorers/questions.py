@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from vqar_reward.claims.pruning import refers_back
+from vqar_reward.claims.splitting import Claim
+from vqar_reward.claims.verdicts import Verdict
 from vqar_reward.data.images import Photo
 from vqar_reward.errors import InputError
-from vqar_reward.text.chat import answer
-from vqar_reward.text.claims import Claim
-from vqar_reward.text.pruning import refers_back
+from vqar_reward.text.chat_output import answer
 from vqar_reward.text.sentences import is_heading
-from vqar_reward.text.verdicts import Verdict
 from vqar_reward.text.words import content_words, stem
 
 # Raise it whenever a kept answer could differ from a new one: with the questions, their reading, or how photos decode.

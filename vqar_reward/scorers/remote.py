@@ -12,23 +12,22 @@ import requests
 from urllib3 import Retry
 
 from vqar_reward import web
+from vqar_reward.claims.splitting import Claim
+from vqar_reward.claims.verdicts import Verdict
 from vqar_reward.data.images import Photo
 from vqar_reward.errors import InputError, RewardError
-from vqar_reward.scorers.base import Calibration, Scorer
-from vqar_reward.scorers.claims import ClaimVerifier
+from vqar_reward.scorers.claim_verifier import ClaimVerifier
 from vqar_reward.scorers.estimates import Estimates
-from vqar_reward.text.claims import Claim
-from vqar_reward.text.verdicts import Verdict
+from vqar_reward.scorers.scorer import Calibration, Scorer
 
 # Pauses double from a second to 15, and add up to two minutes. That outlasts a server's restart.
 RETRY = Retry(12, allowed_methods=None, status_forcelist=(429, 500, 502, 503, 504), backoff_factor=0.5, backoff_max=15)
 _FIRST_TRIES = 3  # A wrong address should not take that long to show.
 _TIMEOUT = 10, 600  # seconds to connect, and to answer
-_PAIRS, _BYTES, _PHOTO_BYTES = (
-    256,
-    16 << 20,
-    32 << 20,
-)  # A request is closed at the first two, inside the server's limits.
+# A request is closed at so many pairs or bytes, which keeps it inside the server's limits.
+_PAIRS = 256
+_BYTES = 16 << 20
+_PHOTO_BYTES = 32 << 20
 
 
 class Remote(ClaimVerifier):
@@ -37,7 +36,9 @@ class Remote(ClaimVerifier):
     kind = "vqar"
 
     def __init__(self, url: str, baseline: Callable[[], Scorer]) -> None:
-        self._url, self._form, self.baseline = url.rstrip("/"), True, baseline
+        self._url = url.rstrip("/")
+        self._form = True
+        self._load_baseline = baseline
         self._about = self._call("reward", None, RETRY.new(total=_FIRST_TRIES))
         self.midpoint = self._about.get("midpoint", 0.0)
 
@@ -65,6 +66,9 @@ class Remote(ClaimVerifier):
             raise InputError(f"The server at {self._url} gives no grades. Upgrade vqar-reward there.")
         rows = self._ask("grade", "estimates", photos, {"captions": captions}, false_claim_cost=false_claim_cost)
         return Estimates(*(np.array([row.get(name, np.nan) for row in rows], np.float32) for name in Estimates._fields))
+
+    def baseline(self) -> Scorer:
+        return self._load_baseline()
 
     def without_form(self) -> "Remote":
         view = copy.copy(self)

@@ -5,7 +5,7 @@ from itertools import compress
 import numpy as np
 
 from vqar_reward.data.images import Photo
-from vqar_reward.scorers.base import Scorer
+from vqar_reward.scorers.scorer import Scorer
 
 _REJECTED = -30.0  # a score of zero, in effect
 

@@ -1,0 +1,40 @@
+"""The program behind the PPO and best-of-N recipes. With no dataset, it is the demo."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from vqar_reward.data.photo_sets import PhotoSet
+from vqar_reward.errors import InputError
+from vqar_trainers.runs import demo
+from vqar_trainers.runs.arguments import LOADER_WORKERS, DataArguments, ModelArguments, RewardArguments, parse, peek
+from vqar_trainers.runs.inputs import captioner_name, load_photos, load_policy, with_lora
+from vqar_trainers.runs.run import Run
+
+
+def run_online(trainer_class: type, config_class: type, argv: Sequence[str] | None) -> None:
+    data, model_args, reward_args, args = _parse(config_class, argv)
+    run = Run(data, args, model_args, reward_args)
+
+    notices: list[str] = []
+    photos: PhotoSet
+    if data.dataset_name:
+        photos, unseen = load_photos(data, decode=False)  # The trainer skips a damaged photo when it meets it.
+    else:
+        photos, unseen = demo.load_photos()
+        notices.append(demo.NOTICE)
+        if reward_args.heldout_ratings is None:
+            reward_args.heldout_ratings, reward_args.heldout_images = demo.RATINGS, demo.PHOTOS
+
+    model, processor = load_policy(captioner_name(model_args, run.checkpoint), model_args, args.bf16)
+    rewards = run.rewards(reward_args, unseen, notices=notices, training_photos=() if data.dataset_name else photos)
+    run.train(trainer_class(with_lora(model, model_args), rewards, args, photos, processor), photos)
+
+
+def _parse(config_class: type, argv: Sequence[str] | None) -> tuple[Any, ...]:
+    groups = [DataArguments, ModelArguments, RewardArguments, config_class]
+    given = peek(groups, argv)
+    if given.dataset_name == "":  # An unset shell variable should not start the demo.
+        raise InputError("--dataset_name is empty. Name your photos, or leave the flag out for the demo.")
+    if given.dataset_name:
+        return parse(groups, argv, dataloader_num_workers=LOADER_WORKERS)
+    return parse(groups, argv, **demo.SETTINGS, **({} if given.model_name_or_path else demo.PRETRAINED_SETTINGS))

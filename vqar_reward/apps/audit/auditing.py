@@ -1,0 +1,155 @@
+"""`audit_captions`, from the sources to the files that it writes."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+
+from vqar_reward.apps.audit import EMBEDDING_MODEL, SENTIMENT_MODEL, variability
+from vqar_reward.apps.audit import photo_labels as photos
+from vqar_reward.apps.audit.audit_report import audit_report
+from vqar_reward.apps.audit.caption_tables import matched, photos_of, read_captions, sample_photos
+from vqar_reward.apps.audit.summary import Categories, against, summarise
+from vqar_reward.apps.audit.text_models import Embedder, Sentiment
+from vqar_reward.data.objects import load_objects
+from vqar_reward.data.sources import Source
+from vqar_reward.data.tables import Row
+from vqar_reward.data.writing import write_rows
+from vqar_reward.errors import InputError
+from vqar_reward.files import reserve_results, whole_folder
+from vqar_reward.report.results import to_json, versions
+from vqar_reward.runtime import choose_device
+from vqar_reward.scorers.scorer import Scorer
+
+logger = logging.getLogger(__name__)
+
+FORMAT_VERSION = 2  # It added `repeats`.
+TABLE = "per_caption.csv"
+_COLUMNS = ["source", "row", "image", "caption", "sentiment", "score", "variability", "mean_distance"]
+
+
+def audit_captions(
+    captions: str | Path | Source,
+    output: str | Path,
+    *,
+    sentiment_model: str | None = SENTIMENT_MODEL,
+    embedding_model: str = EMBEDDING_MODEL,
+    instances: str | Path | None = None,
+    supercategories: bool = False,
+    category_column: str | None = None,
+    model_captions: Sequence[str | Path] = (),
+    captioner: str | None = None,
+    min_length: int = 0,
+    reward: Scorer | None = None,
+    sample: int | None = None,
+    device: str | torch.device | None = None,
+) -> dict[str, Any]:
+    """Measure sentiment and variability. Writes `audit.json`, which it returns, `report.html` and a table.
+
+    Args:
+        sentiment_model: A three-class or an NLI model. None leaves sentiment out.
+        instances: A COCO instances file, whose categories or `supercategories` are regressed on.
+        category_column: Or a column that lists each photo's categories.
+        model_captions: Models' captions of the same photos, to compare with.
+        captioner: A model that writes such captions, of `min_length` tokens or more. It needs the photos.
+        reward: Scores the captions, and gives the categories if nothing else does. It needs the photos.
+        sample: Audit only this many photos.
+    """
+    source, output = Source.of(captions), Path(output)
+    if instances and category_column:
+        raise InputError("--instances and --category-column both give the categories. Pass one.")
+    if supercategories and not instances:
+        raise InputError("Supercategories come from a COCO instances file. Add --instances.")
+    reserve_results(
+        output, [TABLE, "report.html"], [source, instances, *model_captions], "audit.json", "embedding_model"
+    )
+    if instances or category_column or reward is not None:
+        import_module("vqar_reward.apps.audit.regression")  # A missing extra should show before the work.
+
+    main = read_captions(source, category_column)
+    models = {str(name): matched(read_captions(_alike(source, name)), main, str(name)) for name in model_captions}
+    if sample is not None:
+        chosen = sample_photos(main, list(models.values()), sample)
+        main = main[main.image.isin(chosen)]
+        models = {name: table[table.image.isin(chosen)] for name, table in models.items()}
+        if empty := [name for name, table in models.items() if table.empty]:
+            raise InputError(f"{empty[0]} has none of the {sample} sampled photos. Raise --sample, or audit it apart.")
+    categories, groups = _categories(main, instances, supercategories) if instances or category_column else (None, None)
+    for _, photo in photos_of(source, main.image) if captioner or reward is not None else ():
+        photo.check()
+
+    place = choose_device(device)
+    sentiment = Sentiment(sentiment_model, place) if sentiment_model else None
+    embed = Embedder(embedding_model, place)
+    if captioner:
+        models[captioner] = photos.write_captions(captioner, photos_of(source, main.image), min_length, place)
+    if reward is not None:
+        scores, tags = photos.score_and_tag(reward, photos_of(source, main.image), main)
+        main, categories, groups = main.assign(score=scores), categories or tags, groups or tags
+    main = _measured(main, sentiment, embed)
+    models = {name: _measured(table, sentiment, embed) for name, table in models.items()}
+
+    results = {
+        "format_version": FORMAT_VERSION,
+        "source": str(source.name),
+        "sentiment_model": sentiment_model,
+        "zero_shot": bool(sentiment and sentiment.zero_shot),
+        "embedding_model": embedding_model,
+        "versions": versions(),
+        **summarise(main, categories),
+        "models": {n: summarise(t, categories) | (against(t, main) if sentiment else {}) for n, t in models.items()},
+    }
+    with whole_folder(output, "audit.json") as draft:
+        (draft / "audit.json").write_text(to_json(results, indent=2))
+        write_rows(draft / TABLE, lambda: _rows([(str(source.name), main), *models.items()]), {})
+        audit_report(results, main, models, groups).write(draft / "report.html")
+    return results
+
+
+def _alike(source: Source, name: str | Path) -> Source:
+    """A model's captions are laid out as the main ones, unless they are COCO results."""
+    return (
+        Source(name, source.images, encoding=source.encoding)
+        if Path(name).suffix.lower() == ".json"
+        else replace(source, name=name)
+    )
+
+
+def _categories(
+    captions: pd.DataFrame, instances: str | Path | None, supercategories: bool
+) -> tuple[Categories, Categories]:
+    """What is regressed on, and the coarsest groups that are known."""
+    if not instances:
+        listed = {image: frozenset().union(*rows) for image, rows in captions.groupby("image").categories}
+        return listed, listed
+    objects, parents = load_objects(instances)
+    images = captions.image.unique()
+    fine = {image: frozenset(objects[name]) for image in images if (name := Path(image).name) in objects}
+    if not fine:
+        raise InputError(f"{instances} lists none of the photos. Pass theirs, or name their folder with --images.")
+    if len(fine) < len(images):
+        logger.warning("%s lacks %d photos, which the regressions leave out.", instances, len(images) - len(fine))
+    coarse = {image: frozenset(parents[name] for name in names) for image, names in fine.items()}
+    return coarse if supercategories else fine, coarse
+
+
+def _measured(captions: pd.DataFrame, sentiment: Sentiment | None, embed: Embedder) -> pd.DataFrame:
+    by_photo = captions.groupby("image").caption.agg(list)
+    by_photo = by_photo[by_photo.map(len) > 1]
+    spreads = variability.of_photos(by_photo.to_list(), embed, progress=True)
+    captions = captions.join(pd.DataFrame(spreads, by_photo.index, ["variability", "mean_distance"]), on="image")
+    if "score" in captions and captions.score.isna().all():
+        captions = captions.drop(columns="score")
+    return captions.assign(sentiment=sentiment(captions.caption.to_list(), progress=True)) if sentiment else captions
+
+
+def _rows(tables: list[tuple[str, pd.DataFrame]]) -> Iterator[Row]:
+    for name, table in tables:
+        shown = table.assign(source=name).filter(_COLUMNS)
+        for cells in shown.itertuples(index=False):
+            yield {column: None if pd.isna(cell) else cell for column, cell in zip(shown, cells, strict=True)}

@@ -1,0 +1,160 @@
+"""Choose the rows that are fair to every scorer, score them, and compare."""
+
+import logging
+from collections.abc import Collection, Mapping
+from itertools import chain, islice, zip_longest
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from vqar_reward.apps.benchmarking import cost
+from vqar_reward.apps.benchmarking.benchmark_report import LEFT_OUT, write_page
+from vqar_reward.apps.benchmarking.public_sets import SETS, PublicSet
+from vqar_reward.apps.benchmarking.trials import Trial
+from vqar_reward.data.images import Photo
+from vqar_reward.data.splits import photo_position
+from vqar_reward.errors import InputError
+from vqar_reward.files import reserve_results, whole_folder
+from vqar_reward.report.results import to_json, versions
+from vqar_reward.scorers.scorer import Scorer
+from vqar_reward.stats.intervals import compare_all
+
+logger = logging.getLogger(__name__)
+
+FORMAT_VERSION = 2  # It added `absent_sets` and `unreadable_photos`.
+
+
+class Selection(NamedTuple):
+    rows: pd.DataFrame
+    left_out: dict[str, int]  # photos, by the keys of `LEFT_OUT`
+
+
+def benchmark(
+    scorers: Mapping[str, Scorer],
+    data: str | Path,
+    output: str | Path | None = None,
+    *,
+    sets: Collection[str] = (),
+    photos: int | None = None,
+) -> dict[str, Any]:
+    """Measure scorers side by side on the public sets in the folder `data`, on photos that none of them trained on.
+
+    Args:
+        scorers: Each under the name that it has in the results.
+        output: A folder for `metrics.json`, which holds the returned figures, and `report.html`.
+        sets: The names of the sets to use. By default all that are there.
+        photos: The most photos of each set, chosen by a hash of their names.
+    """
+    if not scorers or not all(isinstance(scorer, Scorer) for scorer in scorers.values()):
+        raise InputError("Pass one or more scorers by name, such as {'fast': load_reward('fast')}.")
+    if photos is not None and photos < 1:
+        raise InputError(f"photos must be 1 or more, got {photos}.")
+    tables = read_sets(Path(data), sets)
+    if output is not None:
+        reserve_output(Path(output))
+    trained_on = {key for scorer in scorers.values() for key in scorer.calibration.trained_photos}
+    chosen = {name: _select(rows, trained_on, photos) for name, rows in tables.items()}
+    if not (usable := {name: one.rows for name, one in chosen.items() if len(one.rows)}):
+        raise InputError(
+            f"Every photo of the sets in {data} is missing, unreadable or one that a scorer trained on. Add others."
+        )
+
+    found = {name: _measure(SETS[name], selection, scorers) for name, selection in chosen.items()}
+    sample = _sample(usable)
+    results = {
+        "format_version": FORMAT_VERSION,
+        "versions": versions(),
+        "scorers": {
+            name: {"description": scorer.description, "seconds_a_pair": cost.seconds_a_pair(scorer, sample)}
+            for name, scorer in scorers.items()
+        },
+        "sets": found,
+        "absent_sets": {name: SETS[name].usual_place for name in sets or SETS if name not in found},
+    }
+    if output is not None:
+        with whole_folder(Path(output), "metrics.json") as draft:
+            (draft / "metrics.json").write_text(to_json(results, indent=2))
+            write_page(draft / "report.html", results)
+    return results
+
+
+def reserve_output(folder: Path) -> None:
+    reserve_results(folder, ["report.html"], (), "metrics.json", "sets")
+
+
+def find_sets(data: Path, names: Collection[str]) -> dict[str, tuple[Path, Path]]:
+    """The file and the photos' folder of each of the named sets, or with no names, of each that is there."""
+    if unknown := [name for name in names if name not in SETS]:
+        raise InputError(f"There is no set '{unknown[0]}'. The sets are {', '.join(SETS)}.")
+    wanted = [name for name in SETS if not names or name in names]
+    found = {name: paths for name in wanted if (paths := SETS[name].find(data))}
+    if names and (absent := [name for name in wanted if name not in found]):
+        raise InputError(f"{data} lacks these sets: {_with_places(absent)}. Put them there.")
+    if not found:
+        raise InputError(f"{data} holds none of the sets. Pass the folder that holds any of {_with_places(wanted)}.")
+    return found
+
+
+def read_sets(data: Path, names: Collection[str]) -> dict[str, pd.DataFrame]:
+    """All are read before any is scored, so that a bad file stops the run at once."""
+    return {name: SETS[name].read(*paths) for name, paths in find_sets(data, names).items()}
+
+
+def _with_places(names: Collection[str]) -> str:
+    return ", ".join(f"{name} at {SETS[name].usual_place}" for name in names)
+
+
+def _select(rows: pd.DataFrame, trained_on: set[str], most: int | None) -> Selection:
+    kept: list[str] = []
+    left_out = dict.fromkeys(LEFT_OUT, 0)
+    for path in sorted(rows.image.unique(), key=photo_position):
+        try:
+            if not Path(path).is_file():
+                left_out["missing_photos"] += 1
+            elif Photo(path).key in trained_on:
+                left_out["trained_photos"] += 1
+            elif len(kept) != most:
+                Photo(path).open()  # A file that is cut short fails only when it is decoded.
+                kept.append(path)
+        except InputError as error:
+            logger.warning("Left out: %s", error)
+            left_out["unreadable_photos"] += 1
+    return Selection(rows[rows.image.isin(kept)], left_out)
+
+
+def _measure(public: PublicSet, selection: Selection, scorers: Mapping[str, Scorer]) -> dict[str, Any]:
+    rows = selection.rows
+    about = {
+        "title": public.title,
+        "about": public.about + _labellers(rows),
+        "rows": len(rows),
+        "photos": rows.image.nunique(),
+        **selection.left_out,
+    }
+    if rows.empty:
+        return about | {"measures": {}}
+    logger.info("%s: scoring %d rows about %d photos.", public.title, len(rows), about["photos"])
+    by_measure = zip(*(list(public.protocol(scorer, rows)) for scorer in scorers.values()), strict=True)
+    return about | {"measures": {own[0].key: _figures(dict(zip(scorers, own, strict=True))) for own in by_measure}}
+
+
+def _figures(trials: Mapping[str, Trial]) -> dict[str, Any]:
+    first = next(iter(trials.values()))
+    values = {name: trial.values for name, trial in trials.items()}
+    figures, differences = compare_all(first.statistic, values, first.targets, first.photos)
+    return {"name": first.term.name, "meaning": first.term.meaning, "figures": figures, "differences": differences}
+
+
+def _labellers(rows: pd.DataFrame) -> str:
+    labellers = {caption.labeller for caption in rows.get("labelled", ())}
+    return f" {'They' if len(labellers) == 1 else 'Some'} are model-labelled." if "model" in labellers else ""
+
+
+def _sample(tables: Mapping[str, pd.DataFrame]) -> dict[str, list[str]]:
+    """A few photos from each set in turn, each with its first captions."""
+    by_set = [
+        rows.groupby("image", sort=False)["caption" if "caption" in rows else "better"] for rows in tables.values()
+    ]
+    in_turn = filter(None, chain.from_iterable(zip_longest(*by_set)))
+    return {path: texts.unique()[: cost.CAPTIONS].tolist() for path, texts in islice(in_turn, cost.PHOTOS)}

@@ -1,0 +1,141 @@
+"""The protocols. Each has one scorer read a set's rows, and gives what every measure needs of it."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+from vqar_reward.evaluation import protocols
+from vqar_reward.evaluation.claim_accuracy import verdicts_on
+from vqar_reward.report.document import Term
+from vqar_reward.scorers.scorer import Scorer
+from vqar_reward.stats import metrics
+from vqar_reward.stats.intervals import Statistic, mean_of
+
+
+class Trial(NamedTuple):
+    """A figure is `statistic(values, targets)`. Only `values` depends on the scorer."""
+
+    key: str
+    term: Term
+    statistic: Statistic
+    values: np.ndarray
+    targets: np.ndarray
+    photos: np.ndarray
+
+
+Protocol = Callable[[Scorer, pd.DataFrame], Iterator[Trial]]  # Its first trial is the set's headline.
+
+_TAU_C = Term("Kendall tau-c", "How well scores order the captions as the grades do: 0 is chance.")
+_ORDER = Term("Order within a photo", "How often two captions of one photo are in the right order, as RL needs.")
+_CLAIMS = "How often a true claim scores above a false one. Chance is 0.5."
+
+
+def on_votes(scorer: Scorer, rows: pd.DataFrame) -> Iterator[Trial]:
+    logits, shares, photos = _logits(scorer, rows.image, rows.caption), rows.rating.to_numpy(), rows.image.to_numpy()
+    tau = Term("Kendall tau-b", "How well scores order the captions as the share of yes does: 0 is chance.")
+    yield Trial("kendall_b", tau, metrics.kendall_b, logits, shares, photos)
+    yield Trial("spearman", Term("Spearman rho", "The same, by ranks."), metrics.spearman, logits, shares, photos)
+    auc = Term("ROC AUC", "How often an accepted caption outscores a rejected one.")
+    yield Trial("auc", auc, metrics.auc, logits, shares, photos)
+    ece = Term("ECE", "How far scores lie from the share of yes. Lower is better, if the scores are probabilities.")
+    yield Trial("ece", ece, metrics.ece, expit(logits - scorer.midpoint), shares, photos)
+    yield _order(logits, shares, photos)
+
+
+def on_expert_grades(scorer: Scorer, rows: pd.DataFrame) -> Iterator[Trial]:
+    """Each of a pair's three grades is a row of its own."""
+    logits, grades, photos = _logits(scorer, rows.image, rows.caption), np.stack(rows.grades), rows.image.to_numpy()
+    experts = grades.shape[1]
+    yield Trial("kendall_c", _TAU_C, metrics.kendall_c, logits.repeat(experts), grades.ravel(), photos.repeat(experts))
+    yield _order(logits, grades.mean(1), photos)
+
+
+def on_grades(scorer: Scorer, rows: pd.DataFrame) -> Iterator[Trial]:
+    columns = _logits(scorer, rows.image, rows.caption), rows.rating.to_numpy(), rows.image.to_numpy()
+    yield Trial("kendall_c", _TAU_C, metrics.kendall_c, *columns)
+    if (by_machine := (rows.kind != "human").to_numpy()).any() and not by_machine.all():
+        term = Term("Machines' captions alone", "Tau-c without people's captions, whose style gives them away.")
+        yield Trial("kendall_c_machines", term, metrics.kendall_c, *(column[by_machine] for column in columns))
+    if rows.image.duplicated().any():
+        yield _order(*columns)
+
+
+def on_several_scales(scorer: Scorer, rows: pd.DataFrame) -> Iterator[Trial]:
+    """Ratings compare only within a `set`."""
+    logits, ratings, photos = _logits(scorer, rows.image, rows.caption), rows.rating.to_numpy(), rows.image.to_numpy()
+    term = Term(
+        "Kendall tau-b", "How well scores order the captions as people did, as the mean of the studies by size."
+    )
+    targets = np.column_stack([ratings, pd.factorize(rows.set)[0]])
+    yield Trial("kendall_b", term, protocols.kendall_b_within_sets, logits, targets, photos)
+    for name in sorted(rows.set.unique()) if rows.set.nunique() > 1 else ():
+        inside = (rows.set == name).to_numpy()
+        term = Term(f"Tau-b on {name}", "That study's ratings alone.")
+        yield Trial(f"kendall_b {name}", term, metrics.kendall_b, logits[inside], ratings[inside], photos[inside])
+
+
+def on_order(scorer: Scorer, rows: pd.DataFrame) -> Iterator[Trial]:
+    """By the grade, with which a scorer reranks, and then by the score."""
+    pairs = protocols.rated_apart(rows.rating.to_numpy(), rows.groupby(["set", "image"]).ngroup())
+    photos = rows.image.to_numpy()[pairs[:, 0]]
+    by_score = Term("The same by score", "How often the score, and not the grade, has them in that order.")
+    measures = {
+        "within_photo_accuracy": (_ORDER, scorer.grades(rows.image, rows.caption, progress=True)),
+        "within_photo_accuracy_by_score": (by_score, _logits(scorer, rows.image, rows.caption)),
+    }
+    for key, (term, values) in measures.items():
+        won = metrics.wins(*values[pairs.T])
+        yield Trial(key, term, mean_of, won, won, photos)
+
+
+def on_lists(scorer: Scorer, rows: pd.DataFrame, lists: Mapping[str, str]) -> Iterator[Trial]:
+    """`lists` says what each `kind` of pair is."""
+    won, kinds, photos = _wins(scorer, rows.image, rows), rows.kind.to_numpy(), rows.image.to_numpy()
+    mean = Term("Accuracy", "How often the better caption scores higher, as the mean of the lists. A tie counts half.")
+    yield Trial("accuracy", mean, protocols.mean_of_lists, won, pd.factorize(kinds)[0], photos)
+    for kind in (kind for kind in lists if kind in kinds):
+        own = kinds == kind
+        yield Trial(kind, Term(kind, lists[kind]), mean_of, won[own], won[own], photos[own])
+
+
+def on_statements(scorer: Scorer, rows: pd.DataFrame) -> Iterator[Trial]:
+    photos, distinct = rows.image.to_numpy(), rows.image.unique()
+    won = _wins(scorer, rows.image, rows)
+    term = Term("Accuracy", "How often a true sentence beats a false one about the same photo.")
+    yield Trial("accuracy", term, mean_of, won, won, photos)
+    blind = _wins(scorer, rows.image.map(dict(zip(distinct, np.roll(distinct, -1), strict=True))), rows)
+    term = Term("With other photos", "The same with the photos shuffled, which shows what the wording gives away.")
+    yield Trial("shuffled_accuracy", term, mean_of, blind, blind, photos)
+
+
+def on_claims(scorer: Scorer, rows: pd.DataFrame) -> Iterator[Trial]:
+    verdicts = verdicts_on(scorer, rows.labelled.to_list())
+    judged = [
+        (verdict.logit, labelled.label == "true", row.image, row.labelled.source)
+        for row, own in zip(rows.itertuples(), verdicts, strict=True)
+        for labelled, verdict in zip(row.labelled.claims, own, strict=True)
+        if labelled.label in ("true", "false")
+    ]
+    claims = pd.DataFrame(judged, columns=["logit", "true", "image", "source"]).astype({"true": float})
+    parts = {"auc": (Term("AUC", _CLAIMS), claims)}
+    for source, own in claims.groupby("source") if claims.source.nunique() > 1 else ():
+        parts[f"auc {source}"] = Term(f"AUC on {source or 'no named source'}", "That captioner's claims alone."), own
+    for key, (term, own) in parts.items():
+        yield Trial(key, term, metrics.auc, own.logit.to_numpy(), own.true.to_numpy(), own.image.to_numpy())
+
+
+def _logits(scorer: Scorer, images: pd.Series, captions: pd.Series) -> np.ndarray:
+    return scorer.logits(images, captions, progress=True).astype(float)
+
+
+def _wins(scorer: Scorer, images: pd.Series, rows: pd.DataFrame) -> np.ndarray:
+    both = _logits(scorer, pd.concat([images, images]), pd.concat([rows.better, rows.worse]))
+    return metrics.wins(*np.split(both, 2))
+
+
+def _order(logits: np.ndarray, ratings: np.ndarray, photos: np.ndarray) -> Trial:
+    right, comparable = (protocols.ordered_pairs(values, ratings, photos) for values in (logits, ratings))
+    return Trial("within_photo_accuracy", _ORDER, protocols.share_of, right, comparable, np.arange(len(right)))

@@ -1,0 +1,244 @@
+"""How much a set of captions makes up: by a verifier's count of claims, and by witnesses that it has no part in."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from itertools import compress
+from pathlib import Path
+from typing import Any
+
+from vqar_reward.claims.splitting import is_blank
+from vqar_reward.claims.verdicts import labels_of
+from vqar_reward.data.images import Photo
+from vqar_reward.data.labelled_claims import Labelled, LabelledCaption, claims_row
+from vqar_reward.data.writing import write_rows
+from vqar_reward.errors import InputError
+from vqar_reward.evaluation import counting
+from vqar_reward.evaluation.counting import Checked, Unchecked
+from vqar_reward.evaluation.witnesses import TERMS, Witnesses
+from vqar_reward.files import whole_file, whole_folder
+from vqar_reward.report.document import BRACKETS, Card, Report, Term, counted, marked, show
+from vqar_reward.report.results import to_json, versions
+from vqar_reward.scorers.endpoint import Endpoint
+from vqar_reward.scorers.scorer import Scorer
+from vqar_reward.stats.intervals import ratio_interval
+from vqar_reward.text.chair import Objects
+
+FORMAT_VERSION = 3  # Its figures and its `captions` leave out blank and unchecked captions.
+CAPTIONS, CLAIMS = "captions.jsonl", "claims.jsonl"
+COPIED_PHOTOS = "copied-photos"
+_ANSWERS = ".answers"  # an endpoint's, while the job is unfinished
+_GALLERY_PHOTOS = 12
+_SHOWN_FAILURES = 50
+_UNCORRECTED = {
+    "uncorrected_true_claims": Term("True claims, uncorrected", "By the verifier alone."),
+    "uncorrected_false_claims": Term("False claims, uncorrected", "By the verifier alone."),
+}
+
+
+@dataclass
+class Check:
+    """A photo may have several captions. Without a `verifier`, it need not be on this machine."""
+
+    source: str  # of the captions, or of the photos that `captioner` described
+    photos: Sequence[Photo]
+    captions: Sequence[str]
+    witnesses: Witnesses
+    verifier: Scorer | None = None
+    labels: Sequence[LabelledCaption] = ()  # of a random part of the claims
+    captioner: str | None = None
+    missing: int = 0  # rows with no text, which are not among `captions`
+    unread: Sequence[Unchecked] = ()  # nor are rows that could not be read, such as a shard's damaged samples
+
+    def write(self, output: Path) -> dict[str, Any]:
+        """Write `metrics.json`, which holds the returned figures, `report.html`, and with a verifier `claims.jsonl`."""
+        with self.verifier.resumable(output / _ANSWERS) if isinstance(self.verifier, Endpoint) else nullcontext():
+            checked, unchecked = self._checked()
+            results = self._results(checked, unchecked)
+            with whole_folder(output, "metrics.json") as draft:
+                (draft / "metrics.json").write_text(to_json(results, indent=2))
+                self._report(results, checked, unchecked).write(draft / "report.html")
+                if self.verifier:
+                    write_rows(draft / CLAIMS, lambda: (_as_row(item, output) for item in checked), {})
+                if self.captioner:
+                    pairs = zip(self.photos, self.captions, strict=True)
+                    rows = [{"image": _file_of(photo, output), "caption": caption} for photo, caption in pairs]
+                    write_rows(draft / CAPTIONS, lambda: rows, {})
+        return results
+
+    def _checked(self) -> tuple[list[Checked], list[Unchecked]]:
+        """The captions that every figure is about, and those that failed. A blank one is neither."""
+        is_written = [not is_blank(caption) for caption in self.captions]
+        photos = list(compress(self.photos, is_written))
+        captions = list(compress(self.captions, is_written))
+        if not captions:
+            raise InputError(f"Every caption of {self.source} is blank. Check the caption's column, or the captioner.")
+        if not self.verifier:
+            return [Checked(photo, caption, []) for photo, caption in zip(photos, captions, strict=True)], [
+                *self.unread
+            ]
+        outcomes = counting.check_claims(self.verifier, photos, captions)
+        checked = [item for item in outcomes if isinstance(item, Checked)]
+        unchecked = [*self.unread, *(item for item in outcomes if isinstance(item, Unchecked))]
+        counting.require_countable(checked, unchecked, self.source)
+        return checked, unchecked
+
+    def _results(self, checked: list[Checked], unchecked: list[Unchecked]) -> dict[str, Any]:
+        names = [item.photo.name for item in checked]
+        counts = counting.claim_counts(checked) if self.verifier else {}
+        counts |= self.witnesses.measure(names, [item.caption for item in checked])
+        intervals = {name: ratio_interval(rows, names) for name, rows in counts.items()}
+        about: dict[str, Any] = {
+            "format_version": FORMAT_VERSION,
+            "source": self.source,
+            "captioner": self.captioner,
+            "captions": len(names),
+            "photos": len(set(names)),
+            "blank": self.missing + sum(map(is_blank, self.captions)),
+            "unchecked": len(unchecked),
+        }
+        if self.verifier:
+            about |= {"model": self.verifier.description, "verifier_errors": counting.recorded_errors(self.verifier)}
+        if self.labels:
+            corrected, about["labelled_claims"] = counting.corrected_counts(checked, self.labels)
+            about["labellers"] = sorted({caption.labeller for caption in self.labels})
+            intervals |= corrected | {f"uncorrected_{name}": intervals[name] for name in corrected}
+        values = {name: interval.value for name, interval in intervals.items()}
+        return about | values | {"intervals": intervals, "versions": versions()}
+
+    def _report(self, results: dict[str, Any], checked: list[Checked], unchecked: list[Unchecked]) -> Report:
+        report = Report("What the captions make up", answer(results))
+        for notice in self.witnesses.notices:
+            report.notice(notice)
+        if cards := list(_most_false(checked)):
+            report.heading("The captions with the most false claims")
+            report.paragraph("The verifier doubts the marked words most. It errs too, so look at the photo.")
+            report.gallery(cards)
+        report.heading("In figures")
+        terms = counting.TERMS | TERMS | _UNCORRECTED
+        rows = [[terms[name], interval] for name, interval in results["intervals"].items()]
+        report.table(["", "Figure"], rows, "CHAIR-i and recall need an object to count, and CIDEr needs two photos.")
+        report.paragraph(BRACKETS)
+        if found := self.witnesses.objects([item.photo.name for item in checked], [item.caption for item in checked]):
+            _add_absent_objects(report, checked, found)
+        if unchecked:
+            which = "Captions" if len(unchecked) <= _SHOWN_FAILURES else f"The first {_SHOWN_FAILURES} captions"
+            report.heading(f"{which} that could not be checked")
+            causes = [[Term(Path(item.where).name, item.error)] for item in unchecked[:_SHOWN_FAILURES]]
+            report.table(["Photo, and the cause"], causes)
+        if self.verifier:
+            report.paragraph(f"The verifier is {self.verifier.description}.")
+        return report
+
+
+def answer(results: dict[str, Any]) -> Iterator[str]:
+    source = Path(results["source"]).name or results["source"]
+    origin = f"that {results['captioner']} wrote for {source}" if results["captioner"] else f"in {source}"
+    size = f"{counted(results['captions'], 'caption')} of {counted(results['photos'], 'photo')}"
+    if "true_claims" in results:
+        yield f"The verifier doubts a claim in {results['doubted']:.0%} of the captions {origin}."
+        yield from _counts(results, size)
+        yield _how_often_it_errs(results["verifier_errors"])
+    else:
+        yield f"This is about the captions {origin}: {size}."
+        if "chair_s" not in results:
+            yield "Nothing here shows what they make up: that needs --claims, or the photos' objects as --instances."
+    if "chair_s" in results:
+        yield f"By people's labels, {results['chair_s']:.1%} of the captions name an object that is not in the photo."
+    length = f"{results['words']:.1f} words"
+    if math.isfinite(results.get("object_recall", math.nan)):
+        yield f"They name {results['object_recall']:.0%} of the photos' objects, in {length} on average."
+    else:
+        yield f"The captions have {length} on average."
+    if math.isfinite(results.get("cider", math.nan)):
+        yield f"Their CIDEr is {results['cider']:.2f}."
+    if left_out := counting.left_out(results["blank"], results["unchecked"]):
+        yield f"Every figure leaves out {left_out}."
+
+
+def _counts(results: dict[str, Any], size: str) -> Iterator[str]:
+    if "true_facts" in results:
+        true, false = (show(results["intervals"][name], 2) for name in ("true_facts", "false_facts"))
+        yield f"By the reward's estimate, a caption tells {true} true facts and {false} false ones."
+        yield f"About {results['filler']:.0%} of its words are filler."
+    true, false = (show(results["intervals"][name], 2) for name in ("true_claims", "false_claims"))
+    yield f"A caption makes {true} true claims and {false} false ones, on average over {size}."
+    if "labelled_claims" in results:
+        yield f"That is a verifier's count, corrected by {_labelled(results['labelled_claims'], results['labellers'])}."
+    else:
+        yield "That is a verifier's count, and the brackets do not cover its errors."
+
+
+def _how_often_it_errs(errors: dict[str, Any] | None) -> str:
+    if errors is None:
+        return "How often this verifier errs is not known: `evaluate --claims` measures that."
+    return (
+        f"In its own test, on {_labelled(errors['claims'], errors['labellers'])}, the verifier missed "
+        f"{errors['false_missed']:.0%} of the false claims and doubted {errors['true_doubted']:.0%} of the true ones."
+    )
+
+
+def _labelled(claims: int, labellers: list[str]) -> str:
+    return f"{claims:,} {'claims labelled by people' if labellers == ['people'] else 'model-labelled claims'}"
+
+
+def _most_false(checked: Sequence[Checked]) -> Iterator[Card]:
+    def false_claims(item: Checked) -> float:
+        return sum(1 - verdict.score for verdict in item.doubted)
+
+    for item in sorted(filter(false_claims, checked), key=false_claims, reverse=True)[:_GALLERY_PHOTOS]:
+        label = f"{len(item.doubted)} of {counted(len(item.verdicts), 'claim')} doubted"
+        yield Card(item.photo, [(label, marked(item.caption, item.doubted_phrases))])
+
+
+def _add_absent_objects(report: Report, checked: list[Checked], found: list[Objects]) -> None:
+    report.heading("Objects that people did not find")
+    report.paragraph(
+        "CHAIR knows only the labelled kinds of object, and no colour, count or action. People's labels also miss "
+        "small objects, so some of its faults are none."
+    )
+    faulty = [(item, objects.absent) for item, objects in zip(checked, found, strict=True) if objects.absent]
+    cards: list[Card] = []
+    for item, absent in sorted(faulty, key=lambda pair: -len(pair[1])):
+        if len(cards) < _GALLERY_PHOTOS and _can_be_shown(item.photo):
+            label = f"Not found: {', '.join(dict.fromkeys(mention.category for mention in absent))}"
+            spans = [(mention.start, mention.end) for mention in absent]
+            cards.append(Card(item.photo, [(label, marked(item.caption, spans))]))
+    if cards:
+        report.gallery(cards)
+    else:
+        report.paragraph("Their photos were not found. See --images." if faulty else "No caption names one.")
+
+
+def _as_row(item: Checked, output: Path) -> dict[str, Any]:
+    claims = [
+        Labelled(verdict.claim, label, counting.phrases_of(verdict) if label == "false" and verdict.doubts else ())
+        for verdict, label in zip(item.verdicts, labels_of(item.verdicts), strict=True)
+    ]
+    row = claims_row(_file_of(item.photo, output), item.caption, claims, "model")
+    for cell, verdict in zip(row["claims"], item.verdicts, strict=True):
+        cell["score"] = round(verdict.score, 4)
+    return row
+
+
+def _file_of(photo: Photo, output: Path) -> str:
+    """A photo in a shard or a dataset is copied out, under the name by which splits and labels know it.
+
+    No copy is ever removed or replaced, since labels made from an earlier run may still name it.
+    """
+    path = Path(photo.name)
+    if not path.is_file():
+        path = output / COPIED_PHOTOS / photo.key / path.name
+        if not path.exists():
+            with whole_file(path) as draft:
+                draft.write_bytes(photo.content())
+    return str(path.absolute())
+
+
+def _can_be_shown(photo: Photo) -> bool:
+    try:
+        photo.open()
+    except InputError:
+        return False
+    return True

@@ -1,0 +1,178 @@
+"""Captioners side by side, on the photos that all of them captioned."""
+
+import logging
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+from vqar_reward.apps.jobs.comparison_report import comparison_report
+from vqar_reward.apps.jobs.scoring import Job
+from vqar_reward.claims.splitting import is_blank
+from vqar_reward.data.ratings import pair_keys, photo_keys
+from vqar_reward.errors import InputError
+from vqar_reward.evaluation import counting
+from vqar_reward.evaluation.counting import Checked, Unchecked
+from vqar_reward.evaluation.witnesses import Witnesses
+from vqar_reward.files import whole_folder
+from vqar_reward.report.results import to_json, versions
+from vqar_reward.scorers.scorer import Scorer
+from vqar_reward.stats.intervals import Interval, compare_ratios, mean_interval, share_interval, totals_by_photo
+from vqar_reward.stats.metrics import wins
+from vqar_reward.text.words import normalise
+
+logger = logging.getLogger(__name__)
+
+FORMAT_VERSION = 5  # Its figures leave out blank captions. Otherwise each version has only added keys.
+_DECIMALS = 6  # Means that are equal can differ in their last bits, and must still tie.
+
+Duel = Callable[[str, str], np.ndarray]  # for two captioners, a value on each photo that both can be judged on
+
+
+def compare(
+    jobs: Mapping[str, Job],
+    reward: Scorer,
+    output: Path,
+    ratings: pd.DataFrame | None = None,
+    witnesses: Witnesses | None = None,
+) -> dict[str, Any]:
+    """Write `metrics.json` and `report.html`. A photo counts once, with the mean score of its captions.
+
+    `ratings` come from `load_ratings` or from `load_choices`.
+    """
+    tables: dict[str, pd.DataFrame] = {}
+    sizes: dict[str, dict[str, int]] = {}
+    for name, job in jobs.items():
+        tables[name], sizes[name] = _counted_captions(name, job, reward)
+    by_photo = pd.DataFrame({name: table.groupby("photo").score.mean() for name, table in tables.items()})
+    shared = by_photo.dropna()
+    if shared.empty:
+        raise InputError("No photo has a scored caption in every file. Compare captions of the same photos.")
+    if left_out := len(by_photo) - len(shared):
+        logger.warning("Left out %d photos that lack a scored caption in some file.", left_out)
+    for name, table in tables.items():
+        sizes[name]["counted"] = int(table.photo.isin(shared.index).sum())
+
+    def lead(own: str, rival: str) -> np.ndarray:
+        return (shared[own] - shared[rival]).to_numpy().round(_DECIMALS)
+
+    first, *others = jobs
+    figures: dict[str, dict[str, Any]] = {name: {"score": mean_interval(shared[name].to_numpy())} for name in jobs}
+    for name in others:
+        leads = lead(name, first)
+        figures[name] |= {"difference": mean_interval(leads), "win_rate": share_interval(_wins(leads))}
+    best, people = {"reward": _best(jobs, lead)}, None
+    if ratings is not None:
+        people = "choices" if "rival" in ratings else "ratings"
+        won = (_won_by_choices if people == "choices" else _won_by_ratings)(tables, ratings)
+        for name in others:
+            shares = won(name, first)
+            figures[name] |= {"human_win_rate": share_interval(shares), "rated_photos": len(shares)}
+        best["people"] = _best(jobs, lambda own, rival: won(own, rival) - 0.5)
+    witnesses = witnesses or Witnesses()
+    for name, witnessed in _by_counts(tables, shared.index, witnesses, reward).items():
+        figures[name] |= witnessed
+    about = {"format_version": FORMAT_VERSION, "model": reward.description, "versions": versions(), "people": people}
+    results = about | {"photos": len(shared), "left_out_photos": left_out, "captions": sizes}
+    results |= {"best": best, "captioners": figures}
+
+    report = comparison_report(results, tables, by_photo, witnesses.notices)
+    with whole_folder(output, "metrics.json") as draft:
+        (draft / "metrics.json").write_text(to_json(results, indent=2))
+        report.write(draft / "report.html")
+    return results
+
+
+def _best(names: Collection[str], lead: Duel) -> dict[str, Any]:
+    """The captioner whose smallest lead over another is the largest, and its lead over each of them."""
+
+    def smallest_lead(own: str) -> float:
+        return min(
+            (leads.mean() for rival in names if rival != own and len(leads := lead(own, rival))), default=-np.inf
+        )
+
+    best = max(names, key=smallest_lead)
+    return {"name": best, "leads": {rival: mean_interval(lead(best, rival)) for rival in names if rival != best}}
+
+
+def _by_counts(
+    tables: Mapping[str, pd.DataFrame], photos: pd.Index, witnesses: Witnesses, reward: Scorer
+) -> dict[str, dict[str, Interval]]:
+    """Each captioner's figures on `photos`, with each one's paired difference from the first captioner's."""
+    totals = {}
+    for name, table in tables.items():
+        own = table[table.photo.isin(photos)]
+        captions = [record.caption for record in own.record]
+        counts = witnesses.measure([photo.name for photo in own.file], captions)
+        if reward.checks_truth:
+            counts = counting.claim_counts(own.checked.to_list()) | counts
+        totals[name] = {key: totals_by_photo(rows, own.photo) for key, rows in counts.items()}
+    first, *_ = tables
+    figures: dict[str, dict[str, Interval]] = {name: {} for name in tables}
+    for name, measured in totals.items():
+        for key, own_totals in measured.items():
+            paired = compare_ratios({"own": own_totals, "first": totals[first][key]})
+            figures[name] |= {key: paired["own"]} | (
+                {} if name == first else {f"{key}_difference": paired["difference"]}
+            )
+    return figures
+
+
+def _wins(leads: np.ndarray) -> np.ndarray:
+    return wins(leads.round(_DECIMALS), np.zeros(len(leads)))
+
+
+def _won_by_ratings(tables: Mapping[str, pd.DataFrame], ratings: pd.DataFrame) -> Duel:
+    """By the mean share of yes, on the photos where both captioners have a rated caption."""
+    known = ratings.rating.groupby(pair_keys(ratings)).mean()
+    means = {
+        name: known.reindex(list(zip(table.photo, table.text, strict=True))).groupby(level=0).mean()
+        for name, table in tables.items()
+    }
+    return lambda own, rival: _wins((means[own] - means[rival]).dropna().to_numpy())
+
+
+def _won_by_choices(tables: Mapping[str, pd.DataFrame], choices: pd.DataFrame) -> Duel:
+    """Each photo's share of the choices between a caption of one and a caption of the other."""
+    texts = {side: choices[side].map(normalise) for side in ("caption", "rival")}
+    one_way = choices[["share", "votes"]].assign(photo=photo_keys(choices), text=texts["caption"], other=texts["rival"])
+    both_ways = pd.concat([one_way, one_way.assign(share=1 - one_way.share, text=one_way.other, other=one_way.text)])
+    written = {name: table[["photo", "text"]].drop_duplicates() for name, table in tables.items()}
+
+    def won(own: str, rival: str) -> np.ndarray:
+        met = both_ways.merge(written[own]).merge(written[rival].rename(columns={"text": "other"}))
+        return ((met.share * met.votes).groupby(met.photo).sum() / met.votes.groupby(met.photo).sum()).to_numpy(float)
+
+    return won
+
+
+def _counted_captions(name: str, job: Job, reward: Scorer) -> tuple[pd.DataFrame, dict[str, int]]:
+    """The captions that figures may be about, and how many others there are.
+
+    Photos are matched by content, so each captioner may have its own copy of them.
+    """
+    scored = []
+    unchecked = []
+    blank = 0
+    for row in job:
+        if is_blank(row.record.caption) and not isinstance(row.record.image, InputError):
+            blank += 1
+        elif row.error:
+            unchecked.append(Unchecked(row.record.where, str(row.record.caption or ""), row.error))
+        else:
+            scored.append((job.photo(row.record), float(expit(row.logit)), row.record, normalise(row.record.caption)))
+    table = pd.DataFrame(scored, columns=["file", "score", "record", "text"])
+    table["photo"] = [photo.key for photo in table.file]
+    if reward.checks_truth:
+        outcomes = counting.check_claims(reward, table.file.to_list(), [record.caption for record in table.record])
+        unchecked += [item for item in outcomes if isinstance(item, Unchecked)]
+        table["checked"] = pd.Series(outcomes, dtype=object)
+        table = table.loc[[isinstance(item, Checked) for item in outcomes]]
+        counting.require_countable(table.checked.to_list(), unchecked, name)
+    if table.empty:
+        raise InputError(f"Every caption of {name} is blank or failed. Check its column of captions, and its photos.")
+    claims = sum(item.claims for item in unchecked)
+    return table, {"blank": blank, "unchecked": len(unchecked), "unchecked_claims": claims}

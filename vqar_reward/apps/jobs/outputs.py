@@ -1,0 +1,106 @@
+"""A finished job's rows, as a table or as a folder of photos with their text files."""
+
+import logging
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+import pyarrow
+import pyarrow.parquet
+from scipy.special import expit
+
+from vqar_reward.apps.jobs.scoring import Scored
+from vqar_reward.data.folders import families_in, text_beside, text_file
+from vqar_reward.data.shards import Copy
+from vqar_reward.data.sources import Source
+from vqar_reward.data.tables import Row
+from vqar_reward.data.writing import write_rows
+from vqar_reward.errors import InputError
+from vqar_reward.files import new_folder, reserve, whole_output
+
+logger = logging.getLogger(__name__)
+
+MARK = ".vqar-reward"  # the subfolder in which a job on shards keeps its journal
+TYPES = {"grade": pyarrow.float64(), "score": pyarrow.float64(), "pruned": pyarrow.string(), "error": pyarrow.string()}
+
+
+def write_table(
+    source: Source,
+    rows: Callable[[], Iterable[Scored]],
+    path: Path,
+    columns: Sequence[str] = ("score",),
+    kept: np.ndarray | None = None,
+) -> None:
+    """The `kept` rows in their order, with `columns`, and with `error` if any of them failed."""
+
+    def chosen() -> Iterator[Scored]:
+        return (row for at, row in enumerate(rows()) if kept is None or kept[at])
+
+    added = [*columns, "error"] if any(row.error for row in chosen()) else list(columns)
+    first = next(iter(rows()))
+    for name in set(added).intersection(first.record.cells):
+        logger.warning("The input's `%s` column is kept as `%s`.", name, _free_name(name, first.record.cells))
+    # Text needs no declared type, and a list of captions has become text.
+    untyped = {*added, *(name for name, cell in first.record.cells.items() if isinstance(cell, str))}
+    types = [field for field in _source_types(source) if field.name not in untyped]
+    types += [pyarrow.field(name, TYPES[name]) for name in added]
+    with whole_output(path) as draft:
+        write_rows(draft, lambda: (as_row(row, added) for row in chosen()), as_row(first, added), types, last=added)
+
+
+def as_row(scored: Scored, added: Sequence[str]) -> Row:
+    """Its cells, and then the `added` ones of `grade`, `score`, `pruned` and `error`."""
+    cells, score = scored.record.cells, None if scored.error else float(expit(np.float32(scored.logit)))
+    found = {"grade": scored.result.grade, "score": score, "pruned": scored.pruned, "error": scored.error}
+    row = {_free_name(name, cells) if name in added else name: cell for name, cell in cells.items()}
+    return row | {name: found[name] for name in added}
+
+
+def pruned_copy(row: Scored) -> Copy:
+    """A caption that loses nothing keeps its bytes, and one that loses everything is dropped."""
+    return Copy(bool(row.pruned), row.pruned if row.is_pruned else None)
+
+
+def reserve_folder(folder: Path, inputs: list[Path], resumes: bool) -> None:
+    """It must be new or empty, unless the job `resumes` in a folder that it marked."""
+    for source in inputs:
+        if folder.resolve().is_relative_to(source.resolve()):
+            raise InputError(f"{folder} would be read as part of the input. Write it outside {source}.")
+    is_free = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
+    reserve([folder], inputs, lambda _: True)
+    if not (is_free or (resumes and (folder / MARK).is_dir())):
+        raise InputError(f"{folder} is not empty. Choose a new --output folder.")
+
+
+def write_folder(source: Source, copies: Iterable[tuple[Scored, Copy]], folder: Path) -> None:
+    """Copy each photo that keeps a row, with its side files. Only a text that changes is written anew."""
+    root = Path(source.name)
+    families, strays = families_in(root)
+    if strays:
+        source.notify(f"Files such as {root / strays[0]} belong to no photo, and are not copied: {len(strays):,}.")
+    with new_folder(folder) as draft:
+        for image, group in groupby(copies, lambda item: item[0].record.image):
+            rows, photo = list(group), image.relative_to(root)
+            kept = [copy.caption or row.record.cells["caption"] for row, copy in rows if copy.is_kept]
+            if not kept:
+                continue
+            (draft / photo).parent.mkdir(parents=True, exist_ok=True)
+            for path in map(photo.with_name, (photo.name, *families[photo])):
+                shutil.copy2(root / path, draft / path, follow_symlinks=(root / path).exists())  # or a dead link
+            is_changed = any(kept) and " ".join(kept).split() != text_beside(image, source.encoding).split()
+            if is_changed and (text := text_file(draft / photo)):
+                text.unlink()  # The copy of a read-only file is read-only too.
+                text.write_text("".join(f"{line}\n" for line in kept), encoding=source.encoding or "utf-8")
+
+
+def _free_name(name: str, row: Row) -> str:
+    return _free_name(f"previous_{name}", row) if name in row else name
+
+
+def _source_types(source: Source) -> list[pyarrow.Field]:
+    path = Path(source.name)
+    if source.is_dataset:
+        return list(source.dataset().data.schema)
+    return list(pyarrow.parquet.read_schema(path)) if path.suffix.lower() == ".parquet" else []

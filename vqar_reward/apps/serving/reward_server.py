@@ -1,0 +1,268 @@
+"""The routes of `vqar-reward serve`. A photo arrives as bytes only: the server opens no path and fetches no URL."""
+
+import base64
+import binascii
+import logging
+import math
+import re
+import signal
+import threading
+import time
+from collections.abc import Callable
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from scipy.special import expit
+
+from vqar_reward import web
+from vqar_reward.apps.serving import batcher
+from vqar_reward.claims.splitting import Claim, split_claims
+from vqar_reward.claims.verdicts import Verdict
+from vqar_reward.data.images import Photo
+from vqar_reward.errors import InputError, import_extra
+from vqar_reward.scorers.claim_verifier import ByClaims, ClaimVerifier, as_score, as_verifier
+from vqar_reward.scorers.scorer import Scorer
+from vqar_reward.text.chat_output import answer
+from vqar_reward.text.words import checked
+
+flask, _ = (import_extra(name, "serve", "The server") for name in ("flask", "waitress"))
+
+MAX_PAIRS, MAX_BYTES = 1024, 64 << 20  # in a request
+_CONNECTIONS = batcher.MAX_REQUESTS
+_CLIPPED_AT = 10.0  # by OpenRLHF, on either side of zero
+# Those that stand for a photo. A prompt has one or a few, and in a query they have become many.
+_PHOTO_TOKEN = re.compile(
+    r"<\|[^<>]*\|>|<[\w-]*(?:image|img)[\w-]*>|<row_\d+_col_\d+>|\[IMG\w*\]|</?s>|<(?:bos|pad)>", re.I
+)
+
+
+class Server:
+    def __init__(self, reward: Scorer, host: str, port: int, token: str | None) -> None:
+        self.stopping = threading.Event()
+        self._connections: dict[int, Any] = {}
+        app = make_app(reward, token, host, self.stopping)
+        # Each connection has a thread and a place in the queue. Further ones wait in the system's backlog.
+        limits = {"threads": _CONNECTIONS, "connection_limit": _CONNECTIONS, "backlog": 4096, "channel_timeout": 30}
+        limits["max_request_body_size"] = (
+            8 * MAX_BYTES
+        )  # waitress hangs up past this, so Flask refuses first, in words.
+        self._listener = web.listen(app, host, port, map=self._connections, asyncore_use_poll=True, **limits)
+        self.address = web.address(self._listener, host, port)
+
+    def run(self, when_ready: Callable[[], None] = lambda: None) -> None:
+        """Serve until SIGINT, SIGTERM or `stopping`, and then answer what was accepted."""
+        for number in (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ():
+            signal.signal(number, lambda *_: self.stopping.set())
+        logging.getLogger("waitress.queue").setLevel(logging.ERROR)
+        threading.Thread(target=self._listener.run, daemon=True).start()
+        when_ready()
+        while not self.stopping.is_set() or any(map(web.is_answering, list(self._connections.values()))):
+            time.sleep(0.05)
+
+
+def make_app(reward: Scorer, token: str | None = None, host: str = "127.0.0.1", stopping: Any = None) -> Any:
+    scorers = {True: reward, False: reward.without_form()}  # by whether form counts
+    app, queue, fingerprint = flask.Flask(__name__), batcher.Batcher(), reward.fingerprint
+    if token is None:
+        web.trust_own_name_only(app, host)
+
+    def results(pairs: list[batcher.Pair | str], work: batcher.Work) -> list:
+        try:
+            done = iter(queue.results([pair for pair in pairs if not isinstance(pair, str)], work))
+        except batcher.Busy:
+            flask.abort(429, "The queue is full. Try again in a moment.")
+        return [pair if isinstance(pair, str) else next(done) for pair in pairs]
+
+    def answers(question: Callable[[Scorer, list[Photo], list[str]], list]) -> list:
+        body = _body("images", "captions")
+        cost = _cost(body)
+        by_claims = _flag(body, "by_claims", False) or cost is not None
+        if by_claims and not reward.checks_truth:
+            flask.abort(400, "This server's reward checks no claims. Start it with --model strict.")
+        work = _Work(question, scorers[_flag(body, "form", True)], by_claims, cost)
+        return results(_pairs(body["images"], _captions(body)), work)
+
+    def reply(found: list, **columns: Callable[[Any], Any]) -> dict:
+        """Each column has a cell for each pair, which is null where that has an error."""
+        errors = [result if isinstance(result, str) else None for result in found]
+        cells = {name: [None if isinstance(one, str) else cell(one) for one in found] for name, cell in columns.items()}
+        return cells | {"errors": errors, "fingerprint": fingerprint}
+
+    @app.before_request
+    def admit() -> None:
+        given = flask.request.headers.get("Authorization", "").removeprefix("Bearer ")
+        if token and flask.request.path != "/health" and not web.is_token(given, token):
+            flask.abort(401, "Send the token as `Authorization: Bearer TOKEN`, or set VQAR_REWARD_TOKEN.")
+        if stopping and stopping.is_set():
+            flask.abort(503, "The server is stopping.")
+        if (flask.request.content_length or 0) > MAX_BYTES:
+            flask.abort(413, f"A request holds {MAX_BYTES >> 20} MB at most. Split it, or resize its photos.")
+
+    @app.get("/health")
+    def health() -> dict:
+        return {"status": "ok"}
+
+    @app.get("/reward")
+    def about() -> dict:
+        _, _, thresholds, photos = reward.calibration
+        known: dict[str, Any] = {
+            "thresholds": dict(thresholds),
+            "trained_photos": list(photos),
+            "checks_truth": reward.checks_truth,
+            "has_fitted_grade": reward.has_fitted_grade,
+            "midpoint": reward.midpoint,
+        }
+        known |= {"prices": reward.prices._asdict()} if isinstance(reward, ClaimVerifier | ByClaims) else {}
+        return {"description": reward.description, "fingerprint": fingerprint, **known}
+
+    @app.post("/score")
+    def score() -> dict:
+        return reply(answers(_scores), scores=itemgetter("score"), logits=itemgetter("logit"))
+
+    @app.post("/grade")
+    def grade() -> dict:
+        return reply(answers(_estimates), grades=itemgetter("grade"), estimates=dict)
+
+    @app.post("/claims")
+    def claims() -> dict:
+        if not isinstance(reward, ClaimVerifier):
+            flask.abort(400, "This server's reward gives no claims. Start it with --model strict.")
+        body = _body("images", "captions")
+        spans = _body("spans", "images", "captions")["spans"] if "spans" in body else [None] * len(body["captions"])
+        pairs = zip(_pairs(body["images"], body["captions"]), spans, strict=True)
+        asked = [pair if isinstance(pair, str) else (pair[0], _claims(pair[1], own)) for pair, own in pairs]
+        return reply(results(asked, reward.verify), claims=lambda verdicts: list(map(_described, verdicts)))
+
+    @app.post("/get_reward")
+    def for_openrlhf() -> dict:
+        """A query is the prompt and the response. The label is the only place for the photo."""
+        body = _body("query", "prompts", "labels")
+        captions = [_response(*texts) for texts in zip(body["query"], body["prompts"], strict=True)]
+        found = results(_pairs(body["labels"], captions), _Work(_grades_and_scores, reward))
+        for error in (result for result in found if isinstance(result, str)):  # Its form has no place for one.
+            flask.abort(400, error)
+        grades = [grade for grade, _ in found]
+        scores = [score for _, score in found]
+        logs = {"vqar_grade": grades, "vqar_score": scores}
+        return {"rewards": list(map(_within_clip, grades)), "scores": scores, "extra_logs": logs}
+
+    for code in (400, 401, 404, 405, 413, 429, 500, 503):
+        app.register_error_handler(code, lambda error: ({"error": error.description}, error.code))
+    return app
+
+
+class _Work(NamedTuple):
+    """What a request asks of a scorer. It is a value, so that requests which ask the same share a batch."""
+
+    question: Callable[[Scorer, list[Photo], list[str]], list]
+    reward: Scorer
+    by_claims: bool = False
+    false_claim_cost: float | None = None
+
+    def __call__(self, photos: list[Photo], captions: list[str]) -> list:
+        scorer = as_verifier(self.reward).by_claims(self.false_claim_cost) if self.by_claims else self.reward
+        return self.question(scorer, photos, captions)
+
+
+def _scores(scorer: Scorer, photos: list[Photo], captions: list[str]) -> list[dict[str, float]]:
+    logits = scorer.logits(photos, captions).tolist()
+    return [{"logit": logit, "score": float(expit(logit - scorer.midpoint))} for logit in logits]
+
+
+def _estimates(scorer: Scorer, photos: list[Photo], captions: list[str]) -> list[dict[str, float]]:
+    return scorer.estimates(photos, captions).rows()
+
+
+def _grades_and_scores(scorer: Scorer, photos: list[Photo], captions: list[str]) -> list[tuple[float, float]]:
+    aspects = scorer.aspects(photos, captions)
+    return list(zip(aspects["grade"].tolist(), aspects["score"].tolist(), strict=True))
+
+
+def _within_clip(grade: float) -> float:
+    """The last point before the clip holds all grades from there on, in order. Clipped, the best would tie."""
+    excess = abs(grade) - (_CLIPPED_AT - 1)
+    return grade if excess <= 0 else math.copysign(_CLIPPED_AT - 1 / (1 + excess), grade)
+
+
+def _body(*names: str) -> dict:
+    body = flask.request.get_json(force=True, silent=True)
+    if not (isinstance(body, dict) and all(isinstance(body.get(name), list) for name in names)):
+        flask.abort(400, f"Send a JSON object with the lists {', '.join(names)}.")
+    if len(body.get("images", ())) == 1:
+        body["images"] = body["images"] + [0] * (len(body[names[-1]]) - 1)
+    if len({len(body[name]) for name in names}) > 1:
+        flask.abort(400, f"The lists {', '.join(names)} must be equally long.")
+    return body
+
+
+def _flag(body: dict, name: str, default: bool) -> bool:
+    if not isinstance(value := body.get(name, default), bool):
+        flask.abort(400, f"`{name}` is true or false.")
+    return value
+
+
+def _cost(body: dict) -> float | None:
+    cost = body.get("false_claim_cost")
+    if cost is not None and not (type(cost) in (int, float) and 0 <= cost < math.inf):
+        flask.abort(400, "`false_claim_cost` is a number, 0 or more.")
+    return cost
+
+
+def _captions(body: dict) -> list:
+    if not _flag(body, "completions", False):
+        return body["captions"]
+    return [answer(text) if isinstance(text, str) else text for text in body["captions"]]
+
+
+def _claims(caption: str, spans: Any) -> list[Claim]:
+    if spans is None:
+        return split_claims(caption)
+    try:
+        claims = [Claim(caption[start:end], start, end) for start, end in spans]
+    except (TypeError, ValueError):
+        flask.abort(400, "`spans` holds a list of [start, end] for each caption.")
+    if sum(len(claim.text) or len(caption) + 1 for claim in claims) > len(caption):
+        flask.abort(400, "A caption's spans must lie within it, and apart.")
+    return claims
+
+
+def _described(verdict: Verdict) -> dict[str, Any]:
+    return {**as_score(verdict), "logit": verdict.logit, "repeats": verdict.repeats, "doubts": verdict.doubts}
+
+
+def _pairs(images: list, captions: list) -> list[batcher.Pair | str]:
+    if len(captions) > MAX_PAIRS:
+        flask.abort(413, f"A request holds {MAX_PAIRS} pairs at most. Split it.")
+    photos: list[Photo | str] = []
+    for at, image in enumerate(images):
+        photos.append(photos[image] if type(image) is int and 0 <= image < at else _photo(image, at))
+    pairs: list[batcher.Pair | str] = []
+    for photo, caption in zip(photos, captions, strict=True):
+        try:
+            pairs.append(photo if isinstance(photo, str) else (photo, checked(caption)))
+        except InputError as error:
+            pairs.append(str(error))
+    return pairs
+
+
+def _photo(image: Any, at: int) -> Photo | str:
+    try:
+        text = re.sub(r"^data:image/[\w.+-]+;base64,", "", image).replace("\n", "")
+        photo = Photo(base64.b64decode(text, validate=True), f"number {at}")
+        photo.check()
+    except InputError as error:
+        return str(error)
+    except (TypeError, ValueError, binascii.Error):
+        return f"Photo number {at} is not base64. Send the file's bytes; a path or a URL is never opened."
+    return photo
+
+
+def _response(query: Any, prompt: Any) -> str:
+    if not (isinstance(query, str) and isinstance(prompt, str)):
+        flask.abort(400, "Each query and prompt is a text.")
+    whole, start = _PHOTO_TOKEN.sub("", query), "".join(_PHOTO_TOKEN.sub("", prompt).split())
+    # Decoding also changes the spaces around those tokens. The response keeps its own, since lines part its claims.
+    places = [at for at, char in enumerate(whole) if not char.isspace()][: len(start)]
+    if "".join(whole[at] for at in places) != start:
+        flask.abort(400, "A query must start with its prompt, or the caption cannot be told from it.")
+    return answer(whole[places[-1] + 1 if places else 0 :]).strip()

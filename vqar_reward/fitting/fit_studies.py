@@ -1,0 +1,69 @@
+"""Correct a reward's score by the ratings of further studies, each of which has its own raters and its own scale.
+
+Such studies are small, so only a few weights learn: those of the heads' terms, and those of a strict reward's bonus.
+"""
+
+import pandas as pd
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from vqar_reward.data.pairs import as_pairs
+from vqar_reward.reward.model import VQARReward
+from vqar_reward.text.words import normalise
+
+_STEPS, _LEARNING_RATE = 400, 0.05
+_PENALTY = 2.0  # on the standardised correction
+STUDY_WEIGHT = 2.0  # of a study's rating, beside one of the reward's own raters. More loses agreement with those.
+
+
+class Studies(nn.Module):
+    """Rows with an `image`, a `caption`, a `rating` from 0 to 1 and a `set`. Each set gets a slope and an offset."""
+
+    def __init__(self, rows: pd.DataFrame, device: torch.device) -> None:
+        super().__init__()
+        self.photos, self.captions = as_pairs(rows.image, rows.caption)
+        self._ratings = torch.tensor(rows.rating.to_numpy(), dtype=torch.float32, device=device)
+        self._sets = torch.tensor(pd.factorize(rows.set)[0], device=device)
+        self.lines = nn.Parameter(torch.tensor([[1.0, 0.0]] * rows.set.nunique(), device=device))
+
+    def forward(self, logits: Tensor) -> Tensor:
+        """The cross-entropy, summed over the rows."""
+        slopes, offsets = self.lines[self._sets].T
+        return F.binary_cross_entropy_with_logits(slopes * logits + offsets, self._ratings, reduction="sum")
+
+
+def correct_heads(reward: VQARReward, studies: pd.DataFrame, ratings: pd.DataFrame) -> None:
+    """`ratings` are by the reward's own raters. They hold the heads to their scale, on which its config rests."""
+    others = Studies(studies, reward.device)
+    other_logits, other_terms = _logits_and_terms(reward, studies)
+    logits, terms = _logits_and_terms(reward, ratings)
+    shares = logits.new_tensor(ratings.rating.to_numpy())
+    mean, spread = terms.mean(0), terms.std(0).clamp(min=1e-6)
+
+    correction = torch.zeros(terms.shape[1], device=reward.device, requires_grad=True)
+    optimiser = torch.optim.Adam([correction, others.lines], _LEARNING_RATE)
+    for _ in range(_STEPS):
+        loss = F.binary_cross_entropy_with_logits(
+            logits + (terms - mean) / spread @ correction, shares, reduction="sum"
+        )
+        loss = loss + STUDY_WEIGHT * others(other_logits + (other_terms - mean) / spread @ correction)
+        optimiser.zero_grad()
+        (loss + _PENALTY * correction.square().sum()).backward()
+        optimiser.step()
+
+    slopes = correction.detach() / spread
+    with torch.no_grad():
+        for head in reward.heads:  # Each has standardised the terms in its own way, and may have switched some off.
+            is_used = head.term_scale > 0
+            head.direct.weight += (slopes / head.term_scale).where(is_used, 0.0)
+            head.direct.bias += (slopes * (head.term_mean - mean))[is_used].sum()
+
+
+@torch.no_grad()
+def _logits_and_terms(reward: VQARReward, rows: pd.DataFrame) -> tuple[Tensor, Tensor]:
+    """The heads' logits with the form penalty, and the terms that they weigh."""
+    photos, texts = as_pairs(rows.image, rows.caption.map(normalise))
+    terms = torch.cat([reward.alignment(*chunk).terms for chunk in reward.backbone.pairs(photos, texts, progress=True)])
+    topics = reward.topic().of_texts(photos, texts).mean(1)
+    return topics + reward.form.penalty(reward.form.read(texts, reward.backbone)), terms

@@ -1,0 +1,93 @@
+"""Is this text a well-formed caption? The answer needs no photo and no pass through the backbone."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.nn.utils.rnn import pad_sequence
+
+from vqar_reward import ragged
+from vqar_reward.frozen.backbone import Backbone
+from vqar_reward.reward.config import VQARConfig
+from vqar_reward.runtime import batched, to_device
+
+_LONGEST_ECHO = 4  # tokens
+_RECENT = 8  # tokens
+_BATCH = 64
+
+
+class FormCritic(nn.Module):
+    """Convolutions over the backbone's word embeddings. The worst stretch of a caption decides, wherever it is."""
+
+    def __init__(self, config: VQARConfig) -> None:
+        super().__init__()
+        self._config = config
+        size = config.form_size
+        self.word = nn.Linear(config.width, size)
+        self.marks = nn.Linear(2 * _LONGEST_ECHO + 2, size, bias=False)
+        self.norms = nn.ModuleList(nn.LayerNorm(size) for _ in range(4))
+        self.layers = nn.ModuleList(nn.Linear(3 * size, 2 * size) for _ in range(4))
+        self.fault = nn.Linear(size, 1)
+
+    def forward(self, texts: Sequence[list[int]], embed: Callable[[Tensor], Tensor], dropout: float = 0.0) -> Tensor:
+        """The logit that each text, given as token ids, is well formed."""
+        device = self.fault.weight.device
+        # A blank position on either side carries the start and the end marks.
+        tokens = pad_sequence([torch.tensor([-1, *text, -1]) for text in texts], True, -1)
+        distinct, places = (to_device(part, device) for part in tokens.clamp(min=0).unique(return_inverse=True))
+        tokens = to_device(tokens, device)
+        marks = to_device(pad_sequence([torch.tensor(_marks(text), dtype=torch.float) for text in texts], True), device)
+        inside = to_device(
+            torch.arange(tokens.shape[1]) < torch.tensor([len(text) + 2 for text in texts])[:, None], device
+        )
+
+        embeddings = F.dropout(F.rms_norm(embed(distinct), [self.word.in_features]), dropout, training=dropout > 0)
+        states = F.embedding(places, self.word(embeddings)) * (tokens >= 0)[..., None] + self.marks(marks)
+        for norm, layer, step in zip(self.norms, self.layers, (1, 1, 2, 3), strict=True):
+            padded = F.pad(norm(states) * inside[..., None], (0, 0, step, step))
+            neighbours = torch.cat([padded[:, : -2 * step], padded[:, step:-step], padded[:, 2 * step :]], dim=2)
+            states = states + F.glu(layer(neighbours))
+        return -self.fault(states)[..., 0].float().masked_fill(~inside, -torch.inf).amax(1)
+
+    def read(self, texts: Sequence[str], backbone: Backbone) -> Tensor:
+        """The same for normalised texts."""
+        distinct = sorted(set(texts), key=lambda text: (len(text), text))  # Alike lengths need little padding.
+        logits = torch.cat([self(backbone.form_tokens(batch), backbone.embed) for batch in batched(distinct, _BATCH)])
+        places = {text: place for place, text in enumerate(distinct)}
+        return logits[to_device([places[text] for text in texts], logits.device)]
+
+    def read_sentences(self, sentences: Sequence[Sequence[str]], backbone: Backbone) -> tuple[Tensor, Tensor]:
+        """For each caption's sentences: the sum of their penalties, and the probability that the worst is sound."""
+        logits = self.read([sentence for caption in sentences for sentence in caption], backbone)
+        by_caption = ragged.padded(logits, ragged.consecutive(map(len, sentences)), fill=torch.inf)
+        return self.penalty(by_caption).sum(1), by_caption.amin(1).sigmoid()
+
+    def penalty(self, logits: Tensor) -> Tensor:
+        """Zero for a sound caption, and falling without limit for a malformed one.
+
+        It starts gently, because people's unusual phrases raise mild doubt, and ends steeply, so that no fault pays.
+        """
+        doubt = (self._config.sound_form - logits).clamp(min=0)
+        gentle, steep = self._config.form_penalty
+        return -(gentle * doubt + steep * doubt**2)
+
+    def legibility(self, logits: Tensor) -> Tensor:
+        """The share that a text keeps of what its truth adds. The verifier sees through a fault, and would repay it."""
+        return (logits - self._config.legible_form).sigmoid()
+
+
+def _marks(text: list[int]) -> list[list[bool]]:
+    """For each position: whether the 1 to 4 tokens that end there came before, and came lately; start; end."""
+    seen: dict[tuple[int, ...], int] = {}
+    rows = []
+    for end in range(1, len(text) + 1):
+        row = []
+        for size in range(1, _LONGEST_ECHO + 1):
+            gram = tuple(text[end - size : end]) if size <= end else ()
+            last = seen.get(gram) if gram else None
+            row += [last is not None, last is not None and end - last <= _RECENT]
+            seen[gram] = end
+        rows.append([*row, False, False])
+    blank = [False] * (2 * _LONGEST_ECHO)
+    return [[*blank, True, False], *rows, [*blank, False, True]]

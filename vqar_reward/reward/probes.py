@@ -1,0 +1,161 @@
+"""Linear probes that turn the verifier's states into verdicts, and what those verdicts add to a score."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from vqar_reward import ragged
+from vqar_reward.claims.splitting import Claim
+from vqar_reward.claims.verdicts import Verdict, first_uses, weakest
+from vqar_reward.frozen.verifier import ClaimStates
+from vqar_reward.reward.config import VQARConfig
+from vqar_reward.runtime import to_device
+from vqar_reward.text.words import FUNCTION_WORDS, word_spans, words
+
+ClaimsByCaption = Sequence[Sequence[Claim]]
+
+_DOUBT_TERMS = 4
+_ECHO_TERMS = 6
+_RARE = -5.0  # The logit that an untaught probe gives, so that it marks no claim.
+
+
+class ClaimProbes(nn.Module):
+    # States share a large part. These standardise it away, before claims are compared with each other.
+    word_mean: Tensor
+    word_scale: Tensor
+    claim_mean: Tensor
+    claim_scale: Tensor
+
+    def __init__(self, config: VQARConfig) -> None:
+        super().__init__()
+        self._config = config
+        claim_width = config.verifier_width
+        word_width = claim_width // 2
+        self.claim = _blank_probe(claim_width)  # whether a claim is true
+        self.word = _blank_probe(word_width)  # whether a word lies in a false phrase
+        self.mix = _blank_probe(_DOUBT_TERMS)  # corrects `claim` by the doubts about its words
+        self.vague = _blank_probe(claim_width, bias=_RARE)
+        self.repeat = _blank_probe(_ECHO_TERMS, bias=_RARE)
+        self.register_buffer("word_mean", torch.zeros(word_width))
+        self.register_buffer("word_scale", torch.ones(word_width))
+        self.register_buffer("claim_mean", torch.zeros(claim_width))
+        self.register_buffer("claim_scale", torch.ones(claim_width))
+
+    def forward(self, claims: ClaimsByCaption, states: ClaimStates) -> list[list[Verdict]]:
+        """`states` are those of all the claims, caption after caption."""
+        if not any(claims):
+            return [[] for _ in claims]
+        claim_logits = self.claim(states.claims)[:, 0]
+        word_logits = self.word(states.words)[:, 0]
+        claim_logits = claim_logits + self.mix(doubt_terms(claim_logits, word_logits, states.word_rows))[:, 0]
+        scale, bias = self._config.claim_calibration
+        vague = self.vague(states.claims).sigmoid()
+        repeats = self.repeat(self.echo_terms(claims, states)).sigmoid()
+
+        by_claim = torch.column_stack([scale * claim_logits + bias, vague, repeats]).tolist()
+        doubts = word_logits.sigmoid().tolist()
+        findings = zip(by_claim, states.word_rows, strict=True)
+
+        def verdict(place: int, claim: Claim) -> Verdict:
+            (logit, is_vague, is_repeat), rows = next(findings)
+            word_doubts = tuple(doubts[row] for row in rows_of_written_words(claim, rows))
+            return Verdict(claim, logit, is_vague, is_repeat if place else 0.0, word_doubts)
+
+        return [[verdict(place, claim) for place, claim in enumerate(caption_claims)] for caption_claims in claims]
+
+    def echo_terms(self, claims: ClaimsByCaption, states: ClaimStates) -> Tensor:
+        """For each claim: how much of it its caption's earlier ones said, in the same words or in alike states."""
+        word_rows = states.word_rows
+        claim_rows = ragged.consecutive(map(len, claims))
+        word_vectors = F.normalize((states.words - self.word_mean) / self.word_scale, dim=1)
+        gists = F.normalize(ragged.pooled(word_vectors, word_rows, "mean"), dim=1)
+        wholes = F.normalize((states.claims - self.claim_mean) / self.claim_scale, dim=1)
+
+        all_claims = [claim for caption_claims in claims for claim in caption_claims]
+        flags = [flags for caption_claims in claims for flags in first_uses([claim.text for claim in caption_claims])]
+        new_rows = list(map(rows_of_new_words, all_claims, word_rows, flags))
+        content_counts = [sum(word not in FUNCTION_WORDS for word in words(claim.text)) for claim in all_claims]
+        new_shares = [len(rows) / max(1, count) for rows, count in zip(new_rows, content_counts, strict=True)]
+
+        likeness = _best_earlier_match(word_vectors, [[word_rows[row] for row in rows] for rows in claim_rows])
+        novelty = (1 - likeness)[:, None]
+        single_rows = [[[row] for row in rows] for rows in claim_rows]
+        terms = [
+            to_device(new_shares, likeness.device),
+            ragged.pooled(novelty, new_rows, "sum").log1p(),
+            1 - ragged.pooled(novelty, new_rows, "mean"),
+            ragged.padded(likeness, new_rows, fill=1.0).amin(1),
+            _best_earlier_match(gists, single_rows),
+            _best_earlier_match(wholes, single_rows),
+        ]
+        return torch.column_stack(terms)
+
+
+class TruthBonus(nn.Module):
+    """What its weakest claim adds to a caption's topic logit.
+
+    It levels off both ways, so safe words gain nothing, and false captions are still ordered by their topic.
+    """
+
+    def __init__(self, config: VQARConfig) -> None:
+        super().__init__()
+        self._config = config
+        self.weight = nn.Parameter(torch.tensor(3.0))  # of a caption that is surely true, in logits
+        self.centre = nn.Parameter(torch.tensor(1.0))
+        self.sharpness = nn.Parameter(torch.tensor(0.5))
+
+    def forward(self, topic: Tensor, weakest_claim: Tensor) -> Tensor:
+        unrelated, related = self._config.topic_ramp
+        relevance = ((topic - unrelated) / (related - unrelated)).clamp(0, 1)
+        return relevance * self.weight * (self.sharpness * (weakest_claim - self.centre)).sigmoid()
+
+    def weakest_claims(self, verdicts: Sequence[Sequence[Verdict]]) -> Tensor:
+        """Each caption's, as a logit."""
+        logits = [weakest(caption_verdicts, self._config.weakest_sharpness) for caption_verdicts in verdicts]
+        return to_device(logits, self.weight.device)
+
+    def claims_that_count(self, claims: ClaimsByCaption, topic: Tensor) -> ClaimsByCaption:
+        """Truth adds nothing to a caption about something else, so the verifier need not read that."""
+        is_related = (topic > self._config.topic_ramp[0]).tolist()
+        return [caption_claims if asked else [] for caption_claims, asked in zip(claims, is_related, strict=True)]
+
+
+def doubt_terms(claim_logits: Tensor, word_logits: Tensor, word_rows: ragged.Groups) -> Tensor:
+    """For each claim: its own logit, its words' logits at their worst and summed, and its length."""
+    by_claim = ragged.padded(word_logits, word_rows, fill=-torch.inf)
+    lengths = to_device([float(len(rows)) for rows in word_rows], word_logits.device)
+    return torch.column_stack([claim_logits, by_claim.amax(1), by_claim.logsumexp(1), lengths.log()])
+
+
+def rows_of_written_words(claim: Claim, word_rows: Sequence[int]) -> list[int]:
+    """The verifier reads a normalised claim, in which some words may be joined or parted. Each gets the nearest."""
+    count = len(word_spans(claim.text))
+    return [word_rows[place * len(word_rows) // count] for place in range(count)]
+
+
+def rows_of_new_words(claim: Claim, word_rows: Sequence[int], is_new: Sequence[bool]) -> list[int]:
+    return [row for row, flag in zip(rows_of_written_words(claim, word_rows), is_new, strict=True) if flag]
+
+
+def _best_earlier_match(vectors: Tensor, rows_by_caption: Sequence[ragged.Groups]) -> Tensor:
+    """For each unit vector, its highest cosine with one of an earlier claim of its caption, or -1 if there is none.
+
+    `rows_by_caption` has, for each caption, each claim's rows. Together they are all the rows, in order.
+    """
+    rows = [[row for claim_rows in caption for row in claim_rows] for caption in rows_by_caption]
+    claim_numbers = [[number for number, claim in enumerate(caption) for _ in claim] for caption in rows_by_caption]
+    table = ragged.padded(vectors, rows, fill=0.0)
+    numbers = ragged.as_table(claim_numbers, fill=len(vectors), device=vectors.device)  # Padding is never earlier.
+    is_earlier = numbers[:, None, :] < numbers[:, :, None]
+    best = (table @ table.mT).where(is_earlier, -1.0).amax(2)
+    used = [caption * best.shape[1] + place for caption, group in enumerate(rows) for place in range(len(group))]
+    return best.flatten()[to_device(used, vectors.device)]
+
+
+def _blank_probe(width: int, bias: float = 0.0) -> nn.Linear:
+    probe = nn.Linear(width, 1)
+    nn.init.zeros_(probe.weight)
+    nn.init.constant_(probe.bias, bias)
+    return probe

@@ -1,1 +1,0 @@
-"""VQAR: its config, its trained parts and the model that joins them."""
