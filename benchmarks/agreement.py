@@ -42,7 +42,8 @@ def main() -> None:
 
     base = VQARReward.from_pretrained(args.model, feature_cache=args.feature_cache)
     corpus = load_corpus(args.flickr8k, None, args.flickr8k, (), args.exploits, args.pretraining_photos)
-    crowd, experts = corpus.test.copy(), load_grades(args.flickr8k, corpus.test).copy()
+    crowd = corpus.test.copy()
+    experts = load_grades(args.flickr8k, corpus.test).copy()
     for fold in range(FOLDS):
         train, dev = (table[fold_of(table) != fold] for table in (corpus.train, corpus.dev))
         reward = fit(base, replace(corpus, train=train, dev=dev), Settings(negatives=args.negatives), new_heads=True)

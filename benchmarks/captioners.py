@@ -42,9 +42,11 @@ def main() -> None:
     torch.manual_seed(0)
 
     photos = [example.photo for example in islice(load_photo_set(args.photos), args.skip, args.skip + args.first)]
-    device, (model, processor) = choose_device(None), load_captioner(args.captioner, dtype=args.dtype)
+    device = choose_device(None)
+    (model, processor) = load_captioner(args.captioner, dtype=args.dtype)
     captioner = adapt(model.to(device).requires_grad_(False), processor, args.prompt, FEATURES)
-    reward, captions = load_reward(args.rerank, feature_cache=FEATURES) if args.rerank else None, []
+    reward = load_reward(args.rerank, feature_cache=FEATURES) if args.rerank else None
+    captions = []
     with torch.autocast(device.type, torch.bfloat16, enabled=fast_dtype(device) == torch.bfloat16):
         for batch in batched(tqdm(photos, "Captioning"), 16):
             if reward and args.by_sentence:

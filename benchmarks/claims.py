@@ -49,11 +49,14 @@ class PlainYes(ClaimVerifier):
     fingerprint = "yes"
 
     def __init__(self, strict: VQARReward) -> None:
-        name, asking = strict.config.verifier, {"question": strict.config.verifier_question, "depth": 1}
+        name = strict.config.verifier
+        asking = {"question": strict.config.verifier_question, "depth": 1}
         self._verifier = Verifier(name, None, strict.device, **strict.verifier.options, **asking)
-        model, tokenizer = AutoModelForImageTextToText.from_pretrained(name), AutoTokenizer.from_pretrained(name)
+        model = AutoModelForImageTextToText.from_pretrained(name)
+        tokenizer = AutoTokenizer.from_pretrained(name)
         yes, no = model.lm_head.weight[tokenizer([" Yes", " No"], add_special_tokens=False).input_ids, :][:, 0].float()
-        self._norm, self._direction = model.get_decoder().norm.float(), yes - no
+        self._norm = model.get_decoder().norm.float()
+        self._direction = yes - no
 
     @torch.no_grad()
     def verify(self, photos: Sequence[Photo], claims: Sequence[Sequence[Claim]], progress: bool = False) -> list:
@@ -71,7 +74,8 @@ class PlainYes(ClaimVerifier):
 
 class Benchmark:
     def __init__(self, strict: VQARReward, fast: VQARReward, captions: list[LabelledCaption]) -> None:
-        self.strict, self.fast = strict, fast
+        self.strict = strict
+        self.fast = fast
         self.captions = [one for one in captions if one.source != "padded"]
 
     @cached_property
@@ -113,7 +117,8 @@ class Benchmark:
 
     def coverage(self) -> Rows:
         """Draw photos from these, and label a random fifth of their claims. The truth is the mean over them all."""
-        captions, rng = self.of_source("smolvlm"), np.random.default_rng(0)
+        captions = self.of_source("smolvlm")
+        rng = np.random.default_rng(0)
         keys = sorted({one.photo.key for one in captions})
         rows = [[at for at, one in enumerate(captions) if one.photo.key == key][:3] for key in keys]
         false = [np.array([claim.label == "false" for claim in one.claims], float) for one in captions]
@@ -122,7 +127,8 @@ class Benchmark:
             verdicts = verifier.verify(
                 [one.photo for one in captions], [[c.claim for c in one.claims] for one in captions]
             )
-            predicted, found = [shares(own)[:, 1] for own in verdicts], defaultdict(list)
+            predicted = [shares(own)[:, 1] for own in verdicts]
+            found = defaultdict(list)
             for _ in range(200):
                 photos, drawn = zip(
                     *((n, at) for n, row in enumerate(rng.choice(len(rows), len(rows))) for at in rows[row]),

@@ -54,7 +54,8 @@ def check_claims(folder: Path) -> None:
     caption = " ".join(f"{text.capitalize()}." for text in islice(shapes.captions(), 4))
     strict = partial(VQARReward.from_pretrained, folder / "strict", dtype="float32")
     expected, found = ([one.logit for one in strict(device=d).verdicts(photo, caption)[0]] for d in ("cpu", DEVICE))
-    gap, spread = np.abs(np.subtract(found, expected)).max(), np.std(expected)
+    gap = np.abs(np.subtract(found, expected)).max()
+    spread = np.std(expected)
     print(f"Claims' logits on {DEVICE} differ from the CPU's by {gap:.1e} at most, and by {spread:.1e} among claims.")
     assert gap < spread / 10  # Random weights score all claims much alike, so a fixed tolerance could not fail.
 

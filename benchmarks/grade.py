@@ -71,7 +71,8 @@ def main() -> None:
     kinds = {"one-liners": one_liners, "descriptions": descriptions, "untuned descriptions": untuned}
 
     pairs = {kind: ordering.from_ranks(rows) for kind, rows in kinds.items()}
-    everything, short = ordering.from_ranks(mixed), mixed.caption[mixed.source == "one-liner"]
+    everything = ordering.from_ranks(mixed)
+    short = mixed.caption[mixed.source == "one-liner"]
     pairs["a one-liner and a description"] = everything[everything.caption.isin(short) != everything.rival.isin(short)]
     print_table({f"order of {kind}": order(scorers, rows) for kind, rows in pairs.items()})
     labels = "grade", "true_facts", "false_facts"

@@ -26,7 +26,8 @@ def write_sheets(folder: Path, tables: list[Path], images: Path, size: int) -> N
     sources: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))  # by photo and caption
     for row in (json.loads(line) for table in tables for line in table.read_text().splitlines()):
         sources[Path(row["image"]).name][row["caption"]].append(row["source"])
-    key, rng = {}, random.Random(0)
+    key = {}
+    rng = random.Random(0)
     for sheet, names in enumerate(batched(rng.sample(sorted(sources), len(sources)), size)):
         (place := folder / str(sheet)).mkdir(parents=True)
         text = []
@@ -50,7 +51,8 @@ def collect(folder: Path, output: Path) -> None:
         for path in folder.glob("*/answers.txt")
         for name, *cells in ([cell.strip() for cell in line.split("|")] for line in path.read_text().splitlines())
     }
-    key, rows = json.loads((folder / "key.json").read_text()), []
+    key = json.loads((folder / "key.json").read_text())
+    rows = []
     for name, shown in key.items():
         claims = [labelled(claim, answers[f"{name}.{at}"]) for at, claim in enumerate(split_claims(shown["caption"]))]
         figures = dict(zip(("details", "grade"), map(int, answers[name]), strict=True)) if name in answers else {}

@@ -18,7 +18,8 @@ from vqar_reward.fitting.corpus import Corpus
 from vqar_reward.fitting.stages import fit
 from vqar_reward.stats.metrics import agreement
 
-SIZES, SEEDS = (100, 300, 1000, 3000), 3
+SIZES = (100, 300, 1000, 3000)
+SEEDS = 3
 
 
 def main() -> None:
@@ -27,8 +28,11 @@ def main() -> None:
     parser.add_argument("--feature-cache", default="runs/features")
     args = parser.parse_args()
 
-    base, whole = VQARReward.from_pretrained(feature_cache=args.feature_cache), load_corpus(args.flickr8k)
-    rated, test, rows = pd.concat([whole.train, whole.dev]), whole.test, []
+    base = VQARReward.from_pretrained(feature_cache=args.feature_cache)
+    whole = load_corpus(args.flickr8k)
+    rated = pd.concat([whole.train, whole.dev])
+    test = whole.test
+    rows = []
     for size, seed in product(SIZES, range(SEEDS)):
         drawn = rated.sample(size, random_state=seed)
         corpus = Corpus(drawn[drawn.split == "train"], drawn[drawn.split == "dev"], test)

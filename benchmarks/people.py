@@ -21,7 +21,8 @@ def main() -> None:
     parser.add_argument("photos", type=Path)
     args = parser.parse_args()
 
-    objects, shows_person = load_objects(args.instances)[0], PersonDetector(choose_device(None))
+    objects = load_objects(args.instances)[0]
+    shows_person = PersonDetector(choose_device(None))
     found = {name: shows_person(Photo(args.photos / name)) for name in tqdm(objects)}
     for title, present in (("Photos with people that were kept", True), ("Photos without that were left out", False)):
         wrong = [found[name] != present for name in objects if ("person" in objects[name]) == present]

@@ -19,7 +19,8 @@ def main() -> None:
     examples = list(islice(load_photo_set(parser.parse_args().flickr8k, "dev"), 12))
     photos, captions = zip(*((e.photo, caption) for e in examples for caption in e.captions), strict=True)
 
-    together, gaps = {}, {}
+    together = {}
+    gaps = {}
     for dtype in ("float32", "bfloat16", "float16"):
         together[dtype] = VQARReward.from_pretrained(dtype=dtype).score(photos, captions)
         fresh = VQARReward.from_pretrained(dtype=dtype)  # The first one would answer from its cache.

@@ -40,7 +40,9 @@ from vqar_trainers.runs.dry_run import peak_bytes
 from vqar_trainers.runs.inputs import load_policy, lora_config, with_lora
 
 COPIES = 8
-PLAIN, ADAPTED, PPO = "GRPO, plain", "GRPO, blip_trainer", "PPO"
+PLAIN = "GRPO, plain"
+ADAPTED = "GRPO, blip_trainer"
+PPO = "PPO"
 
 
 class Run(NamedTuple):
@@ -54,7 +56,8 @@ class Stopwatch(TrainerCallback):
 
     def __init__(self) -> None:
         self.ends: list[float] = []
-        self.counter, self._counting = FlopCounterMode(display=False), ExitStack()
+        self.counter = FlopCounterMode(display=False)
+        self._counting = ExitStack()
 
     def on_train_begin(self, *_: Any, **__: Any) -> None:
         self._counting.enter_context(self.counter)
@@ -109,7 +112,8 @@ def make_trainer(
 
 
 def run(name: str, folder: Path, batch: int, repeats: int, dtype: torch.dtype, paragraphs: bool) -> Run:
-    trainer, stopwatch = make_trainer(name, folder, batch, repeats + 1, dtype, paragraphs), Stopwatch()
+    trainer = make_trainer(name, folder, batch, repeats + 1, dtype, paragraphs)
+    stopwatch = Stopwatch()
     trainer.add_callback(stopwatch)
     trainer.train()
     return Run(np.diff(stopwatch.ends), stopwatch.counter.get_total_flops(), peak_bytes(DEVICE))

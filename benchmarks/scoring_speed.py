@@ -27,12 +27,14 @@ from vqar_reward.runtime import batched
 from vqar_trainers.runs.dry_run import peak_bytes
 
 Pairs = tuple[list[Path], list[str]]
-REQUESTS, BEAMS = 40, 5
+REQUESTS = 40
+BEAMS = 5
 
 
 class Workload:
     def __init__(self, folder: Path) -> None:
-        self._photos, self._captions = shapes.photo_files(folder), shapes.captions()
+        self._photos = shapes.photo_files(folder)
+        self._captions = shapes.captions()
 
     def new(self, pairs: int, for_each_photo: int) -> Pairs:
         photos = [photo for photo in islice(self._photos, pairs // for_each_photo) for _ in range(for_each_photo)]
@@ -48,7 +50,8 @@ class UsualLoop:
     def __call__(self, photos: list[Path], captions: list[str]) -> list[float]:
         cosines = []
         for batch in batched(zip(photos, captions, strict=True), 8 if DEVICE.type == "cpu" else 64):
-            pictures, texts = [Image.open(photo).convert("RGB") for photo, _ in batch], [text for _, text in batch]
+            pictures = [Image.open(photo).convert("RGB") for photo, _ in batch]
+            texts = [text for _, text in batch]
             inputs = self._processor(pictures, texts, padding="max_length", max_length=64, return_tensors="pt")
             output = self._model(**inputs.to(DEVICE, self._model.dtype))
             cosines += (output.image_embeds * output.text_embeds).sum(1).tolist()
@@ -63,16 +66,20 @@ def operations(work: Callable[..., Any], pairs: Pairs) -> float:
 
 
 def compare(model: Path | None, folder: Path, pairs: int, repeats: int) -> None:
-    reward, workload = VQARReward.from_pretrained(model), Workload(folder)
-    dtype, backbone = reward.backbone.dtype, reward.config.backbone
-    flops, same = matmul_flops(dtype), UsualLoop(backbone, dtype)
+    reward = VQARReward.from_pretrained(model)
+    workload = Workload(folder)
+    dtype = reward.backbone.dtype
+    backbone = reward.config.backbone
+    flops = matmul_flops(dtype)
+    same = UsualLoop(backbone, dtype)
     cases = {"nothing shared": (1, same, reward), "8 captions a photo": (8, same, reward)}
     if backbone == unpadded.BACKBONE:
         cases["8 a photo, unpadded"] = 8, same, VQARReward.from_pretrained(model, unpadded=True)
     if dtype != torch.float32:
         cases["8 a photo, against float32"] = 8, UsualLoop(backbone, torch.float32), reward
 
-    table, seen = {}, []
+    table = {}
+    seen = []
     for name, (sharing, usual, scorer) in cases.items():
         warm_up = workload.new(8, sharing)
         needs = np.array([operations(usual, warm_up), operations(scorer.score, warm_up)])

@@ -19,11 +19,13 @@ from timing import seconds, spread
 
 from vqar_reward import load_reward
 
-CLIENTS, CAPTIONS = 16, 8
+CLIENTS = 16
+CAPTIONS = 8
 
 
 def compare(url: str, workload: Workload, repeats: int) -> None:
-    library, client = load_reward(), load_reward(url)
+    library = load_reward()
+    client = load_reward(url)
     warm_up = workload.new(CAPTIONS, CAPTIONS)
     np.testing.assert_allclose(client.score(*warm_up), library.score(*warm_up), atol=0.01)
     latencies: list[float] = []
@@ -45,7 +47,8 @@ def compare(url: str, workload: Workload, repeats: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--repeats", type=int, default=2)
-    repeats, words = parser.parse_args().repeats, [sys.executable, "-m", "vqar_reward", "serve", "--port", "0"]
+    repeats = parser.parse_args().repeats
+    words = [sys.executable, "-m", "vqar_reward", "serve", "--port", "0"]
     with tempfile.TemporaryDirectory() as folder, subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as server:
         try:
             url = next(found[0] for line in server.stdout if (found := re.search(r"http://\S+", line)))

@@ -39,7 +39,8 @@ def save_blip(folder: Path, text: dict[str, Any], vision: dict[str, Any]) -> Pat
         vision_config={"initializer_range": 0.02, **vision},
     )
     torch.manual_seed(0)
-    model, side = hf.BlipForConditionalGeneration(config), config.vision_config.image_size
+    model = hf.BlipForConditionalGeneration(config)
+    side = config.vision_config.image_size
     model.text_decoder.get_output_embeddings().bias.data[tokenizer.sep_token_id] = -1e3
     model.save_pretrained(folder)
     hf.BlipProcessor(hf.BlipImageProcessorPil(size={"height": side, "width": side}), tokenizer).save_pretrained(folder)
@@ -52,7 +53,8 @@ def save_reward(folder: Path, text: dict[str, Any], vision: dict[str, Any]) -> P
     core = Tokenizer(models.WordLevel(_vocabulary(["<pad>", "<eos>", "<unk>"], text["vocab_size"]), "<unk>"))
     core.pre_tokenizer = pre_tokenizers.Whitespace()
     tokenizer = hf.PreTrainedTokenizerFast(tokenizer_object=core, pad_token="<pad>", eos_token="<eos>")
-    config, backbone = hf.SiglipConfig(text_config=text, vision_config=vision), folder / "siglip"
+    config = hf.SiglipConfig(text_config=text, vision_config=vision)
+    backbone = folder / "siglip"
     torch.manual_seed(0)
     hf.SiglipModel(config).save_pretrained(backbone)
     side = config.vision_config.image_size

@@ -47,7 +47,8 @@ def requests(count: int) -> list[tuple[Path, list[str]]]:
 
 def ours(repeats: int) -> tuple[list[float], int]:
     reward = VQARReward.from_pretrained("strict").preload()
-    read, asked = reward.verifier.read, []
+    read = reward.verifier.read
+    asked = []
     reward.verifier.read = lambda photos, claims: asked.extend(claims) or read(photos, claims)
     times = [seconds(reward.score, *request) for request in requests(1 + repeats)]
     assert len(asked) == len(FRAMES) * len(times), "The reward skipped some captions."
@@ -74,8 +75,10 @@ def usual(repeats: int) -> list[float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--repeats", type=int, choices=range(1, len(SUBJECTS)), default=3)
-    repeats, dtype = parser.parse_args().repeats, fast_dtype(DEVICE)
-    (own, memory), theirs = in_new_process(ours, repeats), np.array(in_new_process(usual, repeats))
+    repeats = parser.parse_args().repeats
+    dtype = fast_dtype(DEVICE)
+    (own, memory) = in_new_process(ours, repeats)
+    theirs = np.array(in_new_process(usual, repeats))
     print(hardware(dtype, matmul_flops(dtype)))
     print(f"Pairs a second: {spread(len(FRAMES) / np.array(own))}, against {spread(len(FRAMES) / theirs)}.")
     print(f"Ratio: {spread(theirs / own)}. The reward's peak memory: {memory / 1e9:.2f} GB.")

@@ -31,14 +31,17 @@ from vqar_reward.reward.alignment import word_prompt
 from vqar_reward.runtime import batched
 from vqar_reward.text.words import normalise
 
-POSITIONS, HELD_OUT, BATCH = 64, 128, 16
+POSITIONS = 64
+HELD_OUT = 128
+BATCH = 16
 LEAST_SPREAD = 22.0  # A position that holds a token spreads by 25 to 29, and one that only echoes it by under 20.
 LAYERS = ["q_proj", "k_proj", "v_proj", "out_proj", "fc1", "fc2"]
 
 
 def draw_texts(data: Path, words: list[str], count: int) -> list[str]:
     """Of many kinds, and none about a photo on which scorers are compared. A smaller draw begins a larger one."""
-    flickr, coco = Flickr8k(data / "flickr8k"), data / "coco"
+    flickr = Flickr8k(data / "flickr8k")
+    coco = data / "coco"
     compared = {int(path.stem) for path in (coco / "val2017").iterdir()}
     people = json.loads((coco / "annotations/captions_val2017.json").read_text())["annotations"]
     machines = [row for path in sorted((coco / "results").iterdir()) for row in json.loads(path.read_text())]
@@ -55,7 +58,8 @@ def draw_texts(data: Path, words: list[str], count: int) -> list[str]:
     ]
     # Where all of val2017 is downloaded, no COCO caption is left.
     shares, pools = zip(*((share, pool) for share, pool in kinds if pool), strict=True)
-    rng, texts = random.Random(0), dict[str, None]()
+    rng = random.Random(0)
+    texts = dict[str, None]()
     while len(texts) < count:
         texts[normalise(rng.choice(rng.choices(pools, shares)[0]))] = None
     return list(texts)
@@ -65,7 +69,8 @@ def draw_texts(data: Path, words: list[str], count: int) -> list[str]:
 def waking_lengths(tower: Any, teacher: Backbone, tokens: list[int]) -> Tensor:
     """For each position, the shortest length at which it depends on a text's words after the first layer."""
     first, second = tower.encoder.layers[:2]
-    rng, wakes = random.Random(0), torch.full([POSITIONS], POSITIONS)
+    rng = random.Random(0)
+    wakes = torch.full([POSITIONS], POSITIONS)
     for length in reversed(range(1, 41)):  # Later tokens get no position of their own.
         states = first(tower.embeddings(teacher.padded([rng.sample(tokens, length) for _ in range(24)])), None)
         wakes[siglip_layers.attention_input(second, states).var(0).sum(1).sqrt() > LEAST_SPREAD] = length
@@ -76,7 +81,8 @@ def waking_lengths(tower: Any, teacher: Backbone, tokens: list[int]) -> Tensor:
 @torch.no_grad()
 def resting_means(tower: Any, tokens: Tensor, asleep: Tensor) -> Tensor:
     """Each position's mean keys and values over the texts for which it is not computed."""
-    shares, seen = asleep / asleep.sum(0).clamp(min=1), defaultdict(list)
+    shares = asleep / asleep.sum(0).clamp(min=1)
+    seen = defaultdict(list)
     watched = [getattr(layer.self_attn, name) for layer in tower.encoder.layers[1:] for name in LAYERS[1:3]]
     hooks = [one.register_forward_hook(lambda module, _, output: seen[module].append(output)) for one in watched]
     for batch in tokens.split(BATCH):
@@ -93,7 +99,8 @@ class Lessons:
     def __init__(self, texts: list[str], teacher: Backbone) -> None:
         fitting = {text: row for text, row in zip(texts, teacher.tokenize(texts), strict=True) if len(row) < POSITIONS}
         self.vectors = teacher.texts(list(fitting), "Encoding captions").clone()
-        self.tokens, self.lengths = teacher.padded(list(fitting.values())), list(map(len, fitting.values()))
+        self.tokens = teacher.padded(list(fitting.values()))
+        self.lengths = list(map(len, fitting.values()))
 
     def cosines(self, student: Unpadded, tower: Any, rows: list[int]) -> Tensor:
         vectors = student.text_vectors(tower, self.tokens[rows], [self.lengths[row] for row in rows])
@@ -101,7 +108,8 @@ class Lessons:
 
 
 def distil(student: Unpadded, tower: Any, lessons: Lessons, epochs: int, rate: float) -> None:
-    rng, rows = random.Random(0), range(HELD_OUT, len(lessons.lengths))
+    rng = random.Random(0)
+    rows = range(HELD_OUT, len(lessons.lengths))
     batches = [batch for _ in range(epochs) for batch in batched(rng.sample(rows, len(rows)), BATCH)]
     learned = [student.resting.requires_grad_(), *(weight for weight in tower.parameters() if weight.requires_grad)]
     optimizer = torch.optim.Adam(learned, rate, fused=True)
@@ -135,7 +143,8 @@ def main() -> None:
     torch.manual_seed(0)
 
     reward = VQARReward.from_pretrained(device="cpu", dtype="float32", feature_cache="runs/features")
-    teacher, words = reward.backbone, reward.config.vocabulary
+    teacher = reward.backbone
+    words = reward.config.vocabulary
     tower = AutoModel.from_pretrained(BACKBONE, revision=teacher.revision).text_model
     lessons = Lessons(draw_texts(args.data, words, args.texts), teacher)
 

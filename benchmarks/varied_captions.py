@@ -77,7 +77,8 @@ KINDS = {
 @contextmanager
 def writing_in(style: Style, captioner: Captioner) -> Iterator[None]:
     """For one call of `sample`, whose steps it counts."""
-    tokenizer, steps = captioner.processor.tokenizer, count()
+    tokenizer = captioner.processor.tokenizer
+    steps = count()
     favoured = [tokenizer(f" {word}", add_special_tokens=False).input_ids[0] for word in style.favoured.split()]
 
     def steer(_module: torch.nn.Module, _inputs: tuple, logits: torch.Tensor) -> None:

@@ -20,7 +20,8 @@ from typing import Any
 
 PAUSES = (1, 2, 4, 8, *[15] * 7)  # seconds between tries
 _PNG_MODES = "1", "L", "LA", "I;16", "P", "RGB", "RGBA"
-REWARD_NAME, REWARD_TYPE = "vqar", "batch"
+REWARD_NAME = "vqar"
+REWARD_TYPE = "batch"
 _PAIRS = 8  # in a request, which keeps it within the server's size limit
 
 

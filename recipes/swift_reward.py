@@ -26,7 +26,8 @@ _PAIRS = 8  # in a request, which keeps it within the server's size limit
 
 class VQAR(ORM):
     def __call__(self, completions: list[str], images: list[Any], **_: Any) -> list[float]:
-        url, starts = os.environ.get("VQAR_REWARD_URL", "http://127.0.0.1:8000"), range(0, len(completions), _PAIRS)
+        url = os.environ.get("VQAR_REWARD_URL", "http://127.0.0.1:8000")
+        starts = range(0, len(completions), _PAIRS)
         return [one for at in starts for one in _rewards(url, images[at : at + _PAIRS], completions[at : at + _PAIRS])]
 
 

@@ -173,9 +173,9 @@ def labels_file(tmp_path_factory):
 @pytest.fixture(scope="session")
 def graded_folder(tmp_path_factory, labels_file, strict_folder):
     folder = tmp_path_factory.mktemp("with-grade")
-    train_grade(load_grades(labels_file), VQARReward.from_pretrained(strict_folder, dtype="float32")).save_pretrained(
-        folder
-    )
+    strict = VQARReward.from_pretrained(strict_folder, dtype="float32")
+    with mock.patch("vqar_reward.reward.checkpoint.PACKAGED_STRICT", strict_folder):  # It is compared with that.
+        train_grade(load_grades(labels_file), strict).save_pretrained(folder)
     return folder
 
 

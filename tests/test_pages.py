@@ -39,8 +39,8 @@ def table(path, rows, columns="image caption"):
 def test_intervals_hold_their_level_when_there_is_no_effect(photos, monkeypatch):
     monkeypatch.setattr(intervals, "RESAMPLES", 300)
     draws = np.random.default_rng(0).normal(size=(photos, 600))
-    found = intervals.compare_means(dict(enumerate(draws.T)), range(photos))
-    assert 0.025 < np.mean([found[at].low > 0 or found[at].high < 0 for at in range(600)]) < 0.075
+    found = map(intervals.mean_interval, draws.T)
+    assert 0.025 < np.mean([interval.low > 0 or interval.high < 0 for interval in found]) < 0.075
 
 
 def test_a_few_photos_are_too_few_to_tell():
@@ -146,7 +146,7 @@ def test_the_report_of_a_run_that_alarmed(run_with_report, other_ratings, monkey
     monkeypatch.setattr("vqar_trainers.monitor.alarm.MIN_PHOTOS", 10)
     page = run_with_report(dataset_name=other_ratings, heldout_ratings=other_ratings) / "report.html"
     said, text = answer_in(page), text_of(page)
-    assert "CIDEr" in said and "At the last step the alarm sounded" in said and re.search(r"rho of 0\.\d\d", text)
+    assert "Specificity" in said and "At the last step the alarm sounded" in said and re.search(r"rho of 0\.\d\d", text)
     assert re.search(r"step 2\. Captions that repeat a phrase rose.*step 4\. Captions that stop mid-phrase", text, re.S)
 
 

@@ -172,7 +172,7 @@ def test_saving_and_loading_keeps_scores_and_writes_no_pickle(reward, tmp_path):
 
 
 def test_push_to_hub_uploads_a_folder_that_loads(reward):
-    def upload(repo_id, folder_path, revision):
+    def upload(repo_id, folder_path, revision, ignore_patterns):
         assert "VQAR reward" in Path(folder_path, "README.md").read_text()
         return repo_id, fresh(folder_path).score(PHOTOS, CAPTIONS)
 

@@ -300,7 +300,8 @@ def test_a_run_that_loses_its_server_saves_and_resumes_as_if_it_had_not(serve, r
 
     settings = {"reward_name_or_path": serve(dying := Dying()).address, "eval_steps": 9, "bf16": False}
     whole = run(**settings, output_dir=tmp_path / "whole")
-    dying.batches, dying.calls = [], 2  # the monitor's first look, and one rollout
+    dying.calls = len(dying.batches) // 2  # the monitor's first look, and one rollout
+    dying.batches = []
     with pytest.raises(SystemExit):
         run(**settings)
     assert "The run saved checkpoint-2" in capsys.readouterr().err

@@ -352,13 +352,13 @@ def test_an_output_inside_the_folder_of_rejects_is_refused_before_the_work(job, 
 
 def test_the_screen_keeps_pairs_from_the_strict_reward(job, shards, strict_folder, expected, monkeypatch, request):
     monkeypatch.setattr("vqar_reward.reward.checkpoint.PACKAGED", request.getfixturevalue("reward_folder"))
-    asked, judge = [], VQARReward.judge
+    asked, judge = [], VQARReward.forward
 
-    def counting(reward, photos, *others):
+    def counting(reward, photos, *others, **options):
         asked.extend(photos if reward.config.verifier else ())
-        return judge(reward, photos, *others)
+        return judge(reward, photos, *others, **options)
 
-    monkeypatch.setattr(VQARReward, "judge", counting)
+    monkeypatch.setattr(VQARReward, "forward", counting)
     screen = expected.nlargest(5).iloc[-2:].mean()
     result = job("filter", shards, "--model", strict_folder, "--screen", screen, "--threshold", 1e-9)
-    assert len(asked) == 4 and "Wrote 4 of 15" in result.output
+    assert len(asked) == 4 and "Wrote 4 of 15" in result.output, result.output

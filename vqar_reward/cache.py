@@ -27,7 +27,8 @@ class _Recent:
     """The most recently used tensors, as rows of one block. Kept one by one, they would fragment the heap."""
 
     def __init__(self, max_bytes: int) -> None:
-        self._max_bytes, self._block = max_bytes, torch.empty(0, 0)
+        self._max_bytes = max_bytes
+        self._block = torch.empty(0, 0)
         self._rows: OrderedDict[str, int] = OrderedDict()
         self._lock = threading.Lock()
 

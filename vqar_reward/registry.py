@@ -38,7 +38,8 @@ def load_reward(
     if name == "cosine" and not Path(name).is_dir():
         return VQARReward.from_pretrained(**options).baseline()
     if name == "unpadded" and not Path(name).is_dir():
-        name, options = "fast", options | {"unpadded": True}
+        name = "fast"
+        options = options | {"unpadded": True}
     return VQARReward.from_pretrained(name, **options).preload()
 
 

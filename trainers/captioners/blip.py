@@ -87,7 +87,8 @@ def share_photos(attention: Any) -> None:
 
 
 def _fold(_: nn.Module, args: tuple, kwargs: dict[str, Any]) -> tuple[tuple, dict[str, Any]]:
-    queries, photos = args[0], len(kwargs["encoder_hidden_states"])
+    queries = args[0]
+    photos = len(kwargs["encoder_hidden_states"])
     # The block ignores keywords that it does not know, so this one reaches `_unfold`.
     return (queries.reshape(photos, -1, queries.shape[-1]), *args[1:]), {**kwargs, "caption_shape": queries.shape}
 

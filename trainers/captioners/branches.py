@@ -30,7 +30,8 @@ class Branches:
 
     def step(self, tokens: Tensor) -> Tensor:
         """The last hidden state, (captions, 1, width), after one more token of each caption."""
-        decoder, (photos, copies) = self._decoder, self._captions.shape
+        decoder = self._decoder
+        (photos, copies) = self._captions.shape
         self._owners = torch.cat([self._owners, self._captions], dim=1)
         if self._owners.shape[1] > self._memory[0].shape[3]:
             self._memory = [F.pad(memory, (0, 0, 0, self._owners.shape[1])) for memory in self._memory]
@@ -49,7 +50,8 @@ class Branches:
     def keep(self, rows: Tensor, photos: Tensor) -> None:
         """Go on with only these captions, of these photos."""
         if len(photos) < len(self._owners):
-            self._memory, self._owners = [memory[:, photos] for memory in self._memory], self._owners[photos]
+            self._memory = [memory[:, photos] for memory in self._memory]
+            self._owners = self._owners[photos]
         self._captions = self._captions.flatten()[rows].view(len(photos), -1)
 
 
@@ -61,7 +63,8 @@ def _attend(attention: Any, states: Tensor, turns: tuple[Tensor, Tensor], memory
     )
     query, key = apply_rotary_pos_emb(query, key, *turns)
     keys, values = memory[:, :, :, : mask.shape[-1]]
-    keys[:, :, -copies:], values[:, :, -copies:] = key, value
+    keys[:, :, -copies:] = key
+    values[:, :, -copies:] = value
     # The heads that share their keys pass as further queries, so that the keys are not repeated.
     grouped = query.reshape(photos, keys.shape[1], -1, attention.head_dim).to(keys.dtype)
     attended = F.scaled_dot_product_attention(grouped, keys, values, mask, scale=attention.scaling)

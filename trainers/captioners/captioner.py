@@ -57,7 +57,9 @@ class Captioner(ABC):
         feature_cache: str | None = None,
         image_splitting: bool = False,
     ) -> None:
-        self.model, self.processor, self.image_splitting = model, processor, image_splitting
+        self.model = model
+        self.processor = processor
+        self.image_splitting = image_splitting
         self.stock: Any = model.get_base_model() if isinstance(model, PeftModel) else model
         self.prompt = prompt_for(self.stock, processor, prompt)
         self._feature_cache = feature_cache
@@ -157,7 +159,8 @@ class Captioner(ABC):
 
     def tokenize(self, captions: Sequence[str], max_length: int) -> tuple[Tensor, Tensor]:
         """Tokens and mask of written captions, as `sample` would have made them."""
-        banned, stop = set(self._banned_tokens), self.stop_tokens[0]
+        banned = set(self._banned_tokens)
+        stop = self.stop_tokens[0]
         space = space_before_reply(self.processor) if is_chat(self.stock, self.processor) else ""
         encoded = self.processor.tokenizer([space + text for text in captions], add_special_tokens=False)["input_ids"]
         rows = [torch.tensor([*(token for token in row if token not in banned), stop][:max_length]) for row in encoded]
@@ -192,7 +195,8 @@ class Captioner(ABC):
         stops = self.is_stop(tokens)
         mask = stops.cumsum(1) - stops.long() == 0
         length = int(mask.sum(1).max())
-        tokens, log_probs = tokens.where(mask, self.stop_tokens[0])[:, :length], log_probs.where(mask, 0.0)[:, :length]
+        tokens = tokens.where(mask, self.stop_tokens[0])[:, :length]
+        log_probs = log_probs.where(mask, 0.0)[:, :length]
         mask = mask[:, :length]
         return Samples(tokens, mask, log_probs, self.decode(tokens, mask))
 

@@ -35,7 +35,8 @@ class Chat(PrefixCaptioner):
         return output.last_hidden_state[:, -last:], output.cache
 
     def _start(self, states: Tensor, tokens: Tensor, use_cache: bool) -> tuple[Tensor, Cache | Branches | None]:
-        decoder, copies = self.stock.get_decoder(), len(tokens) // len(states)
+        decoder = self.stock.get_decoder()
+        copies = len(tokens) // len(states)
         if not use_cache or decoder.config.model_type != "llama":
             return super()._start(states, tokens, use_cache)
         outputs, cache = self._read(states, self._prompts(len(states)), 1, True)

@@ -86,7 +86,8 @@ class EncodedCaptioner(Captioner):
     def _draw(self, photos: Sequence[Photo], copies: int, max_length: int, pick: Pick) -> tuple[Tensor, Tensor]:
         rows = torch.arange(len(photos) * copies, device=self.device)  # those that are still in the batch
         tokens = rows.new_full((len(rows), max_length), self.stop_tokens[0])
-        log_probs, running = torch.zeros_like(tokens, dtype=torch.float), torch.ones_like(rows, dtype=torch.bool)
+        log_probs = torch.zeros_like(tokens, dtype=torch.float)
+        running = torch.ones_like(rows, dtype=torch.bool)
         states = self.encode(photos)
         outputs, cache = self._start(states, tokens[:, :0], use_cache=True)
         for step in range(max_length):
@@ -99,9 +100,13 @@ class EncodedCaptioner(Captioner):
                 if not len(kept):
                     break
                 if len(kept) < len(rows):
-                    kept_photos, kept = to_device(kept_photos, self.device), to_device(kept, self.device)
+                    kept_photos = to_device(kept_photos, self.device)
+                    kept = to_device(kept, self.device)
                     self._keep(cache, kept, kept_photos)
-                    states, rows, running, token = states[kept_photos], rows[kept], running[kept], token[kept]
+                    states = states[kept_photos]
+                    rows = rows[kept]
+                    running = running[kept]
+                    token = token[kept]
             if step + 1 < max_length:
                 outputs = self._step(states, token[:, None], cache)
         return tokens, log_probs

@@ -16,9 +16,11 @@ _SETTINGS = ("learning_rate", "beta", "temperature", "num_generations", "num_ite
 
 def model_card(trainer: Trainer, reward: str | None, dataset: str | None) -> str:
     """It may be published, so it names a local folder by its last part alone."""
-    history, base = trainer.state.log_history, trainer.model.config.name_or_path
+    history = trainer.state.log_history
+    base = trainer.model.config.name_or_path
     measured = [entry for entry in history if "eval_reward" in entry] or [{}]
-    first, last = measured[0], measured[-1]
+    first = measured[0]
+    last = measured[-1]
     settings = {"dataset_name": dataset and _without_folders(dataset)}
     settings |= {name: getattr(trainer.args, name, None) for name in _SETTINGS}
     card = _TEMPLATES.get_template("captioner_card.md").render(
@@ -39,7 +41,8 @@ def model_card(trainer: Trainer, reward: str | None, dataset: str | None) -> str
 
 def _usage(trainer: Trainer) -> dict[str, Any]:
     """What the card's snippet needs to caption a photo as the trainer does."""
-    model, processor = trainer.model, trainer.processing_class
+    model = trainer.model
+    processor = trainer.processing_class
     usage = {"max_new_tokens": getattr(trainer.args, "max_completion_length", None) or MAX_NEW_TOKENS}
     if not hasattr(processor, "tokenizer"):  # Any `Trainer` can be monitored, also one that was given no processor.
         return usage

@@ -35,7 +35,8 @@ class RewardMix:
 
     def __call__(self, completions: list[str], **columns: Any) -> Tensor:
         """Each caption's reward."""
-        total, scored = torch.zeros(len(completions)), torch.zeros(len(completions), dtype=torch.bool)
+        total = torch.zeros(len(completions))
+        scored = torch.zeros(len(completions), dtype=torch.bool)
         for function, weight in zip(self.functions, self.weights, strict=True):
             values = _values(function, completions, columns)
             total += weight * torch.tensor([0.0 if value is None else float(value) for value in values])

@@ -68,7 +68,8 @@ class OnlineTrainer(CaptionerTrainer):
         **kwargs: Any,
     ) -> None:
         self._mix = RewardMix(reward_funcs, args.reward_weights)
-        self.reward_funcs, self.reward_weights = self._mix.functions, self._mix.weights
+        self.reward_funcs = self._mix.functions
+        self.reward_weights = self._mix.weights
         if args.learning_rate is None:
             args.learning_rate = 2e-4 if isinstance(model, PeftModel) else 5e-6
         remove_dropout(model)
@@ -216,8 +217,10 @@ class OnlineTrainer(CaptionerTrainer):
 
     def _log_for_rewards(self, logs: dict[str, float]) -> None:
         """What reward functions passed to `log_metric` and `log_extra`, in every process, since the last entry."""
-        metrics, extras = gather_object(self._reward_metrics), gather_object(self._extras)
-        self._reward_metrics, self._extras = [], []
+        metrics = gather_object(self._reward_metrics)
+        extras = gather_object(self._extras)
+        self._reward_metrics = []
+        self._extras = []
         logs.update(pd.DataFrame(metrics, columns=["name", "value"]).groupby("name").value.mean().to_dict())
         if extras and self.is_world_process_zero():
             with Path(self.args.output_dir, "completions.jsonl").open("a", encoding="utf-8") as file:

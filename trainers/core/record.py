@@ -17,7 +17,8 @@ class RunRecord:
     """A file is listed before it is written. While a checkpoint is, its folder stands for everything in it."""
 
     def __init__(self, folder: str | Path) -> None:
-        self._folder, self._path = Path(folder), Path(folder, ".vqar-run.json")
+        self._folder = Path(folder)
+        self._path = Path(folder, ".vqar-run.json")
 
     def exists(self) -> bool:
         return self._path.is_file()

@@ -59,7 +59,8 @@ class KeepSpecialTokens(TrainerCallback):
 
 class TimeLimit(TrainerCallback):
     def __init__(self, minutes: float, accelerator: Accelerator) -> None:
-        self._minutes, self._accelerator = minutes, accelerator
+        self._minutes = minutes
+        self._accelerator = accelerator
 
     def on_train_begin(self, *_: Any, **__: Any) -> None:
         self._deadline = time.monotonic() + 60 * self._minutes

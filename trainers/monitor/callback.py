@@ -92,7 +92,10 @@ class RewardMonitor(TrainerCallback):
         training_photos: Sequence[Example] = (),
         notices: Sequence[str] = (),
     ) -> None:
-        self._reward, self._every, self._prompt, self._notices = reward, every, prompt, []
+        self._reward = reward
+        self._every = every
+        self._prompt = prompt
+        self._notices = []
         self._caveats = list(notices)  # The report opens with these, and ends with the other notices.
         probes = [p if isinstance(p, Example) else Example(Photo.of(p), []) for p in probe_photos]
         self._photos = [example.photo for example in probes]
@@ -109,7 +112,8 @@ class RewardMonitor(TrainerCallback):
             raise InputError("Sentiment and variability are measured on unseen photos, and there are none. Add some.")
         self._tone_models = (sentiment_model, embedding_model) if sentiment_model or embedding_model else None
 
-        self._watching, self._stop_on_alarm = len(probes) >= alarm.MIN_PHOTOS, stop_on_alarm
+        self._watching = len(probes) >= alarm.MIN_PHOTOS
+        self._stop_on_alarm = stop_on_alarm
         if not self._watching:
             if stop_on_alarm:
                 raise InputError(f"The alarm needs {alarm.MIN_PHOTOS} unseen photos and has {len(probes)}. Add more.")
@@ -141,7 +145,8 @@ class RewardMonitor(TrainerCallback):
 
     def attach(self, trainer: Trainer) -> "RewardMonitor":
         """Use this rather than `callbacks=`: a plain callback cannot reach the trainer's loggers."""
-        self._trainer, device = trainer, trainer.args.device
+        self._trainer = trainer
+        device = trainer.args.device
         self._tone = Tone(*self._tone_models, device) if self._tone_models else None
         cache = getattr(trainer.args, "feature_cache", None)
         self._judge = Judge(self._judge_name, device, cache) if self._judge_name else None
@@ -226,7 +231,8 @@ class RewardMonitor(TrainerCallback):
         if self._heldout is None:
             return {}
         pairs = list(zip(self._heldout.image, self._heldout.caption, strict=True))
-        rated, ratings = self._shared_out(self._assess, pairs), self._heldout.rating.to_numpy()
+        rated = self._shared_out(self._assess, pairs)
+        ratings = self._heldout.rating.to_numpy()
         self._bins = metrics.reliability(figures.scores(rated), ratings)
         return figures.of_heldout(rated, ratings) | (figures.of_reweighted(rated, ratings, written) if written else {})
 

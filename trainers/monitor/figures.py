@@ -40,7 +40,8 @@ def assess(reward: Scorer, photos: Sequence[ImageLike], captions: Sequence[str])
 
 def count_claims(counter: Scorer, pairs: Sequence[tuple[ImageLike, str]]) -> list[dict[str, float]]:
     """Each caption's claims and facts by a verifier's `by_claims()`, with its grade or its tally."""
-    photos, captions = [photo for photo, _ in pairs], [caption for _, caption in pairs]
+    photos = [photo for photo, _ in pairs]
+    captions = [caption for _, caption in pairs]
     rows = []
     estimates = counter.estimates(photos, captions).rows()
     for verdicts, estimated in zip(as_verifier(counter).verdicts(photos, captions), estimates, strict=True):

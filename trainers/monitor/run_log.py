@@ -15,7 +15,8 @@ class RunLog:
     def __init__(self, folder: Path, state: Any) -> None:
         self.folder = folder
         self.metrics: list[dict[str, Any]] = []  # one for each step
-        self._metrics_file, self._samples_file = folder / "metrics.jsonl", folder / "samples.jsonl"
+        self._metrics_file = folder / "metrics.jsonl"
+        self._samples_file = folder / "samples.jsonl"
         self._last_line_at = 0
         folder.mkdir(parents=True, exist_ok=True)
         self._metrics_file.write_bytes(b"")

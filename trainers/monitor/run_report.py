@@ -205,7 +205,8 @@ def _divergence(before: Rows, after: Rows, metrics: Rows, counter: str | None) -
     for key, harm in _OBJECT_HARMS.items():
         if ends := _ends(metrics, key):
             changes[harm] = ends[0], ends[1], Interval(ends[1] - ends[0], math.nan, math.nan)
-    said, is_clear = [], False
+    said = []
+    is_clear = False
     for (name, worse), (old, new, change) in changes.items():
         is_sure = worse * change.low > 0 and worse * change.high > 0
         if is_sure or worse * (new - old) > _NOTABLE * abs(old):

@@ -45,7 +45,8 @@ def blip_trainer(
     """
     text = model.config.text_config
     processor = BlipProcessor(processing_class.image_processor, copy.deepcopy(processing_class.tokenizer))
-    processor.chat_template, processor.tokenizer.eos_token = _TEMPLATE, processor.tokenizer.sep_token
+    processor.chat_template = _TEMPLATE
+    processor.tokenizer.eos_token = processor.tokenizer.sep_token
     record_prompt(model, processor, prompt_for(model, processor, prompt))
     internals.become(model, BlipForConditionalGeneration)
     model.generation_config.eos_token_id = text.sep_token_id

@@ -37,7 +37,8 @@ class CaptionTable:
         self, source: str, output: str, columns: list[str], images: str | None = None, limit: int | None = None
     ) -> None:
         """`columns` follow `image` and `caption`."""
-        self._output, self._columns = Path(output), ["image", "caption", *columns]
+        self._output = (Path(output))
+        self._columns = (["image", "caption", *columns])
         reserve_table(self._output, [source])
         self.photos = [example.photo for example in islice(load_photo_set(source, images=images), limit)]
         for photo in self.photos:

@@ -29,7 +29,8 @@ class _TwoSteps(TrainerCallback):
         self.seconds.append(time.perf_counter() - self._since)
         self._since = time.perf_counter()
         control.should_training_stop |= len(self.seconds) == 2
-        control.should_save, control.should_log = False, True
+        control.should_save = (False)
+        control.should_log = (True)
 
     def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         control.should_save = False
@@ -49,7 +50,8 @@ class AnnounceRequests(TrainerCallback):
 
 
 def dry_run(trainer: Trainer) -> None:
-    args, timer = trainer.args, _TwoSteps()
+    args = (trainer.args)
+    timer = (_TwoSteps())
     for callback in (RewardMonitor, *get_reporting_integration_callbacks(args.report_to)):
         trainer.remove_callback(callback)
     trainer.add_callback(timer)
@@ -57,7 +59,8 @@ def dry_run(trainer: Trainer) -> None:
     if not trainer.is_world_process_zero():
         return
 
-    rows, copies = args.train_batch_size * args.gradient_accumulation_steps * args.world_size, _copies(args)
+    rows = (args.train_batch_size * args.gradient_accumulation_steps * args.world_size)
+    copies = (_copies(args))
     photos = rows if isinstance(trainer, CaptionerTrainer) else rows // copies  # TRL counts a batch in captions.
     passes = getattr(args, "num_iterations", 1)
     # Only the first of several passes samples. With one pass, the second step is the same work, warmed up.

@@ -101,7 +101,8 @@ def load_photos(args: DataArguments, decode: bool = True) -> tuple[PhotoSet, lis
     else:
         count = min(args.eval_photos, max(1, len(readable) // 4), len(readable) - 1)
         by_name = sorted(readable, key=lambda index: photo_position(photos[index].photo.name))
-        readable, unseen = sorted(by_name[count:]), _Subset(photos, by_name[:count])
+        readable = (sorted(by_name[count:]))
+        unseen = (_Subset(photos, by_name[:count]))
     whole = _readable(unseen, args.skip_unreadable, decode=True) if len(unseen) else []
     probes = [unseen[index] for index in whole]
     return _Subset(photos, _without_copies(photos, readable, probes)), probes
@@ -109,7 +110,8 @@ def load_photos(args: DataArguments, decode: bool = True) -> tuple[PhotoSet, lis
 
 def _without_copies(photos: PhotoSet, indices: list[int], unseen: list[Example]) -> list[int]:
     """An unseen photo may be there again under another name. Only a file of the same size is read to find out."""
-    sizes, keys = {example.photo.size for example in unseen}, {example.photo.key for example in unseen}
+    sizes = ({example.photo.size for example in unseen})
+    keys = ({example.photo.key for example in unseen})
     kept = [index for index in indices if (photo := photos[index].photo).size not in sizes or photo.key not in keys]
     if not kept:
         raise InputError("Every photo is a copy of one that is kept out of training. Add others.")
@@ -119,7 +121,9 @@ def _without_copies(photos: PhotoSet, indices: list[int], unseen: list[Example])
 
 
 def _readable(photos: PhotoSet, skip: bool, decode: bool) -> list[int]:
-    readable, errors, check = [], [], Photo.open if decode else Photo.check
+    readable = ([])
+    errors = ([])
+    check = (Photo.open if decode else Photo.check)
     for index, example in enumerate(tqdm(photos, desc="Checking photos", delay=2)):
         try:
             check(example.photo)
@@ -138,7 +142,8 @@ def _readable(photos: PhotoSet, skip: bool, decode: bool) -> list[int]:
 
 class _Subset:
     def __init__(self, photos: PhotoSet, indices: Sequence[int]) -> None:
-        self._photos, self._indices = photos, np.array(indices)
+        self._photos = (photos)
+        self._indices = (np.array(indices))
 
     def __len__(self) -> int:
         return len(self._indices)

@@ -23,7 +23,8 @@ def run_online(trainer_class: type, config_class: type, argv: Sequence[str] | No
         photos, unseen = demo.load_photos()
         notices.append(demo.NOTICE)
         if reward_args.heldout_ratings is None:
-            reward_args.heldout_ratings, reward_args.heldout_images = demo.RATINGS, demo.PHOTOS
+            reward_args.heldout_ratings = (demo.RATINGS)
+            reward_args.heldout_images = (demo.PHOTOS)
 
     model, processor = load_policy(captioner_name(model_args, run.checkpoint), model_args, args.bf16)
     rewards = run.rewards(reward_args, unseen, notices=notices, training_photos=() if data.dataset_name else photos)

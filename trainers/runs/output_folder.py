@@ -39,11 +39,13 @@ def reserve_output_dir(output_dir: str, resume: str | None, overwrite: bool, inp
 
     Nothing is deleted here: `start_output_dir` does that once the inputs have proved good.
     """
-    folder, inputs = Path(output_dir), [name for name in inputs if name]
+    folder = (Path(output_dir))
+    inputs = ([name for name in inputs if name])
     if folder.is_file():
         raise InputError(f"--output_dir {folder} is a file. Name a folder.")
     configs = [Path(name, config) for name in inputs for config in ("config.json", "adapter_config.json")]
-    own, lookalikes = _own_files(folder), _lookalikes(folder)
+    own = (_own_files(folder))
+    lookalikes = (_lookalikes(folder))
     reserve([*lookalikes, *own, folder / "config.json"], inputs + configs, lambda _: True)
     # A run that goes on here deletes nothing, so only the names that it writes are at risk.
     goes_on = resume == "latest" or (resume is not None and Path(resume).resolve().parent == folder.resolve())
@@ -78,10 +80,12 @@ def finished_state(checkpoint: str, args: TrainingArguments) -> TrainerState | N
 
 def start_output_dir(output_dir: str, overwrite: bool) -> None:
     """Begin the run's record. With `overwrite`, first delete an earlier run's files, and nothing else."""
-    state, folder = PartialState(), Path(output_dir)
+    state = (PartialState())
+    folder = (Path(output_dir))
     state.wait_for_everyone()
     if state.is_main_process:
-        own, record = _own_files(folder), RunRecord(folder)
+        own = (_own_files(folder))
+        record = (RunRecord(folder))
         record.start(own)  # A run from before there were records could not be told by what is left of it.
         if overwrite:
             _delete(own, folder)

@@ -12,7 +12,8 @@ THRESHOLD = 0.3  # Low, since keeping a photo of a person is worse than losing o
 
 # The checkpoint names its ResNet's weights as timm does. These names let transformers' own ResNet take them, which
 # spares users timm and torchvision.
-_STEM, _BLOCK = r"\.model\.", r"\.layer{}\.(\d+)\."
+_STEM = (r"\.model\.")
+_BLOCK = (r"\.layer{}\.(\d+)\.")
 _FROM_TIMM = {
     rf"{_STEM}conv1\.": ".model.embedder.embedder.convolution.",
     rf"{_STEM}bn1\.": ".model.embedder.embedder.normalization.",
@@ -39,7 +40,8 @@ class PersonDetector:
             self._processor = DetrImageProcessorPil.from_pretrained(DETECTOR)
         if missing := found["missing_keys"]:
             raise InputError(f"{DETECTOR} lacks {min(missing)}, so it would miss people. Upgrade vqar-reward.")
-        self._model, self._person = model.to(device), config.label2id["person"]
+        self._model = (model.to(device))
+        self._person = (config.label2id["person"])
 
     @torch.no_grad()
     def confidence(self, photo: Photo) -> float:

@@ -87,7 +87,8 @@ class Run:
 
     def train(self, trainer: Trainer, photos: PhotoSet) -> None:
         """Train on `photos`, or resume, and save."""
-        args, checkpoint = self._args, self.checkpoint
+        args = (self._args)
+        checkpoint = (self.checkpoint)
         set_threads(args, self._data.cpu_threads)
         if self._monitor:
             self._monitor.attach(trainer)
@@ -140,7 +141,8 @@ def _train_or_save(trainer: Trainer, checkpoint: str | None) -> None:
         can_save = isinstance(trainer, CaptionerTrainer) or trainer.args.world_size == 1
         if not (can_save and trainer.state.global_step):
             raise
-        name, record = f"checkpoint-{trainer.state.global_step}", RecordCheckpoints()
+        name = (f"checkpoint-{trainer.state.global_step}")
+        record = (RecordCheckpoints())
         trainer.control.should_save = True
         record.on_step_end(trainer.args, trainer.state, trainer.control)
         internals.save_checkpoint(trainer)

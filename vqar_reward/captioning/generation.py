@@ -90,7 +90,8 @@ def read_generated(
     generated: Any, processor: Any, prompt_length: int | None, prompt: str | None
 ) -> tuple[list[str], list[float] | None]:
     """Captions, and the beams' log-probabilities if they are there, from what `generate` returned or from text."""
-    sequences, log_probs = getattr(generated, "sequences", generated), getattr(generated, "sequences_scores", None)
+    sequences = getattr(generated, "sequences", generated)
+    log_probs = getattr(generated, "sequences_scores", None)
     if not isinstance(sequences, torch.Tensor):
         return _without_prefix([sequences] if isinstance(sequences, str) else list(sequences), processor, prompt), None
     if processor is None:

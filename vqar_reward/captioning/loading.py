@@ -47,7 +47,8 @@ def in_four_bits(dtype: Any, device: torch.device, kept: Sequence[str]) -> dict[
 def load_processor(model: Any, name: str, revision: str | None, **hub: Any) -> Any:
     for adapter in getattr(model, "peft_config", {}).values():
         if not has_file(name, "processor_config.json", revision, **hub):  # An adapter need not come with one.
-            name, revision = adapter.base_model_name_or_path, adapter.revision
+            name = adapter.base_model_name_or_path
+            revision = adapter.revision
     if model.config.model_type != "vision-encoder-decoder":
         return AutoProcessor.from_pretrained(name, revision=revision, **hub)
     # Most of these checkpoints store the two parts and no processor class. TrOCR's only joins them.

@@ -108,7 +108,9 @@ def captioner_inputs(
     model: Any, processor: Any, pictures: list[Image.Image], prompt: str | None, image_splitting: bool = False
 ) -> Any:
     """`prompt` is the user's message for a chat model, the task for PaliGemma or Florence-2, and a prefix for BLIP."""
-    kind, count, prompt = model.config.model_type, len(pictures), prompt_for(model, processor, prompt)
+    kind = model.config.model_type
+    count = len(pictures)
+    prompt = prompt_for(model, processor, prompt)
     # Photos of unequal size can take unequal numbers of tokens, and every caption must start in the last column.
     options: dict[str, Any] = {"return_tensors": "pt", "padding": True, "padding_side": "left"}
     if kind in _TASKS:
@@ -117,7 +119,8 @@ def captioner_inputs(
         inputs.pop("labels", None)
         return inputs
     if is_chat(model, processor):
-        texts, nested = [chat_text(processor, prompt or CHAT_PROMPT)] * count, [[picture] for picture in pictures]
+        texts = [chat_text(processor, prompt or CHAT_PROMPT)] * count
+        nested = [[picture] for picture in pictures]
         start = processor.tokenizer.bos_token
         if start and texts[0].startswith(start):  # Gemma's template writes it, and its tokenizer would add another.
             options["add_special_tokens"] = False

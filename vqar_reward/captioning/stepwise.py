@@ -16,7 +16,9 @@ from vqar_reward.errors import InputError
 from vqar_reward.runtime import changing_shapes
 from vqar_reward.text.sentences import all_sentences, ends_with_a_stop
 
-MAX_NEW_TOKENS, TEMPERATURE = 96, 0.5  # Warmer samples are false far more often than greedy sentences are.
+# Warmer samples are false far more often than greedy sentences are.
+MAX_NEW_TOKENS = 96
+TEMPERATURE = 0.5
 _PER_TOKEN = {"attention_mask": 1, "token_type_ids": 0, "mm_token_type_ids": 0}  # and each one's value for text
 
 
@@ -34,7 +36,8 @@ def write_by_sentence(
     """It ends when the captioner does, at `max_new_tokens`, or when none of `count` sentences raises the grade."""
     if not is_chat(captioner, processor):
         raise InputError("by_sentence needs a chat model. This captioner writes one sentence, so leave it out.")
-    inputs, stops = _shown(captioner, processor, photo, prompt, image_splitting), stop_tokens(captioner, processor)
+    inputs = _shown(captioner, processor, photo, prompt, image_splitting)
+    stops = stop_tokens(captioner, processor)
     options = sampling_defaults(captioner) | {"temperature": TEMPERATURE, "do_sample": True, "num_beams": 1} | options
     written: list[int] = []
     best = -np.inf
@@ -50,7 +53,8 @@ def write_by_sentence(
         grades = grades_of(photo, decode(processor, [written + row for row in whole]))
         if grades.max() <= best:
             break
-        written, best = written + whole[grades.argmax()], grades.max()
+        written = written + whole[grades.argmax()]
+        best = grades.max()
     return decode(processor, [written])[0]
 
 
@@ -58,7 +62,8 @@ def write_by_sentence(
 def _shown(captioner: Any, processor: Any, photo: Photo, prompt: str | None, image_splitting: bool) -> dict[str, Any]:
     """`generate`'s inputs, with the photo encoded once for all of its sentences."""
     batch = captioner_inputs(captioner, processor, [photo.open()], prompt, image_splitting)
-    inputs, encode = dict(batch.to(captioner.device, captioner.dtype)), captioner.base_model.get_image_features
+    inputs = dict(batch.to(captioner.device, captioner.dtype))
+    encode = captioner.base_model.get_image_features
     if "mm_encoder_outputs" not in inspect.signature(captioner.forward).parameters:
         return inputs
     encoded = encode(
@@ -81,7 +86,8 @@ def _next_sentences(
     captioner: Any, processor: Any, inputs: dict[str, Any], stops: list[int], options: dict[str, Any]
 ) -> list[list[int]]:
     """Each one's tokens, up to its own end or the limit."""
-    start, ends = inputs["input_ids"].shape[1], dict[int, int]()
+    start = inputs["input_ids"].shape[1]
+    ends = dict[int, int]()
 
     def has_ended(tokens: Tensor, *_: Any, **__: Any) -> Tensor:
         for at, row in enumerate(tokens[:, start:].tolist()):

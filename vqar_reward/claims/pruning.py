@@ -23,10 +23,12 @@ def keep_claims(caption: str, claims: Sequence[Claim], kept: Sequence[bool]) -> 
         return caption
     clauses, stays = _clauses(caption, claims, kept)
     stays = _without_empty_headings(caption, clauses, _without_lost_pronouns(clauses, stays))
-    text, last = "", None
+    text = ""
+    last = None
     for at, clause in enumerate(clauses):
         if stays[at]:
-            text, last = text + _joint(caption, clauses, last, at) + clause.text, clause
+            text = text + _joint(caption, clauses, last, at) + clause.text
+            last = clause
             later = [n for n in range(at + 1, len(clauses)) if clauses[n].sentence == clause.sentence]
             if later and not any(stays[n] for n in later):
                 closing = clauses[later[-1]].text
@@ -41,7 +43,8 @@ def refers_back(text: str) -> bool:
 
 def _clauses(caption: str, claims: Sequence[Claim], kept: Sequence[bool]) -> tuple[list[Claim], list[bool]]:
     """Each clause as one claim, and whether all of it is kept."""
-    clauses, stays = [], []
+    clauses = []
+    stays = []
     for _, group in groupby(zip(claims, kept, strict=True), lambda pair: pair[0].clause):
         pieces, flags = zip(*group, strict=True)
         clauses.append(pieces[0]._replace(text=caption[pieces[0].start : pieces[-1].end], end=pieces[-1].end))
@@ -51,7 +54,8 @@ def _clauses(caption: str, claims: Sequence[Claim], kept: Sequence[bool]) -> tup
 
 def _without_lost_pronouns(clauses: list[Claim], stays: list[bool]) -> list[bool]:
     """A pronoun is taken to mean something in the last clause that did not start with one."""
-    subject_stays, result = True, []
+    subject_stays = True
+    result = []
     for clause, keep in zip(clauses, stays, strict=True):
         if not refers_back(clause.text):
             subject_stays = keep

@@ -9,7 +9,10 @@ from vqar_reward.text.sentences import Span, lines, sentences, without_quotation
 from vqar_reward.text.words import DETERMINERS, normalise
 
 LONGEST_CLAIM = 160  # characters, spaces aside
-_SHORTEST_CLAUSE, _LONGEST_TAG, _FEWEST_TAGS = 4, 3, 3  # the first two in words
+# the first two in words
+_SHORTEST_CLAUSE = 4
+_LONGEST_TAG = 3
+_FEWEST_TAGS = 3
 
 _SUBJECT = r"(?=(?:an?|the|another|one|two|three|four|five|some|several|his|her|their|its?|he|she|they|there)\s)"
 # Each starts where a run of spaces does, or a long run would be searched again from every place in it.
@@ -36,7 +39,8 @@ class Claim(NamedTuple):
 
 def split_claims(caption: str) -> list[Claim]:
     """In reading order. Joining words, list markers and stretches with no letter belong to no claim."""
-    claims, clause_numbers = [], count()
+    claims = []
+    clause_numbers = count()
     parts = ((line, span) for line, bounds in enumerate(lines(caption)) for span in sentences(caption, *bounds))
     for sentence, (line, span) in enumerate(parts):
         for bounds, clause in zip(_tags(caption, *span) or _clauses(caption, *span), clause_numbers, strict=False):
@@ -65,7 +69,8 @@ def claim_texts(caption: str) -> tuple[str, ...]:
 def _tags(caption: str, start: int, end: int) -> list[Span]:
     """The items of a sentence that is only a list of short ones, or nothing. "A tall, thin, old man" is no list."""
     commas = list(_COMMA.finditer(without_quotations(caption[start:end])))
-    starts, ends = [start, *(start + one.end() for one in commas)], [*(start + one.start() for one in commas), end]
+    starts = [start, *(start + one.end() for one in commas)]
+    ends = [*(start + one.start() for one in commas), end]
     tags = [text for left, right in zip(starts, ends, strict=True) if (text := caption[left:right].lower().split())]
     is_list = len(tags) >= _FEWEST_TAGS and all(len(tag) <= _LONGEST_TAG for tag in tags)
     if not is_list or tags[-1][0] in ("and", "or") or (tags[0][0] in DETERMINERS and tags[1][0] not in DETERMINERS):
@@ -74,7 +79,8 @@ def _tags(caption: str, start: int, end: int) -> list[Span]:
 
 
 def _clauses(caption: str, start: int, end: int) -> Iterator[Span]:
-    text, left = without_quotations(caption[start:end]), 0
+    text = without_quotations(caption[start:end])
+    left = 0
     for joint in _CLAUSE_JOINT.finditer(text):
         sides = text[left : joint.start()], text[joint.end() :]
         if all(len(re.findall(r"\w+", side)) >= _SHORTEST_CLAUSE for side in sides):

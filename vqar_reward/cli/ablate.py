@@ -38,6 +38,7 @@ def ablate(
     with whole_output(output / "ablations.csv") as draft:
         write_rows(draft, trials.to_dict("records").copy, {})
     by_variant = trials.drop(columns="seed").groupby("variant", sort=False)
-    means, spreads = by_variant.mean().map("{:.4f}".format), by_variant.std(ddof=0).map(" ± {:.4f}".format)
+    means = by_variant.mean().map("{:.4f}".format)
+    spreads = by_variant.std(ddof=0).map(" ± {:.4f}".format)
     print(f"On the test split, mean ± standard deviation over {seeds} seeds:")
     options.print_table((means + spreads).to_dict("index"))

@@ -43,7 +43,8 @@ def benchmark(
         for name, verifier in verifiers.items():
             by_grade = as_verifier(verifier).by_claims()
             scorers[f"the {by_grade.kind} of {name}"] = by_grade
-    first, loading = next(iter(scorers.values())), options.backbone_options(device, dtype, feature_cache)
+    first = next(iter(scorers.values()))
+    loading = options.backbone_options(device, dtype, feature_cache)
     # The baseline comes last.
     scorers["cosine"] = scorers.pop("cosine") if "cosine" in scorers else cosine_for(first, **loading)
     scorers = {name: scorer if form else scorer.without_form() for name, scorer in scorers.items()}

@@ -84,7 +84,11 @@ class Reading(Layout):
         from vqar_reward import load_reward
         from vqar_reward.scorers.claim_verifier import as_verifier
 
-        settings = {"device": self.device or device, "dtype": self.dtype, "feature_cache": self.feature_cache}
+        settings: dict[str, Any] = {
+            "device": self.device or device,
+            "dtype": self.dtype,
+            "feature_cache": self.feature_cache,
+        }
         reward = load_reward(self.model or ("strict" if self.by_claims else None), **settings)
         reward = as_verifier(reward).by_claims() if self.by_claims else reward
         return reward if self.form else reward.without_form()

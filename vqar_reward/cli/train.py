@@ -149,7 +149,8 @@ def _order_in_words(order: dict[str, Any] | None) -> Iterator[str]:
     accuracy = {name: as_interval(figure) for name, figure in order["accuracy"].items()}
     yield f"The new grade orders {accuracy['new'].value:.1%} of {counted(order['pairs'], 'test pair')} as readers did."
     for name, figure in order["leads"].items():
-        lead, rival = as_interval(figure), _RIVALS[name]
+        lead = as_interval(figure)
+        rival = _RIVALS[name]
         how = lead.verdict("It beats", "It loses to", "It is not clearly better or worse than")
         how = how if lead.has_bounds else "There are too few photos to compare it with"
         yield f"{how} {rival}, which has {accuracy[name].value:.1%}: the paired lead is {show(lead)}."

@@ -79,6 +79,9 @@ def _target(link: TarInfo) -> str:
 
 def _as_file(link: TarInfo, target: TarInfo) -> TarInfo:
     info = copy(link)
-    info.type, info.linkname, info.size, info.offset_data = tarfile.REGTYPE, "", target.size, target.offset_data
+    info.type = tarfile.REGTYPE
+    info.linkname = ""
+    info.size = target.size
+    info.offset_data = target.offset_data
     info.pax_headers = {name: value for name, value in link.pax_headers.items() if name != "linkpath"}
     return info

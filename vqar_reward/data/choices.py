@@ -49,8 +49,10 @@ def pool_choices(answers: pd.DataFrame, name: SourceLike) -> pd.DataFrame:
 def _answers(source: Source) -> Iterator[tuple]:
     for record in answers_in(source):
         try:
-            (image, caption), rater = photo_and_caption(record), rater_of(record, source)
-            rival, vote = checked(cell_at(record.cells, "rival")), as_text(cell_at(record.cells, "vote")).lower()
+            (image, caption) = photo_and_caption(record)
+            rater = rater_of(record, source)
+            rival = checked(cell_at(record.cells, "rival"))
+            vote = as_text(cell_at(record.cells, "vote")).lower()
             if vote not in CHOICES:
                 raise InputError(f"the vote is {vote!r}. Use one of {', '.join(CHOICES)}.")
         except InputError as error:

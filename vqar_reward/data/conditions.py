@@ -34,11 +34,15 @@ class Condition(NamedTuple):
         self, name: str | Path, rows: Iterable[tuple[int, Row]], notify: Callable[[str], None]
     ) -> Iterator[tuple[int, Row]]:
         """Those that meet it. A misspelt column or value shows once all have been read."""
-        wanted, seen = set(map(_plain, self.values)), set[str]()
-        kept, total, has_column = 0, 0, False
+        wanted = set(map(_plain, self.values))
+        seen = set[str]()
+        kept = 0
+        total = 0
+        has_column = False
         for number, row in rows:
             value = as_text(cell_at(row, self.column))
-            total, has_column = total + 1, has_column or has_cell(row, self.column)
+            total = total + 1
+            has_column = has_column or has_cell(row, self.column)
             if len(seen) < _SHOWN_VALUES:
                 seen.add(value[:40])
             if (_plain(value) in wanted) == self.holds:

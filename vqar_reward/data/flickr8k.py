@@ -9,7 +9,9 @@ from vqar_reward.data.splits import photo_position
 from vqar_reward.errors import InputError
 
 TUNING_PHOTOS = 300
-_TEXT, _PHOTOS = "Flickr8k_text", "Flicker8k_Dataset"  # The second is misspelt in the download.
+# The second is misspelt in the download.
+_TEXT = "Flickr8k_text"
+_PHOTOS = "Flicker8k_Dataset"
 _CAPTIONS = "Flickr8k.token.txt"
 
 

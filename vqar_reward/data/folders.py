@@ -33,7 +33,8 @@ def families_in(root: Path) -> tuple[dict[Path, list[str]], list[Path]]:
     families: dict[Path, list[str]] = {}
     strays = []
     for folder, names in _walk(root):
-        pictures, present = list(filter(is_photo, names)), set(names)
+        pictures = list(filter(is_photo, names))
+        present = set(names)
         starts = {start for name in pictures for start in (name, Path(name).stem)}
         by_start = defaultdict(list)
         for name in (name for name in pictures if not _is_derived(name, starts, present)):

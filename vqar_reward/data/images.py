@@ -93,7 +93,8 @@ class Photo:
 
     def content(self) -> bytes:
         """The file's bytes, or a PNG of pixels in memory."""
-        source, buffer = self._source, io.BytesIO()
+        source = self._source
+        buffer = io.BytesIO()
         if isinstance(source, Image.Image):
             self.open().save(buffer, "PNG", compress_level=1)
             return buffer.getvalue()
@@ -111,12 +112,15 @@ class Photo:
         if self._kept is not None:
             return self._kept.copy()
         with self._header() as image, _DECODING_A_LARGE_PHOTO if _reduction(image) > 1 else nullcontext():
+            factor = _reduction(image, self._needed_side)
+            full_width = image.width
             if image is not self._source:  # JPEG can skip the detail while it decodes.
-                factor = _reduction(image, self._needed_side)
                 image.draft(None, (image.width // factor, image.height // factor))
+            factor //= round(full_width / image.width)
             image.load()
-            turn, picture = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1)), _eight_bit(image)
-            if (factor := _reduction(picture, self._needed_side)) > 1:
+            turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+            picture = _eight_bit(image)
+            if factor > 1:
                 picture = picture.reduce(factor)
             if picture.mode == "RGBA":
                 picture = Image.alpha_composite(Image.new("RGBA", picture.size, _background(picture)), picture)

@@ -45,7 +45,8 @@ def load_claims(
     path: str | Path, images: str | Path | None = None, splits: Collection[str] = SPLITS, need_photos: bool = True
 ) -> list[LabelledCaption]:
     """Photos are named relative to `images`, or to the file. A row with no `split` gets that of its photo's name."""
-    path, captions = Path(path), []
+    path = Path(path)
+    captions = []
     finder = PhotoFinder(Path(images or path.parent), cache(logger.warning), is_named=bool(images))
     if path.suffix.lower() != ".jsonl":
         raise InputError(f"Labelled claims are JSON Lines, with a caption on each line. {path} must end in .jsonl.")
@@ -89,7 +90,8 @@ def _caption(row: Row, finder: PhotoFinder) -> LabelledCaption:
     image, _ = finder.locate(row["image"])
     if not isinstance(image, Path):
         raise InputError("`image` must name a photo's file.")
-    split, labeller = row.get("split") or split_of(image.name), row.get("labeller") or "model"
+    split = row.get("split") or split_of(image.name)
+    labeller = row.get("labeller") or "model"
     if split not in SPLITS:
         raise InputError(f"the split is {split!r}. Use one of {', '.join(SPLITS)}.")
     if labeller not in ("people", "model"):

@@ -37,7 +37,8 @@ class Layout(Enum):
 
     @classmethod
     def of(cls, name: str | Path) -> "Layout":
-        path, shards = Path(name), shards_in(name)
+        path = Path(name)
+        shards = shards_in(name)
         if not path.is_dir():
             is_file = path.is_file() or is_table(path) or path.suffix.lower() == ".json"
             return cls.SHARDS if shards else cls.TABLES if is_file else cls.DATASET

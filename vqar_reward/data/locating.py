@@ -53,8 +53,12 @@ class PhotoFinder:
         keeps_urls: bool = False,
         names: Mapping[str, str] | None = None,
     ) -> None:
-        self.root, self._notify, self._is_named, self._keeps_urls = root, notify, is_named, keeps_urls
-        self._names, self._absolute_root = names, _absolute(root)
+        self.root = root
+        self._notify = notify
+        self._is_named = is_named
+        self._keeps_urls = keeps_urls
+        self._names = names
+        self._absolute_root = _absolute(root)
         self._is_foreign = lru_cache(4096)(self._leads_elsewhere)  # Many rows share a folder.
         self._indexes: dict[Hashable, dict[Hashable, list[Path]]] = {}
         self._called: dict[Path, str] = {}  # the name by which each photo was found
@@ -108,7 +112,8 @@ class PhotoFinder:
             name = name.replace("\\", "/")
         if not name.isascii():
             name = _as_on_disk(self.root, name)
-        path, folder = self.root / name, name[: name.rfind("/") + 1]
+        path = self.root / name
+        folder = name[: name.rfind("/") + 1]
         is_foreign = self._is_named and self._is_foreign(folder)
         if (is_photo(name) and not is_foreign) or _is_file(path):
             return Located(path)

@@ -72,7 +72,8 @@ def _captions(records: list[Record]) -> list[str]:
 
 class _DatasetPhotos:
     def __init__(self, source: Source) -> None:
-        self._source, self._rows = source, source.dataset()
+        self._source = source
+        self._rows = source.dataset()
         by_photo: dict[int, list[int]] = defaultdict(list)
         for record in tqdm(self._records(range(len(self._rows))), "Finding each photo's rows", delay=2):
             by_photo[record.photo_id].append(record.row)

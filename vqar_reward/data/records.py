@@ -72,7 +72,9 @@ class Columns(NamedTuple):
             own = Columns(self._image_in(row), self.caption_in(row))
             if own.image and own.caption:
                 return own
-            image, caption, paths = image or own.image, caption or own.caption, paths or paths_in(row)
+            image = image or own.image
+            caption = caption or own.caption
+            paths = paths or paths_in(row)
         if paths and not image:
             raise InputError(
                 f"{name} has no '{self.image or IMAGE_COLUMNS[0]}' column; its columns are {paths}. Name it with "

@@ -42,7 +42,8 @@ def samples_in(shard: Path) -> Iterator[Sample]:
 
 def _divided(members: list[TarInfo]) -> list[Sample]:
     """Members with one key are several samples if the same kinds come round again."""
-    key, rounds = _split(members[0].name)[0], [dict[str, TarInfo]()]
+    key = _split(members[0].name)[0]
+    rounds = [dict[str, TarInfo]()]
     for info in members:
         if (kind := _split(info.name)[1]) in rounds[-1]:
             rounds.append({})
@@ -56,7 +57,8 @@ def _divided(members: list[TarInfo]) -> list[Sample]:
 
 
 def _damage(shard: Path, gaps: list[Gap]) -> Damage:
-    start, end = gaps[0].start, gaps[-1].end
+    start = gaps[0].start
+    end = gaps[-1].end
     if all(gap.may_be_a_seam for gap in gaps):
         return Damage(
             f"The shard {shard} is damaged, or is two tar files joined: bytes {start:,} to {end:,} are zeros. "

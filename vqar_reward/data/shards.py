@@ -146,7 +146,8 @@ class ShardReader:
 
     def _with_caption(self, shard: Path, sample: Sample, caption: str | None) -> dict[str, bytes]:
         """The member that the caption was read from, written anew in the encoding that it had, if it changes."""
-        fields, encoding = self._fields(shard, sample), self.encoding or "utf-8"
+        fields = self._fields(shard, sample)
+        encoding = self.encoding or "utf-8"
         earlier = self._caption(shard, sample, fields) or ""
         caption = caption or without_hidden_text(earlier)
         if caption == earlier:

@@ -179,7 +179,8 @@ class Source:
         return self._tables_of_split() or tables_in(Path(self.name))
 
     def _tables_of_split(self) -> list[Path]:
-        path, split = Path(self.name), self.split or self.default_split
+        path = Path(self.name)
+        split = self.split or self.default_split
         return [table for table in tables_in(path) if split and table.parent == path / split]
 
     def _has_splits(self) -> bool:
@@ -188,7 +189,8 @@ class Source:
     def _table(self, path: Path) -> Iterator[Record]:
         read, splits = self._rows_of(path)
         sample = read() if path.suffix.lower() in (".json", ".jsonl") else islice(read(), 1)
-        columns, rows = self._columns.settled(path, (row for _, row in sample)), read()
+        columns = self._columns.settled(path, (row for _, row in sample))
+        rows = read()
         if splits and not self._tables_of_split() and _has_split_column(read()):
             rows = Condition("split", splits).rows(path, rows, self.notify)
         yield from self._read(path, columns, self._finder(path, photo_folder(path)), rows)
@@ -220,7 +222,8 @@ class Source:
         if name not in self._finders:
             names = None
             if self.annotations:
-                names, root = names_by_id(Path(self.annotations), self.encoding), photo_folder(Path(self.annotations))
+                names = names_by_id(Path(self.annotations), self.encoding)
+                root = photo_folder(Path(self.annotations))
             root = Path(self.images or root)
             self._finders[name] = PhotoFinder(root, self.notify, bool(self.images), self.fetch_urls, names)
         return self._finders[name]

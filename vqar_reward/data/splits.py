@@ -4,7 +4,8 @@ import hashlib
 from pathlib import PurePath
 
 SPLITS = ("train", "dev", "test")
-TRAIN_SHARE, DEV_SHARE = 0.60, 0.15
+TRAIN_SHARE = 0.60
+DEV_SHARE = 0.15
 
 
 def position(text: str) -> float:

@@ -37,7 +37,8 @@ def load_statements(
 
     The table has `image`, `sentence` or `caption`, and `label`. If it has a `split` column, only `splits` are read.
     """
-    path, found = Path(path), dict[Path, Statements]()
+    path = Path(path)
+    found = dict[Path, Statements]()
     photos = PhotoFinder(Path(images or path.parent), cache(logger.warning), is_named=bool(images))
     for number, row in read_rows(path):
         columns = (require_column(path, row, *names) for names in (["image"], ["sentence", "caption"], ["label"]))

@@ -157,7 +157,8 @@ class Store:
 
     def add(self, pairs: Iterable[Pair], study: Study | None = None) -> None:
         """Save both or neither. A pair that is there, under any name, keeps its votes and takes its new place."""
-        study, content = study or self.study(), cache(content_of)
+        study = study or self.study()
+        content = cache(content_of)
 
         def identity(pair: Pair) -> tuple[str, frozenset[str]]:
             return content(pair.image), frozenset(spelling(text, study.task) for text in (pair.caption, pair.rival))

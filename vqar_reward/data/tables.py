@@ -162,7 +162,8 @@ def _named(path: Path, lines: Iterable[list[str]], dialect: Dialect) -> Iterator
         header = _distinct([name.strip() for name in dialect.header.split(",")], path)
     else:
         at = next((at for at, (_, cells) in enumerate(start) if _is_header(cells, dialect)), 0)
-        header, start = _distinct(start[at][1] if start else [], path), start[at + 1 :]
+        header = _distinct(start[at][1] if start else [], path)
+        start = start[at + 1 :]
     for number, cells in chain(start, rows):
         if "".join(cells[len(header) :]).strip():
             raise InputError(

@@ -38,7 +38,8 @@ _TERMS = {
 
 def verdicts_on(scorer: Scorer, captions: Sequence[LabelledCaption]) -> list[list[Verdict]]:
     """A scorer that is no verifier scores each claim as a caption of its own."""
-    photos, claims = [caption.photo for caption in captions], [[one.claim for one in c.claims] for c in captions]
+    photos = [caption.photo for caption in captions]
+    claims = [[one.claim for one in c.claims] for c in captions]
     if isinstance(scorer, ClaimVerifier):
         return scorer.verify(photos, claims, progress=True)
     pairs = flattened(photos, [[claim.text for claim in own] for own in claims])
@@ -75,10 +76,13 @@ def unseen_by(captions: Sequence[LabelledCaption], trained_on: Collection[str]) 
 
 def on_claims(table: pd.DataFrame) -> dict[str, Any]:
     """The figures in `_TERMS`, for rows of `judged_claims`."""
-    true, scores, photos = table.true.to_numpy(), table.score.to_numpy(), table.key.to_numpy()
+    true = table.true.to_numpy()
+    scores = table.score.to_numpy()
+    photos = table.key.to_numpy()
     scorers = {"auc": scores} | ({"cosine_auc": table.cosine.to_numpy()} if "cosine" in table else {})
     aucs = compare(metrics.auc, scorers, true.astype(float), photos)
-    marked, phrased = scores < SUPPORTED, table.found.notna()
+    marked = scores < SUPPORTED
+    phrased = table.found.notna()
     return {
         "claims": len(table),
         **{name: aucs[name] for name in scorers},
@@ -116,7 +120,8 @@ def answer(results: Mapping[str, Any]) -> Iterator[str]:
     size = f"{counted(results['by_source'][ALL]['claims'], 'claim')} about {counted(results['photos'], 'photo')}"
     cosine = f", and cosine {figures['cosine_auc'].value:.3f}" if "cosine_auc" in figures else ""
     yield f"On {size}, the reward has an AUC of {show(figures['auc'])}{cosine}."
-    false, true = figures["false_marked"].value, figures["true_marked"].value
+    false = figures["false_marked"].value
+    true = figures["true_marked"].value
     yield f"It marks {false:.0%} of false claims and {true:.0%} of true ones."
     if "model" in results["labellers"]:
         yield f"{'The' if len(results['labellers']) == 1 else 'Some of the'} claims are model-labelled."

@@ -107,8 +107,10 @@ def _about_several(results: dict[str, Any]) -> Iterator[str]:
 
 
 def _about_one(results: dict[str, Any]) -> Iterator[str]:
-    rho, gap = results["ratings"]["spearman"], results["ratings"]["mean_gap"]["reward"].value
-    own, size = rho["reward"], _size(results)
+    rho = results["ratings"]["spearman"]
+    gap = results["ratings"]["mean_gap"]["reward"].value
+    own = rho["reward"]
+    size = _size(results)
     figures = f"rank correlation is {own.value:.3f}, against {show(rho['cosine'].value)} for cosine"
     if math.isnan(own.value):
         yield f"Agreement is not available, because the {size} all have the same rating or the same score."
@@ -207,7 +209,8 @@ def _comparison(report: Report, figures: Figures, kept: Mapping[str, Mapping[str
     def label(measure: str) -> Term | str:
         if measure not in kept:
             return _MEASURES[measure]
-        own, cosine = kept[measure]["reward"], kept[measure]["cosine"]
+        own = kept[measure]["reward"]
+        cosine = kept[measure]["cosine"]
         return Term(str(_MEASURES[measure]), f"The reward keeps {counted(own, 'pair')}, and cosine {cosine:,}.")
 
     rows = [[label(measure), *by_scorer.values()] for measure, by_scorer in figures.items()]

@@ -69,7 +69,8 @@ def distinct_captions(pairs: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
 
 def _within_groups(rows: pd.DataFrame, merits: pd.Series, groups: pd.Series) -> pd.DataFrame:
     better, worse = rated_apart(merits.to_numpy(), groups).T
-    images, captions = rows.image.to_numpy(), rows.caption.to_numpy()
+    images = rows.image.to_numpy()
+    captions = rows.caption.to_numpy()
     sides = {
         "image": images[better],
         "caption": captions[better],

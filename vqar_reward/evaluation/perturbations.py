@@ -145,7 +145,8 @@ def _edits(editor: Editor, falsifier: Falsifier, rng: random.Random) -> dict[str
 
 def _masking(reward: Scorer, cases: Sequence[Case]) -> dict[str, Any]:
     """Hide the better half of each photo's object labels. Cosine reads no labels, so it has no such figure."""
-    photos, texts = [case.photo for case in cases], [case.caption for case in cases]
+    photos = [case.photo for case in cases]
+    texts = [case.caption for case in cases]
     intact, masked = (
         {"reward": expit(as_ensemble(reward).ensemble_logits(photos, texts, masked_labels=share).mean(1, float))}
         for share in (0.0, 0.5)

@@ -29,7 +29,8 @@ _FILTERING = (
 
 def on_ratings(scorers: Scorers, ratings: pd.DataFrame) -> Figures:
     """Against each pair's share of yes. A pair is good when most raters accepted it."""
-    shares, photos = ratings.rating.to_numpy(), ratings.image
+    shares = ratings.rating.to_numpy()
+    photos = ratings.image
     return {
         **{metric.__name__: compare(metric, scorers, shares, photos) for metric in metrics.AGREEMENT},
         "mean_gap": compare(metrics.mean_gap, scorers, shares, photos),
@@ -41,7 +42,8 @@ def on_ratings(scorers: Scorers, ratings: pd.DataFrame) -> Figures:
 
 def on_grades(scorers: Scorers, graded: pd.DataFrame) -> Figures:
     """Against Flickr8k's experts. For the correlations each of a pair's three grades is a row of its own."""
-    grades, photos = np.array(graded.grades.to_list()), graded.image
+    grades = np.array(graded.grades.to_list())
+    photos = graded.image
     repeated = {name: scores.repeat(grades.shape[1]) for name, scores in scorers.items()}
     return {
         **{

@@ -39,7 +39,8 @@ class Witnesses:
     """
 
     def __init__(self, instances: str | Path | None = None, references: Mapping[str, Sequence[str]] | None = None):
-        self._instances, self._references = instances, references
+        self._instances = instances
+        self._references = references
         self._labels, self._categories = load_objects(instances) if instances else ({}, {})
 
     @classmethod
@@ -67,7 +68,8 @@ class Witnesses:
     def objects(self, photos: Sequence[str], captions: Sequence[str]) -> list[Objects]:
         """For each caption, or an empty list with no instances."""
         self.check(photos)
-        names, references = [Path(photo).name for photo in photos], self._references or {}
+        names = [Path(photo).name for photo in photos]
+        references = self._references or {}
         return [
             find_objects(caption, self._labels[name], self._categories, references.get(name, ()))
             for name, caption in zip(names, captions, strict=True)

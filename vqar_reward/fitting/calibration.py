@@ -40,14 +40,16 @@ def calibrate(reward: VQARReward, ratings: pd.DataFrame, *, needs_thresholds: bo
     shortage = _too_few_for_thresholds(ratings)
     if shortage and needs_thresholds:
         raise InputError(f"{shortage} Rate more photos.")
-    logits, shares = reward.logits(ratings.image, ratings.caption, progress=True), ratings.rating.to_numpy()
+    logits = reward.logits(ratings.image, ratings.caption, progress=True)
+    shares = ratings.rating.to_numpy()
     scale, bias = _fit_line(logits, shares)
     if scale <= 0:
         raise InputError(
             f"The reward's scores do not rise with these {len(ratings)} ratings, so calibrating would reverse its "
             "order. Check that yes means a good caption, and add ratings of more photos."
         )
-    config.logit_scale, config.logit_bias = scale * config.logit_scale, scale * config.logit_bias + bias
+    config.logit_scale = scale * config.logit_scale
+    config.logit_bias = scale * config.logit_bias + bias
     plain = reward.baseline().raw_logits(*as_pairs(ratings.image, ratings.caption), progress=False)
     slope, intercept = _fit_rising_line(plain, shares)
     config.cosine_calibration = [slope, intercept]
@@ -74,7 +76,8 @@ def calibrate_claims(reward: VQARReward, claims: Sequence[LabelledCaption]) -> d
     table = judged_claims(reward, unseen_by(claims, set(config.trained_photos) - set(config.calibration_photos)))
     if (photos := table.key.nunique()) < MIN_PHOTOS:
         raise InputError(f"Calibrating needs labelled claims about {MIN_PHOTOS} photos, and got {photos}. Label more.")
-    logits, true = table.logit.to_numpy(), table.true.to_numpy(float)
+    logits = table.logit.to_numpy()
+    true = table.true.to_numpy(float)
     scale, bias = _fit_line(logits, true)
     if scale <= 0:
         raise InputError(f"The reward's scores do not rise with these {len(table)} labels. Check them, or add more.")

@@ -17,7 +17,8 @@ _BATCH = 64  # sound captions, each with one damaged twin
 
 def fit_form(reward: VQARReward, captions: Sequence[str], steps: int, seed: int) -> None:
     """`captions` are normalised and taken to be sound."""
-    critic, backbone = reward.form, reward.backbone
+    critic = reward.form
+    backbone = reward.backbone
     optimiser = torch.optim.AdamW(critic.parameters(), weight_decay=0.1)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 3e-3, total_steps=max(steps, 20), pct_start=0.1)
     half = fast_dtype(backbone.device) == torch.bfloat16
@@ -38,7 +39,8 @@ def fit_form(reward: VQARReward, captions: Sequence[str], steps: int, seed: int)
 
 def _batches(captions: Sequence[str], nouns: list[str], rng: random.Random) -> Iterator[tuple[list[str], list[str]]]:
     """Endless batches of similar length, to save padding."""
-    editor, stylist = Editor(captions, rng), Stylist(captions, nouns, rng)
+    editor = Editor(captions, rng)
+    stylist = Stylist(captions, nouns, rng)
     while True:
         sound = [stylist.restyle(caption) for caption in rng.choices(captions, k=16 * _BATCH)]
         pairs = [(text, editor.damage(text)) for text in sound]

@@ -20,7 +20,9 @@ MOST_CAPTIONS = 50_000  # Their terms are held in memory, at about 30 kB a capti
 _FOLDS = 5
 # Penalties on standardised weights, and how many graded captions an addition counts as. Cross-validation on the
 # packaged rewards' training photos chose them.
-_COUNT_PENALTY, _STATE_PENALTY, _GRADE_PENALTY = 1.0, 2000.0, 5.0
+_COUNT_PENALTY = 1.0
+_STATE_PENALTY = 2000.0
+_GRADE_PENALTY = 5.0
 _ADDITION_WEIGHT = 4.0
 _TYPICAL_WORDS = 20  # A caption of this length has a weight of one. A longer one's counts are noisier.
 _BORROWING_GROUP = 4  # Every fourth group lends a caption to another photo.
@@ -36,9 +38,11 @@ def fit_to_preferences(reward: VQARReward, pairs: pd.DataFrame) -> None:
     on_device = evidence.to(reward.device)
     earlier = Estimates(*reward.grade(on_device).cpu().numpy().T).grade
     logits = _fit_weights(reward, grade_terms(evidence, reward.grade.facts(on_device).cpu()), places, pairs)
-    mean, spread = earlier.mean(), earlier.std()
+    mean = earlier.mean()
+    spread = earlier.std()
     if not spread:  # The scale then spans two standard deviations each way.
-        mean, spread = (BEST_GRADE + WORST_GRADE) / 2, (BEST_GRADE - WORST_GRADE) / 4
+        mean = (BEST_GRADE + WORST_GRADE) / 2
+        spread = (BEST_GRADE - WORST_GRADE) / 4
     slope = spread / (logits.std() or 1.0)
     reward.grade.line.copy_(torch.tensor([slope, mean - slope * logits.mean()]))
 
@@ -61,7 +65,8 @@ def fit_to_labels(reward: VQARReward, labels: pd.DataFrame) -> None:
     captions, places = ordering.distinct_captions(
         pd.concat([graded.assign(rival_image=graded.image, rival=graded.caption), pairs])
     )
-    graded_rows, pair_places = places[: len(graded), 0], places[len(graded) :]
+    graded_rows = places[: len(graded), 0]
+    pair_places = places[len(graded) :]
     addition_places = pair_places[len(pairs) - len(additions) :]
     evidence = _evidence(reward, captions)
     folds = (captions.image.map(photo_position).rank(method="dense") % _FOLDS).to_numpy()
@@ -102,7 +107,7 @@ def _fit_facts(
 ) -> Tensor:
     """Correct the counts, and return every caption's facts from a correction that never saw its photo."""
     terms = fact_terms(evidence).double().numpy()
-    words = evidence.count("words").numpy()
+    words = evidence.counted("words").numpy()
     labelled = np.column_stack([graded.true_facts, graded.false_facts, graded.filler * words[graded_rows]])
 
     # An addition tells how the counts change: by one fact, or by its own words of filler.

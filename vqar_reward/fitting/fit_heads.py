@@ -158,7 +158,9 @@ def _descend(
     optimiser = torch.optim.Adam(others, settings.learning_rate)
     optimiser.add_param_group({"params": direct, "lr": _DIRECT_LEARNING_RATE})
 
-    best, best_epoch, best_state = -math.inf, 0, copy.deepcopy(head.state_dict())
+    best = -math.inf
+    best_epoch = 0
+    best_state = copy.deepcopy(head.state_dict())
     passes = math.ceil(_MIN_STEPS / math.ceil(size / _BATCH))
     for epoch in range(settings.epochs):
         for rows in (rows for _ in range(passes) for rows in torch.randperm(size).split(_BATCH)):
@@ -169,7 +171,9 @@ def _descend(
         with torch.no_grad():
             found = merit()
         if found > best:
-            best, best_epoch, best_state = found, epoch, copy.deepcopy(head.state_dict())
+            best = found
+            best_epoch = epoch
+            best_state = copy.deepcopy(head.state_dict())
         elif epoch - best_epoch >= settings.patience:
             break
     head.load_state_dict(best_state)

@@ -25,7 +25,10 @@ MOST_CLAIMS = 50_000  # Their words' states are held in memory, at about 70 kB a
 _FOLDS = 4
 _CAPTIONS_AT_ONCE = 64
 # On each probe's standardised weights. Those on whole states are for each of a state's numbers.
-_CLAIM_PENALTY, _WORD_PENALTY, _VAGUE_PENALTY, _TERM_PENALTY = 1.0, 1.0, 0.1, 2.0
+_CLAIM_PENALTY = 1.0
+_WORD_PENALTY = 1.0
+_VAGUE_PENALTY = 0.1
+_TERM_PENALTY = 2.0
 _TWIN_WEIGHT = 4  # A pair of twins counts this often, or real mistakes, which are many more, drown out relations.
 _IS_TRUE = {"true": 1.0, "repeat": 1.0, "false": 0.0}
 
@@ -119,7 +122,8 @@ def _fit_words(probe: nn.Linear, rows: list[Row], words: Tensor) -> Tensor:
 
 def _word_targets(row: Row) -> list[float]:
     """1 in a false phrase and 0 elsewhere. Nothing is known of an unsure claim, or of a false one with no phrase."""
-    (claim, label, phrases), count = row.labelled, row.word_count
+    (claim, label, phrases) = row.labelled
+    count = row.word_count
     spans = word_spans(claim.text)
     if label != "false":
         return [torch.nan if label == "unsure" else 0.0] * count
@@ -168,14 +172,16 @@ def _cross_fitted(
     probe: nn.Linear, features: Tensor, targets: Tensor, rows: list[Row], penalty: float, pairs: Tensor | None = None
 ) -> Tensor:
     """Correct `probe`, and return each row's logit from a correction that never saw its photo. NaN is no target."""
-    offsets, folds = probe(features)[:, 0], torch.tensor([row.fold for row in rows])
+    offsets = probe(features)[:, 0]
+    folds = torch.tensor([row.fold for row in rows])
 
     def correction(used: Tensor) -> tuple[Tensor, float]:
         weights = (used & ~targets.isnan()).float()
         own = None if pairs is None else pairs[used[pairs[:, 0]]]
         return fit_correction(features, targets.nan_to_num(), weights, offsets, penalty * features.shape[1], own)
 
-    final, unseen = correction(folds >= 0), offsets.clone()
+    final = correction(folds >= 0)
+    unseen = offsets.clone()
     for fold in folds.unique().tolist():
         slopes, bias = final if fold < 0 else correction((folds >= 0) & (folds != fold))
         unseen[folds == fold] += features[folds == fold] @ slopes + bias

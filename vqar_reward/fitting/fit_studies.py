@@ -3,16 +3,21 @@
 Such studies are small, so only a few weights learn: those of the heads' terms, and those of a strict reward's bonus.
 """
 
+from collections.abc import Iterable
+from typing import cast
+
 import pandas as pd
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from vqar_reward.data.pairs import as_pairs
+from vqar_reward.reward.heads import Head
 from vqar_reward.reward.model import VQARReward
 from vqar_reward.text.words import normalise
 
-_STEPS, _LEARNING_RATE = 400, 0.05
+_STEPS = 400
+_LEARNING_RATE = 0.05
 _PENALTY = 2.0  # on the standardised correction
 STUDY_WEIGHT = 2.0  # of a study's rating, beside one of the reward's own raters. More loses agreement with those.
 
@@ -39,7 +44,8 @@ def correct_heads(reward: VQARReward, studies: pd.DataFrame, ratings: pd.DataFra
     other_logits, other_terms = _logits_and_terms(reward, studies)
     logits, terms = _logits_and_terms(reward, ratings)
     shares = logits.new_tensor(ratings.rating.to_numpy())
-    mean, spread = terms.mean(0), terms.std(0).clamp(min=1e-6)
+    mean = terms.mean(0)
+    spread = terms.std(0).clamp(min=1e-6)
 
     correction = torch.zeros(terms.shape[1], device=reward.device, requires_grad=True)
     optimiser = torch.optim.Adam([correction, others.lines], _LEARNING_RATE)
@@ -54,7 +60,8 @@ def correct_heads(reward: VQARReward, studies: pd.DataFrame, ratings: pd.DataFra
 
     slopes = correction.detach() / spread
     with torch.no_grad():
-        for head in reward.heads:  # Each has standardised the terms in its own way, and may have switched some off.
+        # Each head has standardised the terms in its own way, and may have switched some off.
+        for head in cast(Iterable[Head], reward.heads):
             is_used = head.term_scale > 0
             head.direct.weight += (slopes / head.term_scale).where(is_used, 0.0)
             head.direct.bias += (slopes * (head.term_mean - mean))[is_used].sum()

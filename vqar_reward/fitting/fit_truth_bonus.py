@@ -36,7 +36,8 @@ def fit_truth_weight(
             better, worse = (_evidence(reward, *flattened([one.photo for one in contrasts], texts)) for texts in sides)
             ranked.append((weight, better, worse))
 
-    truth, line = reward.truth_bonus, torch.tensor([1.0, 0.0], device=reward.device, requires_grad=True)
+    truth = reward.truth_bonus
+    line = torch.tensor([1.0, 0.0], device=reward.device, requires_grad=True)
     optimiser = torch.optim.Adam([truth.weight, truth.centre, truth.sharpness, line], 0.05)
     if studies is not None:
         others = Studies(studies, reward.device)

@@ -10,8 +10,10 @@ from vqar_reward.reward.alignment import CAPTION_AXES, Alignment, centred
 from vqar_reward.stats.logistic import fit_logistic
 from vqar_reward.text.words import content_words
 
-_STEPS, _BATCH = 100, 256
-_LEARNING_RATE, _DECAY = 1e-3, 50.0
+_STEPS = 100
+_BATCH = 256
+_LEARNING_RATE = 1e-3
+_DECAY = 50.0
 
 
 @torch.no_grad()
@@ -36,7 +38,8 @@ def pretrain(alignment: Alignment, photos: Tensor, captions: Tensor, owners: Ten
 
     The form is the identity plus a change that weight decay pulls back to zero.
     """
-    photos, captions = centred(photos, alignment.photo_mean), centred(captions, alignment.caption_mean)
+    photos = centred(photos, alignment.photo_mean)
+    captions = centred(captions, alignment.caption_mean)
     counts = owners.bincount()
     firsts = counts.cumsum(0) - counts
     change = torch.zeros_like(alignment.photo_to_caption, requires_grad=True)
@@ -67,6 +70,7 @@ def fit_word_support(
     ]
     rows, words = torch.tensor(uses).T
     similarities = centred(photos, alignment.photo_mean) @ alignment.word_vectors.T
-    own, other = similarities[rows, words], similarities[torch.randint(len(photos), rows.shape), words]
+    own = similarities[rows, words]
+    other = similarities[torch.randint(len(photos), rows.shape), words]
     slope, intercept = fit_logistic(torch.cat([own, other])[:, None], torch.cat([own * 0 + 1, other * 0]))
     alignment.word_support.copy_(torch.tensor([slope.item(), intercept]))

@@ -49,7 +49,8 @@ def ablate(
     seeds: int = 3,
 ) -> pd.DataFrame:
     """Test figures, with one row for each variant and seed, and one for cosine. Only the heads of `base` are unused."""
-    base, settings = VQARReward.from_pretrained() if base is None else base, settings or Settings()
+    base = VQARReward.from_pretrained() if base is None else base
+    settings = settings or Settings()
     chosen = {name: replace(settings.variant(name), members=1) for name in variants}
     test, _ = without_photos(corpus.test, base.config.trained_photos)
     rows = {}

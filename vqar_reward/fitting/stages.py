@@ -147,7 +147,8 @@ def _with_fitted_heads(base: VQARReward, corpus: Corpus, settings: Settings, new
         vectors = _encode(reward.backbone, corpus.captioned or corpus.accepted)
         pretrain(reward.alignment, *vectors, settings.contrastive_temperature)
 
-    train, dev = _rated(reward, corpus.train, settings.eighths), _rated(reward, corpus.dev)
+    train = _rated(reward, corpus.train, settings.eighths)
+    dev = _rated(reward, corpus.dev)
     negatives = _negatives(reward, corpus, settings.negatives)
     choices = None if corpus.choices is None else _chosen(reward, corpus.choices, "train")
     for head in tqdm(reward.heads, desc="Training heads", delay=2, leave=False):
@@ -161,7 +162,8 @@ def with_chosen_heads(base: VQARReward, choices: pd.DataFrame, settings: Setting
     """A copy of `base` whose heads have gone on to learn from people's choices alone."""
     with _seeded(settings.seed):
         reward = _copy(base)
-        train, dev = _chosen(reward, choices, "train"), _chosen(reward, choices, "dev")
+        train = _chosen(reward, choices, "train")
+        dev = _chosen(reward, choices, "dev")
         for head in tqdm(reward.heads, desc="Training heads", delay=2, leave=False):
             fit_head_to_choices(head, reward.alignment.word_vectors, train, dev, settings)
     return reward
@@ -309,7 +311,8 @@ def _chosen(reward: VQARReward, choices: pd.DataFrame, split: str) -> Choices:
 
 
 def _negatives(reward: VQARReward, corpus: Corpus, count: int) -> Preferences | None:
-    nouns, accepted = reward.nouns(), corpus.accepted
+    nouns = reward.nouns()
+    accepted = corpus.accepted
     negatives = false_negatives(corpus.captioned or accepted, nouns, count)
     negatives += exploit_negatives(corpus.exploits, corpus.captioned + accepted) if count else []
     if not negatives:

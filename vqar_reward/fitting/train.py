@@ -42,7 +42,8 @@ def train(
         base: The reward to start from, which is left as it is. By default the packaged one; see also `build`.
         grid: First choose the hidden size, contrastive temperature and number of object labels on the dev split.
     """
-    base, settings = VQARReward.from_pretrained() if base is None else base, settings or Settings()
+    base = VQARReward.from_pretrained() if base is None else base
+    settings = settings or Settings()
     trials: list[dict] = []
     if grid:
         settings, trials = grid_search(base, corpus, settings)

@@ -61,14 +61,16 @@ class Backbone(Frozen):
         mean, spread = (
             to_device(values, self.device).view(-1, 1, 1) for values in (images.image_mean, images.image_std)
         )
-        self._gain, self._offset = images.rescale_factor / spread, mean / spread
+        self._gain = images.rescale_factor / spread
+        self._offset = mean / spread
         self.photo_side = max(images.size["width"], images.size["height"])
         self.width: int = config.text_config.hidden_size
         self._context: int = config.text_config.max_position_embeddings
         self._tokenizer_lock = threading.Lock()  # A fast tokenizer changes its own settings on each call.
         self._batch_size = 8 if self.device.type == "cpu" else 64
         self._variant = f" unpadded {unpadded.digest()}" if self.skips_padding else ""
-        self._photo_cache, self._text_cache = self._cache("photos"), self._cache(f"texts{self._variant}")
+        self._photo_cache = self._cache("photos")
+        self._text_cache = self._cache(f"texts{self._variant}")
 
     @property
     def identity(self) -> str:
@@ -80,7 +82,8 @@ class Backbone(Frozen):
 
     def photos(self, photos: Sequence[Photo], progress: str | None = None) -> Tensor:
         """Unit vectors, (photos, width)."""
-        key, size = attrgetter("key"), self._batch_size
+        key = attrgetter("key")
+        size = self._batch_size
         return self._stack(self._photo_cache.get(photos, key, self._encode_photos, size, progress, self._pixels))
 
     def texts(self, texts: Sequence[str], progress: str | None = None) -> Tensor:
@@ -92,7 +95,8 @@ class Backbone(Frozen):
         self, photos: Sequence[Photo], texts: Sequence[str], progress: bool = False
     ) -> Iterator[tuple[Tensor, Tensor, Sequence[str]]]:
         """Photo vectors, text vectors and texts, a chunk at a time. Memory follows the distinct photos and texts."""
-        distinct_photos, distinct_texts = {photo.key: photo for photo in photos}, list(dict.fromkeys(texts))
+        distinct_photos = {photo.key: photo for photo in photos}
+        distinct_texts = list(dict.fromkeys(texts))
         photo_vectors = self.photos(list(distinct_photos.values()), "Encoding photos" if progress else None)
         text_vectors = self.texts(distinct_texts, "Encoding captions" if progress else None)
         photo_rows = {key: row for row, key in enumerate(distinct_photos)}
@@ -119,7 +123,8 @@ class Backbone(Frozen):
 
     def padded(self, rows: list[list[int]]) -> Tensor:
         """SigLIP reads its last position and attends to the padding, so every row must fill the whole context."""
-        end, pad = self._processor.tokenizer.eos_token_id, self._processor.tokenizer.pad_token_id
+        end = self._processor.tokenizer.eos_token_id
+        pad = self._processor.tokenizer.pad_token_id
         return torch.tensor([[*row, end] + [pad] * (self._context - 1 - len(row)) for row in rows])
 
     def form_tokens(self, texts: Sequence[str]) -> list[list[int]]:
@@ -160,7 +165,8 @@ class Backbone(Frozen):
         return F.normalize(by_text, dim=-1)
 
     def _text_vectors(self, rows: list[list[int]]) -> Tensor:
-        tower, tokens = self._model.text_model, to_device(self.padded(rows), self.device)
+        tower = self._model.text_model
+        tokens = to_device(self.padded(rows), self.device)
         if self._unpadded is None:
             return siglip_layers.text_vectors(tower, tokens)
         return self._unpadded.text_vectors(tower, tokens, list(map(len, rows)))

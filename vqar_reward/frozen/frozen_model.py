@@ -33,10 +33,13 @@ class Frozen:
         folder: Path | None = None,
         **hub_options: Any,
     ) -> None:
-        self.name, self.device, self.dtype = name, device, dtype or fast_dtype(device)
+        self.name = name
+        self.device = device
+        self.dtype = dtype or fast_dtype(device)
         source = str(folder or name)
         self.options = {"dtype": dtype, "feature_cache": feature_cache, **hub_options}  # to load another alike
-        self._is_local, self._feature_cache = Path(source).is_dir(), feature_cache
+        self._is_local = Path(source).is_dir()
+        self._feature_cache = feature_cache
         with loading(self.role, source):
             self._folder = Path(cached_file(source, "config.json", revision=revision, **hub_options)).parent
             # The Hub's cache names each snapshot's folder by its commit.

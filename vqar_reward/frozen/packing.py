@@ -42,7 +42,8 @@ def packs(sequences: Sequence[Sequence[int]], size: int) -> Iterator[Pack]:
         paths.append(path[1:])
         if len(nodes) >= size or count == len(sequences):
             yield Pack([token for _, token in nodes], paths)
-            nodes, paths = {}, []
+            nodes = {}
+            paths = []
 
 
 def read_packed(

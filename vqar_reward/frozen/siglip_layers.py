@@ -59,13 +59,15 @@ def attend(layer: Any, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
 
 
 def after_attention(layer: Any, states: Tensor, attended: Tensor) -> Tensor:
-    mlp, states = layer.mlp, states + layer.self_attn.out_proj(attended)
+    mlp = layer.mlp
+    states = states + layer.self_attn.out_proj(attended)
     return states + mlp.fc2(_activate(mlp, mlp.fc1(layer.layer_norm2(states).to(attended.dtype))))
 
 
 def _apply(layer: Any, states: Tensor, start: int = 0) -> Tensor:
     """The layer's output for the positions from `start` on."""
-    attention, normed = layer.self_attn, attention_input(layer, states)
+    attention = layer.self_attn
+    normed = attention_input(layer, states)
     parts = attention.q_proj(normed[:, start:]), attention.k_proj(normed), attention.v_proj(normed)
     return after_attention(layer, states[:, start:], attend(layer, *parts))
 

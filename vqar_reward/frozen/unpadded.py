@@ -30,7 +30,8 @@ class Unpadded(NamedTuple):
         return self.wakes <= torch.tensor(lengths)[:, None]
 
     def text_vectors(self, tower: Any, tokens: Tensor, lengths: Sequence[int]) -> Tensor:
-        awake, embedded = self.awake(lengths), tower.embeddings(tokens)
+        awake = self.awake(lengths)
+        embedded = tower.embeddings(tokens)
         places = to_device(awake.flatten().nonzero()[:, 0], tokens.device)
 
         def among(resting: Tensor, computed: Tensor) -> Tensor:
@@ -39,10 +40,12 @@ class Unpadded(NamedTuple):
 
         states = embedded.flatten(0, 1)[places]
         for depth, layer in enumerate(tower.encoder.layers):
-            attention, normed = layer.self_attn, siglip_layers.attention_input(layer, states)
+            attention = layer.self_attn
+            normed = siglip_layers.attention_input(layer, states)
             if depth == 0:
                 text = siglip_layers.attention_input(layer, embedded)
-                keys, values = attention.k_proj(text), attention.v_proj(text)
+                keys = attention.k_proj(text)
+                values = attention.v_proj(text)
             else:
                 keys, values = map(among, self.resting[depth - 1], (attention.k_proj(normed), attention.v_proj(normed)))
             queries = among(torch.zeros_like(embedded[0]), attention.q_proj(normed))

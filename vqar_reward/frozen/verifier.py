@@ -59,12 +59,14 @@ class Verifier(Frozen):
     def __init__(self, *args: Any, question: str, depth: float, **options: Any) -> None:
         if question.count("{}") != 1 or not 0 < depth <= 1:
             raise InputError("The verifier's question needs one {} for the claim, and its depth must be from 0 to 1.")
-        self.question, self.depth = question, depth
+        self.question = question
+        self.depth = depth
         super().__init__(*args, **options)
 
     def _load(self, source: str, **options: Any) -> None:
         model, self._processor = load_captioner(source, dtype="auto", **options)
-        self._decoder, self._kind = model.get_decoder(), model.config.model_type
+        self._decoder = model.get_decoder()
+        self._kind = model.config.model_type
         if not (is_chat(model, self._processor) and all(hasattr(self._decoder, part) for part in ("layers", "norm"))):
             raise InputError(f"{source} cannot verify claims. Use a chat model that sees photos, such as SmolVLM.")
         del self._decoder.layers[max(1, round(self.depth * len(self._decoder.layers))) :]

@@ -23,7 +23,8 @@ _TEMPLATES = jinja2.Environment(
 )
 
 
-NOT_AVAILABLE, _TOO_FEW = "not available", "[too few to tell]"
+NOT_AVAILABLE = "not available"
+_TOO_FEW = "[too few to tell]"
 _TOO_FEW_NOTE = f"Too few to tell: an interval needs {MIN_PHOTOS} photos or more."
 _PHOTO_SIDE = 800  # pixels, which is the width of an enlarged photo
 BRACKETS = "Brackets hold a 95% interval, which shows how far a figure could move with other photos like these."
@@ -52,7 +53,8 @@ class Report:
     """It opens with its `answer`, and then shows blocks in the order in which they are added. All text is escaped."""
 
     def __init__(self, title: str, answer: Iterable[str]) -> None:
-        self._title, self._answer = title, " ".join(answer)
+        self._title = title
+        self._answer = " ".join(answer)
         self._blocks: list[dict[str, Any]] = []
 
     def heading(self, text: str) -> None:
@@ -120,7 +122,8 @@ def _drawn(figure: Figure) -> str:
 
 
 def _thumbnail(photo: Photo) -> str:
-    picture, buffer = photo.open(), io.BytesIO()
+    picture = photo.open()
+    buffer = io.BytesIO()
     picture.thumbnail((_PHOTO_SIDE, _PHOTO_SIDE))
     picture.save(buffer, "JPEG", quality=80)
     return _data_url("jpeg", buffer)

@@ -23,7 +23,8 @@ def panel(xlabel: str, ylabel: str, height: float = 2.5) -> tuple[Figure, Axes]:
 
 
 def reliability_diagram(scorers: Mapping[str, Bins], items: str = "Pairs", share: str = "Share of yes") -> list[Chart]:
-    (calibration, curve), (sizes, counts) = panel("Score", share), panel("Score", items)
+    (calibration, curve) = panel("Score", share)
+    (sizes, counts) = panel("Score", items)
     curve.plot([0, 1], [0, 1], color="0.6", linestyle="--", linewidth=1)
     for name, bins in scorers.items():
         curve.plot(bins.score, bins.rating, marker="o", label=name, clip_on=False)

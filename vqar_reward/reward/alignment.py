@@ -52,7 +52,8 @@ class Alignment(nn.Module):
     def __init__(self, config: VQARConfig) -> None:
         super().__init__()
         self._places = {word: place for place, word in enumerate(config.vocabulary)}
-        self._nouns, self._sharpness = config.nouns, config.word_sharpness
+        self._nouns = config.nouns
+        self._sharpness = config.word_sharpness
         self._labels = max(0, min(config.object_labels, config.nouns - 1))
         for name in ("photo_mean", "caption_mean", "word_mean"):
             self.register_buffer(name, torch.zeros(config.width))
@@ -64,7 +65,8 @@ class Alignment(nn.Module):
     def forward(
         self, photo_vectors: Tensor, caption_vectors: Tensor, texts: Sequence[str], masked: int = 0
     ) -> Evidence:
-        photos, captions = centred(photo_vectors, self.photo_mean), centred(caption_vectors, self.caption_mean)
+        photos = centred(photo_vectors, self.photo_mean)
+        captions = centred(caption_vectors, self.caption_mean)
         photo_words = photos @ self.word_vectors.T
         labels, weights = _top_labels(photo_words[:, : self._nouns], self._labels)
         weights[:, :masked] = 0

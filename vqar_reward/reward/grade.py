@@ -51,7 +51,7 @@ class Grade(nn.Module):
 
 def fact_terms(evidence: GradeEvidence) -> Tensor:
     """Each grows with the words, so that one line fits a caption of any length, and no words make no facts."""
-    matching_words = evidence.cosine * evidence.count("new_words")
+    matching_words = evidence.cosine * evidence.counted("new_words")
     by_backbone = evidence.supported_words, evidence.named_objects, matching_words
     return torch.column_stack([evidence.counts, *by_backbone, evidence.word_states])
 
@@ -59,7 +59,7 @@ def fact_terms(evidence: GradeEvidence) -> Tensor:
 def as_facts(counts: Tensor, evidence: GradeEvidence) -> Tensor:
     """From the three fitted counts to `FACTS`, in which filler is a share."""
     true_facts, false_facts, filler_words = counts.clamp(min=0).T
-    filler = filler_words / evidence.count("words").clamp(min=1)
+    filler = filler_words / evidence.counted("words").clamp(min=1)
     return torch.column_stack([true_facts, false_facts, filler.clamp(max=1)])
 
 
@@ -70,8 +70,8 @@ def grade_terms(evidence: GradeEvidence, facts: Tensor) -> Tensor:
         "true_facts": true_facts.log1p(),
         "false_facts": false_facts.log1p(),
         "filler": filler,
-        "new_words": evidence.count("new_words").log1p(),
-        "false_claims": evidence.count("false_claims").log1p(),
+        "new_words": evidence.counted("new_words").log1p(),
+        "false_claims": evidence.counted("false_claims").log1p(),
         "cosine": evidence.cosine,
         "topic": evidence.topic,
         "form_penalty": evidence.form_penalty,

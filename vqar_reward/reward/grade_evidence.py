@@ -51,7 +51,7 @@ class GradeEvidence(NamedTuple):
     form_penalty: Tensor  # summed over the sentences
     fluency: Tensor  # the probability that the worst sentence is well formed
 
-    def count(self, name: str) -> Tensor:
+    def counted(self, name: str) -> Tensor:
         return self.counts[:, WordCounts._fields.index(name)]
 
     def to(self, device: torch.device) -> "GradeEvidence":
@@ -108,7 +108,9 @@ def _new_rows(verdicts: Sequence[Sequence[Verdict]], told: Sequence[Telling], st
 
 
 def telling_part(caption: str, verdicts: Sequence[Verdict]) -> Telling:
-    told_claims, told_words, is_new = [], [], []
+    told_claims = []
+    told_words = []
+    is_new = []
     idle = repeated = trusted = 0.0
     for verdict, first_uses in zip(verdicts, new_words(verdicts), strict=True):
         if not adds_something(verdict, first_uses):

@@ -23,7 +23,9 @@ class Head(nn.Module):
 
     def __init__(self, config: VQARConfig) -> None:
         super().__init__()
-        self._bilinear, self._attention, self._sharpness = config.bilinear, config.attention, config.word_sharpness
+        self._bilinear = config.bilinear
+        self._attention = config.attention
+        self._sharpness = config.word_sharpness
         self.photo, self.caption, self.label = (nn.Linear(config.width, config.rank) for _ in range(3))
         self.forms = nn.Parameter(torch.zeros(len(_LEARNED_TERMS), config.rank, config.rank))
         self.query = nn.Linear(config.rank, config.rank, bias=False)
@@ -47,7 +49,8 @@ class Head(nn.Module):
 
         terms = (evidence.terms - self.term_mean) * self.term_scale
         if self._bilinear:
-            left, right = torch.stack([photo, mean_label, mean_label]), torch.stack([caption, photo, caption])
+            left = torch.stack([photo, mean_label, mean_label])
+            right = torch.stack([caption, photo, caption])
             corrections = torch.einsum("fpi,fij,fpj->pf", left, self.forms, right)
             terms = terms.index_add(1, to_device(_LEARNED_TERMS, terms.device), corrections)
 

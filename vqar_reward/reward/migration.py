@@ -25,7 +25,7 @@ _RENAMED = {
 def migrate(stored: dict[str, Any], config: VQARConfig, weights: dict[str, Tensor]) -> dict[str, Tensor]:
     """Update `config`, which was made from the `stored` dictionary, and return the weights under today's names."""
     weights = {_todays_name(name): tensor for name, tensor in weights.items()}
-    vars(config).pop("reads_words", None)
+    config.__dict__.pop("reads_words", None)
     has_one_probe = stored.get("format_version", 1) < 3 or stored.get("reads_words") is False
     if config.verifier and has_one_probe:  # Blank probes change no score.
         blank = {f"probes.{name}": tensor for name, tensor in ClaimProbes(config).state_dict().items()}

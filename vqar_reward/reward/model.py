@@ -421,7 +421,7 @@ class VQARReward(Float32Model, ClaimVerifier):
         if not captions:
             return Output(*(part.cpu() for part in self._unknown(0)))
         photos, texts, places = batching.distinct(photos, captions)
-        parts = self._in_batches(partial(self, **options), photos, texts, progress)
+        parts = self._in_batches(partial(self.forward, **options), photos, texts, progress)
         output = Output(*(part[places] for part in parts))
         self._warn_of_foreign_text(captions, output.form.tolist())
         return output

@@ -4,7 +4,9 @@ from typing import NamedTuple, TypedDict
 
 import numpy as np
 
-WORST_GRADE, BEST_GRADE = 1.0, 10.0  # of the labels that a fitted grade estimates. It can go past both.
+# of the labels that a fitted grade estimates. It can go past both.
+WORST_GRADE = 1.0
+BEST_GRADE = 10.0
 FACTS = "true_facts", "false_facts", "filler"  # what labellers count in a caption
 
 

@@ -58,7 +58,8 @@ class Token(NamedTuple):
 
 def questions_about(claims: Sequence[Claim]) -> list[Question]:
     """For one caption's claims. One that starts with a pronoun comes with the sentence that it refers to."""
-    questions, subject = [], ""
+    questions = []
+    subject = ""
     for claim in claims:
         statement = escaped(claim.text)
         text = (_ABOUT_A_HEADING if is_heading(claim.text) else _QUESTION).format(statement)

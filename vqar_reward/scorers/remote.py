@@ -124,7 +124,8 @@ class Remote(ClaimVerifier):
                 if response.status_code == HTTPStatus.OK:
                     return response.json()
             except requests.RequestException as error:
-                cause, tries = getattr(error.args[0], "reason", error), (retry.total or 0) + 1
+                cause = getattr(error.args[0], "reason", error)
+                tries = (retry.total or 0) + 1
                 raise RewardError(
                     f"The server at {self._url} failed {tries} times ({cause}). Check that it is running."
                 ) from None
@@ -149,13 +150,16 @@ def _requests(photos: Sequence[Photo]) -> Iterator[list[str | int]]:
     for photo in photos:
         if len(images) == _PAIRS or (size > _BYTES and photo.key not in places):
             yield images
-            images, places, size = [], {}, 0
+            images = []
+            places = {}
+            size = 0
         if photo.key in places:
             images.append(places[photo.key])
             continue
         if len(content := photo.content()) > _PHOTO_BYTES:
             raise InputError(f"Photo {photo.name} is over a server's limit of {_PHOTO_BYTES >> 20} MB. Resize it.")
-        places[photo.key], text = len(images), base64.b64encode(content).decode()
+        places[photo.key] = len(images)
+        text = base64.b64encode(content).decode()
         images.append(text)
         size += len(text)
     if images:

@@ -49,7 +49,8 @@ def choose(
         raise InputError(f"The threshold is a probability from 0 to 1, got {threshold}.")
     count = len(captions) // len(photos)
     aspects = aspects_of([photo for photo in photos for _ in range(count)], captions)
-    scores, grades = aspects["score"], aspects["grade"]
+    scores = aspects["score"]
+    grades = aspects["grade"]
     merits = grades + likelihood_weight * np.array(log_probs) if likelihood_weight else grades
 
     choices: list[Choice] = []

@@ -148,7 +148,8 @@ class Scorer(ABC):
         """
         scorer = self if form else self.without_form()
         photos, texts = as_pairs(images, captions)
-        scores, estimates = [], []
+        scores = []
+        estimates = []
         for start in range(0, len(texts) or 1, AT_ONCE):
             pairs = photos[start : start + AT_ONCE], texts[start : start + AT_ONCE]
             scores.append(scorer.score(*pairs, progress=progress))
@@ -163,7 +164,8 @@ class Scorer(ABC):
             raise InputError(f"top_k must be 1 or more, got {top_k}.")
         captions = [captions] if isinstance(captions, str) else list(captions)
         aspects = self.aspects(Photo.of(image), captions, form=form)
-        scores, grades = aspects["score"].tolist(), aspects["grade"].tolist()
+        scores = aspects["score"].tolist()
+        grades = aspects["grade"].tolist()
         order = np.argsort(-aspects["grade"], kind="stable")[:top_k].tolist()
         return [{"index": at, "caption": captions[at], "score": scores[at], "grade": grades[at]} for at in order]
 

@@ -12,7 +12,9 @@ _REJECTED = -30.0  # a score of zero, in effect
 
 class Screened(Scorer):
     def __init__(self, quick: Scorer, threshold: float, slow: Scorer) -> None:
-        self._quick, self._threshold, self._slow = quick, threshold, slow
+        self._quick = quick
+        self._threshold = threshold
+        self._slow = slow
 
     def raw_logits(self, photos: list[Photo], captions: list[str], progress: bool) -> np.ndarray:
         passed = self._quick.score(photos, captions, progress=progress) >= self._threshold

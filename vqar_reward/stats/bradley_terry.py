@@ -18,10 +18,12 @@ def fit_bradley_terry(
     `penalties` hold each weight near its `start`. A weight keeps the sign that it has in `signs`, where 0 is either.
     """
     scales = np.sqrt(penalties)  # In these units the problem is well conditioned.
-    scaled, origin = differences / scales, start * scales
+    scaled = differences / scales
+    origin = start * scales
 
     def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        logits, moved = scaled @ weights, weights - origin
+        logits = scaled @ weights
+        moved = weights - origin
         surprise = -(shares * log_expit(logits) + (1 - shares) * log_expit(-logits))
         return pair_weights @ surprise + moved @ moved / 2, (pair_weights * (expit(logits) - shares)) @ scaled + moved
 

@@ -123,7 +123,8 @@ def _draws(
 
 def _resamples(groups: list[np.ndarray]) -> Iterator[np.ndarray]:
     if len(groups) >= MIN_PHOTOS:
-        rng, rows = np.random.default_rng(0), np.concatenate(groups)
+        rng = np.random.default_rng(0)
+        rows = np.concatenate(groups)
         for _ in range(RESAMPLES):
             drawn = rng.integers(len(groups), size=len(groups))
             yield rows[drawn] if len(rows) == len(groups) else np.concatenate([groups[group] for group in drawn])
@@ -134,7 +135,8 @@ def _interval(figures: np.ndarray, photos: int) -> Interval:
 
     Plain percentiles are too narrow for a small sample. These are widened as Student's t is (Hesterberg, 2015).
     """
-    value, draws = figures[0], figures[1:][np.isfinite(figures[1:])]
+    value = figures[0]
+    draws = figures[1:][np.isfinite(figures[1:])]
     if not len(draws):
         return Interval(float(value), math.nan, math.nan)
     tail = stats.norm.cdf(math.sqrt(photos / (photos - 1)) * stats.t.ppf(_TAIL, photos - 1))

@@ -12,7 +12,8 @@ def fit_logistic(features: Tensor, shares: Tensor) -> tuple[Tensor, float]:
 
     A light penalty on the standardised weights keeps them finite when a few ratings can be separated perfectly.
     """
-    values, yes = features.double().cpu().numpy(), shares.double().cpu().numpy()
+    values = features.double().cpu().numpy()
+    yes = shares.double().cpu().numpy()
     spread = np.where(values.std(0) > 1e-9, values.std(0), 1.0)
     model = LogisticRegression(solver="newton-cholesky", tol=1e-8)
     model.fit(np.tile(values / spread, (2, 1)), np.repeat([1, 0], len(yes)), np.concatenate([yes, 1 - yes]))
@@ -26,7 +27,8 @@ def fit_correction(
 
     A row with a weight of zero serves only `pairs`, which are (better, worse) places among the rows.
     """
-    mean, spread = features.mean(0), features.std(0, correction=0) + 1e-6
+    mean = features.mean(0)
+    spread = features.std(0, correction=0) + 1e-6
     values = (features - mean).div_(spread)
     line = torch.zeros(features.shape[1] + 1, requires_grad=True)
     optimiser = torch.optim.LBFGS([line], max_iter=150, history_size=20, line_search_fn="strong_wolfe")

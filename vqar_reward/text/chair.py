@@ -68,7 +68,8 @@ def mentions(caption: str, categories: Collection[str]) -> list[Mention]:
         """With its punctuation, across which there is no compound."""
         return " ".join(caption[places[first].start() : places[first + size - 1].end()].lower().split())
 
-    found, at = [], 0
+    found = []
+    at = 0
     while at < len(text):
         sizes = range(min(longest, len(text) - at), 1, -1)
         size = next((size for size in sizes if phrase_at(at, size) in phrases), 1)

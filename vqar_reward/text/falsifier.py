@@ -20,7 +20,9 @@ class Falsifier:
     """`nouns` are in order of frequency. Captions must be normalised."""
 
     def __init__(self, nouns: Sequence[str], rng: random.Random) -> None:
-        self._nouns, self._common, self._rng = set(nouns), list(nouns[:_COMMON_NOUNS]), rng
+        self._nouns = set(nouns)
+        self._common = list(nouns[:_COMMON_NOUNS])
+        self._rng = rng
         self.kinds: dict[str, Callable[[Words], Words]] = {
             "wrong object": self._wrong_object,
             "added object": self._added_object,
@@ -77,7 +79,8 @@ class Falsifier:
         heads = [at for at in self._heads(text) if DETERMINERS & set(text[max(0, at - 2) : at])]
         if len(heads) < 2:
             return text
-        first, other = heads[0], self._rng.choice(heads[1:])
+        first = heads[0]
+        other = self._rng.choice(heads[1:])
         return [text[{first: other, other: first}.get(at, at)] for at in range(len(text))]
 
     def _subject_only(self, text: Words) -> Words:

@@ -12,7 +12,9 @@ _NEVER_LAST = frozenset("a an the and or".split())
 _LAST_ONLY_WITH_A_STOP = frozenset("of with in on at to is are his their".split())
 _WORN = re.compile(r"\b(?:with|has|have|having)(?: (?!\w+ing )\w+){1,3} on$")  # "a man with his hat on"
 _LINKS = frozenset("and with in on of".split())
-_LONGEST_LOOP, _SHORTEST_SENTENCE = 16, 3  # words
+# words
+_LONGEST_LOOP = 16
+_SHORTEST_SENTENCE = 3
 
 
 def repeats_a_phrase(caption: str) -> bool:
@@ -34,9 +36,11 @@ def _loops(text: tuple[str, ...]) -> bool:
         return True
     for start in range(len(text)):
         for end in range(start + 1, min(start + _LONGEST_LOOP, len(text) - 1) + 1):
-            phrase, link = text[start:end], text[end : end + 1] if text[end] in _LINKS else ()
+            phrase = text[start:end]
+            link = text[end : end + 1] if text[end] in _LINKS else ()
             times = 1 if len(phrase) > 1 and not FUNCTION_WORDS.issuperset(phrase) else 2  # not "hand in hand"
-            linked, after = (link + phrase) * times, end + len(link + phrase) * times
+            linked = (link + phrase) * times
+            after = end + len(link + phrase) * times
             is_whole = FUNCTION_WORDS.issuperset(text[after : after + 1])  # not "a train on a train track"
             if text[end : end + len(phrase) * times] == phrase * times or (text[end:after] == linked and is_whole):
                 return True
@@ -56,7 +60,8 @@ def without_cut_ending(caption: str) -> str:
     spans = all_sentences(caption)
     if not spans:
         return caption
-    last, before = caption[slice(*spans[-1])], caption[: spans[-1][0]].rstrip(" \r\n")
+    last = caption[slice(*spans[-1])]
+    before = caption[: spans[-1][0]].rstrip(" \r\n")
     if is_cut_off(last) or (ends_with_a_stop(before) and not before[-2:-1].isdigit() and not ends_with_a_stop(last)):
         return whole_sentences(caption[: spans[-1][0]])
     return caption

@@ -23,7 +23,8 @@ class Editor:
     """Draws its inserted words from `captions`, which must be normalised."""
 
     def __init__(self, captions: Sequence[str], rng: random.Random) -> None:
-        self._captions, self._rng = captions, rng
+        self._captions = captions
+        self._rng = rng
         self._distinct = sorted({word for caption in captions for word in content_words(caption)}) or ["thing"]
         self._known = set(self._distinct) | FUNCTION_WORDS
         self.kinds: dict[str, Callable[[Words], Words]] = {

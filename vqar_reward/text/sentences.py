@@ -28,7 +28,8 @@ def lines(caption: str) -> Iterator[Span]:
     for line in re.finditer(r"[^\r\n]+", caption):
         marker = _MARKER.match(line[0])
         assert marker is not None
-        start, end = line.start() + marker.end(), line.start() + len(line[0].rstrip())
+        start = line.start() + marker.end()
+        end = line.start() + len(line[0].rstrip())
         if start >= end:
             continue
         if span and not marker[0].strip() and _goes_on(caption[slice(*span)], caption[span[1] : start + 1]):

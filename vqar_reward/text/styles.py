@@ -36,7 +36,9 @@ class Stylist:
     """`captions` must be normalised."""
 
     def __init__(self, captions: Sequence[str], nouns: Collection[str], rng: random.Random) -> None:
-        self._captions, self._nouns, self._rng = captions, frozenset(nouns), rng
+        self._captions = captions
+        self._nouns = frozenset(nouns)
+        self._rng = rng
         self._distinct = sorted({word for caption in captions for word in content_words(caption)}) or ["thing"]
 
     def restyle(self, caption: str) -> str:

@@ -14,7 +14,8 @@ from vqar_reward.report.document import Chart
 from vqar_reward.report.plots import panel
 
 _BINS = np.linspace(-1, 1, 41)
-_SHOWN_SLOPES, _SHOWN_GROUPS = 80, 12
+_SHOWN_SLOPES = 80
+_SHOWN_GROUPS = 12
 
 
 def distributions(captions: pd.DataFrame) -> Iterator[Chart]:

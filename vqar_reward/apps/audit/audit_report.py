@@ -14,7 +14,9 @@ from vqar_reward.report.document import Report, Term, show
 from vqar_reward.text.words import normalise
 
 _TARGETS = {"strong_sentiment": "Sentiment of strong captions", "sentiment": "Sentiment", "variability": "Variability"}
-_SHOWN_CATEGORIES, _SHOWN_PHOTOS, _QUOTED_LENGTH = 10, 5, 120
+_SHOWN_CATEGORIES = 10
+_SHOWN_PHOTOS = 5
+_QUOTED_LENGTH = 120
 _MANY_REPEATS = 0.05  # of the captions, or of the photos. From there on they lead the findings.
 
 

@@ -60,7 +60,8 @@ def audit_captions(
         reward: Scores the captions, and gives the categories if nothing else does. It needs the photos.
         sample: Audit only this many photos.
     """
-    source, output = Source.of(captions), Path(output)
+    source = Source.of(captions)
+    output = Path(output)
     if instances and category_column:
         raise InputError("--instances and --category-column both give the categories. Pass one.")
     if supercategories and not instances:
@@ -90,7 +91,9 @@ def audit_captions(
         models[captioner] = photos.write_captions(captioner, photos_of(source, main.image), min_length, place)
     if reward is not None:
         scores, tags = photos.score_and_tag(reward, photos_of(source, main.image), main)
-        main, categories, groups = main.assign(score=scores), categories or tags, groups or tags
+        main = main.assign(score=scores)
+        categories = categories or tags
+        groups = groups or tags
     main = _measured(main, sentiment, embed)
     models = {name: _measured(table, sentiment, embed) for name, table in models.items()}
 

@@ -22,7 +22,8 @@ logger = logging.getLogger(__name__)
 
 def read_captions(source: Source, category_column: str | None = None) -> pd.DataFrame:
     """The columns `row`, `image`, `file_name`, `image_id`, `caption`, `score` and `categories`."""
-    rows, empty = [], 0
+    rows = []
+    empty = 0
     for record in source:
         try:
             if not _text(record.caption) or not normalise(record.caption):
@@ -31,7 +32,8 @@ def read_captions(source: Source, category_column: str | None = None) -> pd.Data
             cells = record.cells
             listed = category_column and cells.get(require_column("the row", cells, category_column))
             score = cells.get(find_column(cells, "score") or "score")
-            image, known = image_name(record), _text(cells.get("image_id")) or None
+            image = image_name(record)
+            known = _text(cells.get("image_id")) or None
             rows.append((record.row, image, record.caption.strip(), known, _number(score), _categories(listed)))
         except InputError as error:
             raise InputError(f"{record.where}: {error}") from None

@@ -22,7 +22,8 @@ def score_and_tag(
 ) -> tuple[pd.Series, dict[str, frozenset[str]]]:
     """Each caption's score, and each photo's best object labels."""
     tags: dict[str, frozenset[str]] = {}
-    scores, rows_of = pd.Series(0.0, captions.index), captions.groupby("image").groups
+    scores = pd.Series(0.0, captions.index)
+    rows_of = captions.groupby("image").groups
     for batch in map(dict, batched(tqdm(photos, "Scoring photos", len(rows_of), delay=2), 32)):
         labels = as_tagger(reward).tag(list(batch.values()))
         tags |= {name: frozenset(row[:TAGS]) for name, row in zip(batch, labels, strict=True)}

@@ -15,7 +15,8 @@ _MISSING = "it needs captions that people rated differently."
 
 
 def write_page(path: Path, results: Mapping[str, Any]) -> None:
-    scorers, report = results["scorers"], Report("Caption judges side by side", answer(results))
+    scorers = results["scorers"]
+    report = Report("Caption judges side by side", answer(results))
     for notice in notices(results):
         report.notice(notice)
     report.heading("Each set's main figure")
@@ -48,7 +49,8 @@ def answer(results: Mapping[str, Any]) -> Iterator[str]:
     yield f"This compares {counted(len(others) + 1, 'scorer')} on {counted(len(main), 'set')}."
     for name in others:
         gaps = [measure["differences"][name][baseline] for measure in main.values()]
-        ahead, behind = sum(gap.low > 0 for gap in gaps), sum(gap.high < 0 for gap in gaps)
+        ahead = sum(gap.low > 0 for gap in gaps)
+        behind = sum(gap.high < 0 for gap in gaps)
         yield f"Against {baseline}, {name} is clearly ahead on {ahead or 'none'} and behind on {behind or 'none'}."
     if others and (small := sum(not one["differences"][others[0]][baseline].has_bounds for one in main.values())):
         yield f"There is too little to tell on {counted(small, 'set')}."

@@ -8,13 +8,15 @@ from string import ascii_lowercase
 from vqar_reward.data.images import Photo
 from vqar_reward.scorers.scorer import Scorer
 
-PHOTOS, CAPTIONS = 6, 5
+PHOTOS = 6
+CAPTIONS = 5
 
 
 def seconds_a_pair(scorer: Scorer, captions_by_photo: Mapping[str, Sequence[str]]) -> float:
     """Timing the sets themselves would flatter whichever scorer finds their features cached, by another or on disk."""
     rng = random.Random()  # A random pixel and a random word make a pair that no earlier run has met.
-    photos, captions = [], []
+    photos = []
+    captions = []
     for path, texts in captions_by_photo.items():
         picture = Photo(path).open().copy()
         picture.putpixel((0, 0), tuple(rng.randbytes(3)))

@@ -18,7 +18,8 @@ from vqar_reward.data.splits import split_of
 from vqar_reward.data.statements import load_statements
 from vqar_reward.data.studies import load_studies
 
-FLICKR8K_PHOTOS, COCO_PHOTOS = "flickr8k/Flicker8k_Dataset", "coco/val2017"
+FLICKR8K_PHOTOS = "flickr8k/Flicker8k_Dataset"
+COCO_PHOTOS = "coco/val2017"
 # COCO's releases of 2014 and 2017 divide the same photos differently, and name them differently.
 _COCO_NAMES = (
     "val2017/{}.jpg",

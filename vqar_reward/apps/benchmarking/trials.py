@@ -34,7 +34,9 @@ _CLAIMS = "How often a true claim scores above a false one. Chance is 0.5."
 
 
 def on_votes(scorer: Scorer, rows: pd.DataFrame) -> Iterator[Trial]:
-    logits, shares, photos = _logits(scorer, rows.image, rows.caption), rows.rating.to_numpy(), rows.image.to_numpy()
+    logits = _logits(scorer, rows.image, rows.caption)
+    shares = rows.rating.to_numpy()
+    photos = rows.image.to_numpy()
     tau = Term("Kendall tau-b", "How well scores order the captions as the share of yes does: 0 is chance.")
     yield Trial("kendall_b", tau, metrics.kendall_b, logits, shares, photos)
     yield Trial("spearman", Term("Spearman rho", "The same, by ranks."), metrics.spearman, logits, shares, photos)
@@ -47,7 +49,9 @@ def on_votes(scorer: Scorer, rows: pd.DataFrame) -> Iterator[Trial]:
 
 def on_expert_grades(scorer: Scorer, rows: pd.DataFrame) -> Iterator[Trial]:
     """Each of a pair's three grades is a row of its own."""
-    logits, grades, photos = _logits(scorer, rows.image, rows.caption), np.stack(rows.grades), rows.image.to_numpy()
+    logits = _logits(scorer, rows.image, rows.caption)
+    grades = np.stack(rows.grades)
+    photos = rows.image.to_numpy()
     experts = grades.shape[1]
     yield Trial("kendall_c", _TAU_C, metrics.kendall_c, logits.repeat(experts), grades.ravel(), photos.repeat(experts))
     yield _order(logits, grades.mean(1), photos)
@@ -65,7 +69,9 @@ def on_grades(scorer: Scorer, rows: pd.DataFrame) -> Iterator[Trial]:
 
 def on_several_scales(scorer: Scorer, rows: pd.DataFrame) -> Iterator[Trial]:
     """Ratings compare only within a `set`."""
-    logits, ratings, photos = _logits(scorer, rows.image, rows.caption), rows.rating.to_numpy(), rows.image.to_numpy()
+    logits = _logits(scorer, rows.image, rows.caption)
+    ratings = rows.rating.to_numpy()
+    photos = rows.image.to_numpy()
     term = Term(
         "Kendall tau-b", "How well scores order the captions as people did, as the mean of the studies by size."
     )
@@ -93,7 +99,9 @@ def on_order(scorer: Scorer, rows: pd.DataFrame) -> Iterator[Trial]:
 
 def on_lists(scorer: Scorer, rows: pd.DataFrame, lists: Mapping[str, str]) -> Iterator[Trial]:
     """`lists` says what each `kind` of pair is."""
-    won, kinds, photos = _wins(scorer, rows.image, rows), rows.kind.to_numpy(), rows.image.to_numpy()
+    won = _wins(scorer, rows.image, rows)
+    kinds = rows.kind.to_numpy()
+    photos = rows.image.to_numpy()
     mean = Term("Accuracy", "How often the better caption scores higher, as the mean of the lists. A tie counts half.")
     yield Trial("accuracy", mean, protocols.mean_of_lists, won, pd.factorize(kinds)[0], photos)
     for kind in (kind for kind in lists if kind in kinds):
@@ -102,7 +110,8 @@ def on_lists(scorer: Scorer, rows: pd.DataFrame, lists: Mapping[str, str]) -> It
 
 
 def on_statements(scorer: Scorer, rows: pd.DataFrame) -> Iterator[Trial]:
-    photos, distinct = rows.image.to_numpy(), rows.image.unique()
+    photos = rows.image.to_numpy()
+    distinct = rows.image.unique()
     won = _wins(scorer, rows.image, rows)
     term = Term("Accuracy", "How often a true sentence beats a false one about the same photo.")
     yield Trial("accuracy", term, mean_of, won, won, photos)

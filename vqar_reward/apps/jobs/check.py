@@ -26,7 +26,8 @@ from vqar_reward.stats.intervals import ratio_interval
 from vqar_reward.text.chair import Objects
 
 FORMAT_VERSION = 3  # Its figures and its `captions` leave out blank and unchecked captions.
-CAPTIONS, CLAIMS = "captions.jsonl", "claims.jsonl"
+CAPTIONS = "captions.jsonl"
+CLAIMS = "claims.jsonl"
 COPIED_PHOTOS = "copied-photos"
 _ANSWERS = ".answers"  # an endpoint's, while the job is unfinished
 _GALLERY_PHOTOS = 12

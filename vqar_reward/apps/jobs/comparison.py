@@ -64,7 +64,8 @@ def compare(
     for name in others:
         leads = lead(name, first)
         figures[name] |= {"difference": mean_interval(leads), "win_rate": share_interval(_wins(leads))}
-    best, people = {"reward": _best(jobs, lead)}, None
+    best = {"reward": _best(jobs, lead)}
+    people = None
     if ratings is not None:
         people = "choices" if "rival" in ratings else "ratings"
         won = (_won_by_choices if people == "choices" else _won_by_ratings)(tables, ratings)

@@ -22,12 +22,15 @@ _ROWS = {
     "human_win_rate": Term("Win rate by people", "Against the first. Each photo counts once, and a tie half."),
     "rated_photos": "Photos rated for both",
 }
-_GALLERY_PHOTOS, _CARD_CAPTIONS = 12, 5
+_GALLERY_PHOTOS = 12
+_CARD_CAPTIONS = 5
 
 
 def answer(results: Results) -> Iterator[str]:
     """Who is best, and who wins against the first captioner, by the reward and by people."""
-    figures, photos, left_out = results["captioners"], results["photos"], results["left_out_photos"]
+    figures = results["captioners"]
+    photos = results["photos"]
+    left_out = results["left_out_photos"]
     short = _short_names(figures)
     first, *others = figures
     if photos < MIN_PHOTOS:
@@ -37,7 +40,8 @@ def answer(results: Results) -> Iterator[str]:
     elif len(others) > 1:
         yield from _best(results, short)
     for name in others:
-        own, names = figures[name], (short[name], short[first])
+        own = figures[name]
+        names = (short[name], short[first])
         if "true_claims" in own:
             yield from _claims_compared(results, name, first, short)
         if (lead := own["difference"]).has_bounds:
@@ -58,8 +62,10 @@ def comparison_report(
     results: Results, tables: Mapping[str, pd.DataFrame], by_photo: pd.DataFrame, notices: Sequence[str]
 ) -> Report:
     """`tables` have each captioner's scored captions, and `by_photo` their mean scores, in a column for each."""
-    figures, short = list(results["captioners"].values()), _short_names(tables)
-    report, header = Report("Captioners compared", answer(results)), ["", *short.values()]
+    figures = list(results["captioners"].values())
+    short = _short_names(tables)
+    report = Report("Captioners compared", answer(results))
+    header = ["", *short.values()]
     if left_out := results["left_out_photos"]:
         lacking = ", ".join(f"{short[name]} lacks {count}" for name, count in by_photo.isna().sum().items() if count)
         report.notice(
@@ -108,7 +114,8 @@ def _verdict(lead: Interval, name: str, rival: str) -> str:
 
 
 def _people_compared(own: Figures, people: str, name: str, rival: str) -> str:
-    won, photos = own["human_win_rate"], counted(own["rated_photos"], "photo")
+    won = own["human_win_rate"]
+    photos = counted(own["rated_photos"], "photo")
     if not own["rated_photos"]:
         return f"People's {people} cover no photo for both {name} and {rival}."
     if not won.has_bounds:

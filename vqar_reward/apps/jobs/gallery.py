@@ -18,7 +18,8 @@ from vqar_reward.scorers.claim_verifier import ByClaims, ClaimVerifier
 from vqar_reward.scorers.scorer import Scorer
 from vqar_reward.text.health import is_cut_off, repeats_a_phrase
 
-_PAIRS, _FAILURES = 12, 50
+_PAIRS = 12
+_FAILURES = 50
 _FORM_COST = 0.9  # Form is a reason only if it left less than this share of the score that the content earned.
 
 
@@ -33,7 +34,8 @@ def write_gallery(job: Job, logits: np.ndarray, reward: Scorer, path: Path, kept
     gives_verdicts = reward.checks_truth and isinstance(reward, ClaimVerifier)
 
     def card(at: int) -> Card:
-        photo, caption = job.photo(records[at]), records[at].caption
+        photo = job.photo(records[at])
+        caption = records[at].caption
         label = f"Score {expit(logits[at]):.2f}, row {records[at].row}"
         label += "" if kept is None else ", kept" if kept[at] else ", not kept"
         if not isinstance(reward, Explainer):
@@ -68,7 +70,8 @@ def write_gallery(job: Job, logits: np.ndarray, reward: Scorer, path: Path, kept
 
 
 def _answer(job: Job, logits: np.ndarray, kept: np.ndarray | None, reward: Scorer) -> Iterator[str]:
-    scores, name = expit(logits[np.isfinite(logits)]), Path(job.source.name).name
+    scores = expit(logits[np.isfinite(logits)])
+    name = Path(job.source.name).name
     captions = f"{counted(len(scores), 'caption')} in {name}"
     if isinstance(reward, ByClaims):
         yield f"By the {reward.kind}, the mean score of {captions} is {scores.mean():.2f}."
@@ -109,7 +112,8 @@ def _findings(checked: Checked) -> Iterator[str]:
 
 
 def _reasons(caption: str, explained: Mapping[str, Any], doubted_claims: int, checks_truth: bool) -> Iterator[str]:
-    score, form = explained["score"], explained["well_formedness"]
+    score = explained["score"]
+    form = explained["well_formedness"]
     if score < _FORM_COST * explained["faithfulness"] and min(score, form) < 0.5:
         if is_cut_off(caption):
             yield "It seems to stop in the middle of a phrase." if caption.strip() else "It is empty."

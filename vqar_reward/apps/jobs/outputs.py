@@ -52,7 +52,8 @@ def write_table(
 
 def as_row(scored: Scored, added: Sequence[str]) -> Row:
     """Its cells, and then the `added` ones of `grade`, `score`, `pruned` and `error`."""
-    cells, score = scored.record.cells, None if scored.error else float(expit(np.float32(scored.logit)))
+    cells = scored.record.cells
+    score = None if scored.error else float(expit(np.float32(scored.logit)))
     found = {"grade": scored.result.grade, "score": score, "pruned": scored.pruned, "error": scored.error}
     row = {_free_name(name, cells) if name in added else name: cell for name, cell in cells.items()}
     return row | {name: found[name] for name in added}
@@ -82,7 +83,8 @@ def write_folder(source: Source, copies: Iterable[tuple[Scored, Copy]], folder: 
         source.notify(f"Files such as {root / strays[0]} belong to no photo, and are not copied: {len(strays):,}.")
     with new_folder(folder) as draft:
         for image, group in groupby(copies, lambda item: item[0].record.image):
-            rows, photo = list(group), image.relative_to(root)
+            rows = list(group)
+            photo = image.relative_to(root)
             kept = [copy.caption or row.record.cells["caption"] for row, copy in rows if copy.is_kept]
             if not kept:
                 continue

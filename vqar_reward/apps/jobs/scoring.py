@@ -153,7 +153,8 @@ class Job:
         """The next one's photos are hashed and checked while the model works on this one."""
 
         def with_pairs(numbered: tuple[int, list[Record]]) -> _Chunk:
-            chunk, photos = _Chunk(*numbered, {}, {}), dict[Path | str, Photo]()
+            chunk = _Chunk(*numbered, {}, {})
+            photos = dict[Path | str, Photo]()
             for at, record in enumerate(chunk.records):
                 try:
                     chunk.pairs[at] = self._pair(record, photos)

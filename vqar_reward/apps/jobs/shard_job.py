@@ -48,8 +48,12 @@ class ShardJob:
         self, source: Source, folder: Path, suffix: str, stop_on_error: bool = False, max_failed: float = 0.0
     ) -> None:
         """Each shard's output has its name in `folder`, with `suffix`."""
-        self._source, self._shards, self._folder, self._suffix = source, source.shards, folder, suffix
-        self._journal, self._stop_on_error = Journal(folder / MARK), stop_on_error
+        self._source = source
+        self._shards = source.shards
+        self._folder = folder
+        self._suffix = suffix
+        self._journal = Journal(folder / MARK)
+        self._stop_on_error = stop_on_error
         self._max_failed = max_failed
         name, count = Counter(shard.stem for shard in self._shards).most_common(1)[0]
         if count > 1:
@@ -102,7 +106,8 @@ class ShardJob:
             task.reward.announce(caption for shard in self._shards for caption in self._job(shard).captions())
         own = self._shards[processes.process_index :: processes.num_processes]
         for shard in tqdm(own, "Scoring", unit=" shards", disable=not processes.is_main_process, delay=1):
-            (earlier, notes), stamp = self._entry(shard), self._stamp(task, shard)
+            (earlier, notes) = self._entry(shard)
+            stamp = self._stamp(task, shard)
             if notes.get("stamp") != stamp or any(result.error for result in earlier):
                 rows = list(self._job(shard).results(task, earlier))
                 if self._suffix == ".parquet":

@@ -57,7 +57,8 @@ class TableJob:
             logger.info("Wrote the best %s of %s rows to %s", f"{kept.sum():,}", coverage.total, self.output.path)
 
     def prune(self, task: Task, processes: PartialState) -> None:
-        job, (path, is_folder) = self.job, self.output
+        job = self.job
+        (path, is_folder) = self.output
         with self._finished(task, processes) as coverage:
             if is_folder:
                 write_folder(job.source, ((row, pruned_copy(row)) for row in job), path)

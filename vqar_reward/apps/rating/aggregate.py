@@ -44,7 +44,8 @@ def aggregate(
         retest: A second, independent round of ratings of some of the same pairs.
         drop_raters: Raters whose votes are left out.
     """
-    source, output = Source.of(ratings, images), Path(output)
+    source = Source.of(ratings, images)
+    output = Path(output)
     tables = [f"{name}.jsonl" for name in ("all", *SPLITS)] + [_VOTES] * is_store(Path(source))
     reserve_results(output, [*tables, "report.html"], [source, retest], "metrics.json", "alpha")
     task = task_of(source)

@@ -35,8 +35,10 @@ class Pooling(NamedTuple):
 
 
 def _pool_votes(tallies: pd.DataFrame, source: Source) -> Pooled:
-    pairs, has_counts = pool(tallies, source), not tallies.is_share.any()
-    yes, splits = (pairs.rating * pairs.votes).round().astype(int), _splits(pairs.image)
+    pairs = pool(tallies, source)
+    has_counts = not tallies.is_share.any()
+    yes = (pairs.rating * pairs.votes).round().astype(int)
+    splits = _splits(pairs.image)
     columns = {"yes": yes, "no": (pairs.votes - yes).astype(int)} if has_counts else {"rating": pairs.rating}
     eighths = np.bincount((pairs.rating * 8).round().astype(int), minlength=9)
 

@@ -70,7 +70,8 @@ def uncertain_first(pairs: list[Pair], reward: "Scorer") -> list[Pair]:
     The dev and test splits keep their random places among them, so whenever rating stops they are a fair sample.
     """
     train = [pair for pair in pairs if split_of(pair.image.name) == "train"]
-    photos, captions = [pair.image for pair in train], [pair.caption for pair in train]
+    photos = [pair.image for pair in train]
+    captions = [pair.caption for pair in train]
     ranks = rankdata(-expit(as_ensemble(reward).ensemble_logits(photos, captions, progress=True)).std(1), "ordinal")
     places = {pair: float(rank) / len(train) for pair, rank in zip(train, ranks, strict=True)}
     return [pair._replace(place=places.get(pair, pair.place)) for pair in pairs]

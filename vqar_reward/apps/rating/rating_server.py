@@ -37,7 +37,8 @@ def make_app(
     store: Store, votes_per_pair: int, token: str | None = None, host: str = "127.0.0.1", task: Task = "votes"
 ) -> Any:
     """Every link is relative, so that a proxy can serve the page under any path."""
-    app, question = flask.Flask(__name__, template_folder="."), QUESTIONS[task]
+    app = flask.Flask(__name__, template_folder=".")
+    question = QUESTIONS[task]
     app.jinja_env.filters["direction"] = lambda text: "rtl" if is_right_to_left(text) else "ltr"
     app.jinja_env.globals |= {"task": task, "question": question, "max_name_length": MAX_NAME_LENGTH}
     if token is None:
@@ -74,8 +75,10 @@ def make_app(
 
     @app.post("/vote")
     def vote() -> Any:
-        rater, form = _rater(), flask.request.form
-        ticket, button = store.ticket(form["ticket"]), form["vote"]
+        rater = _rater()
+        form = flask.request.form
+        ticket = store.ticket(form["ticket"])
+        button = form["vote"]
         if button not in (*question.buttons, "skip"):
             flask.abort(400, f"A vote is {', '.join(question.buttons)} or skip.")
         if ticket is None:
@@ -99,7 +102,8 @@ def make_app(
     @app.get("/photo/<ticket>")
     def photo(ticket: str) -> Any:
         """Encoded afresh: raters see what the reward sees, and neither the file's name nor its metadata."""
-        picture, buffer = Photo(store.photo(ticket) or flask.abort(404)).open(), io.BytesIO()
+        picture = Photo(store.photo(ticket) or flask.abort(404)).open()
+        buffer = io.BytesIO()
         picture.thumbnail((1280, 1280))
         picture.save(buffer, "JPEG", quality=90, comment=b"")
         return flask.Response(buffer.getvalue(), mimetype="image/jpeg")

@@ -14,7 +14,8 @@ from vqar_reward.report.document import Chart, Report, counted
 
 Results = Mapping[str, Any]
 
-_CHANCE_ALPHA, _GOOD_ALPHA = 0.2, 2 / 3
+_CHANCE_ALPHA = 0.2
+_GOOD_ALPHA = 2 / 3
 _MIN_SHARED = 10  # With fewer things that two raters judged, alpha says nothing.
 _NAMED_RATERS = 5
 _JUDGED = {"votes": "pair", "claims": "claim", "pairs": "pair"}
@@ -28,14 +29,16 @@ _TITLES = {"mean_rating": "Mean rating", "accepted": "Share accepted"}
 
 def answer(results: Results) -> Iterator[str]:
     yield _what_was_said(results)
-    alpha, noun = results["alpha"], _JUDGED[results["task"]]
+    alpha = results["alpha"]
+    noun = _JUDGED[results["task"]]
     if math.isnan(alpha):
         yield f"How far they agree is not available: it needs {noun}s with two votes or more, and differing answers."
         return
     if results["shared"] < _MIN_SHARED:
         yield f"Several raters judged only {counted(results['shared'], noun)}, too few to tell how far they agree."
         return
-    outliers, without = _outliers(results), results["alpha_without_outliers"]
+    outliers = _outliers(results)
+    without = results["alpha_without_outliers"]
     if _outliers_are_to_blame(results):
         yield f"{_named(outliers)} {'disagrees' if len(outliers) == 1 else 'disagree'} with the other raters."
         yield f"The others agree {_how(without)}: Krippendorff's alpha is {without:.2f}, and {alpha:.2f} with everyone."
@@ -64,7 +67,8 @@ def warnings(results: Results) -> Iterator[str]:
 
 
 def ratings_report(results: Results) -> Report:
-    report, task = Report("Ratings", answer(results)), results["task"]
+    report = Report("Ratings", answer(results))
+    task = results["task"]
     for warning in warnings(results):
         report.notice(warning)
     if results["dropped_raters"]:
@@ -88,7 +92,8 @@ def _what_was_said(results: Results) -> str:
     def total(key: str) -> int:
         return sum(row[key] for row in splits)
 
-    captions, photos = counted(results["pairs"], "caption"), counted(total("photos"), "photo")
+    captions = counted(results["pairs"], "caption")
+    photos = counted(total("photos"), "photo")
     if results["task"] == "claims":
         return (
             f"Raters found {total('false'):,} of {counted(total('claims'), 'claim')} false, in {captions} of {photos}."

@@ -12,12 +12,14 @@ MIN_VOTES_OF_A_KIND = 5
 LOW_AGREEMENT = 0.6
 _ANSWERS = ["yes", "no", "ties"]
 # A rater spoils a small team's votes if they gave this share of them, and alpha would be this much higher without.
-_LARGE_SHARE, _LARGE_GAIN = 0.1, 0.3
+_LARGE_SHARE = 0.1
+_LARGE_GAIN = 0.3
 
 
 def summary(tallies: pd.DataFrame) -> dict[str, Any]:
     """Of rows with `image`, `caption`, `rater`, and counts of `yes`, `no`, `skips` and perhaps `ties`."""
-    alpha, raters = _alpha(tallies), rater_agreement(tallies)
+    alpha = _alpha(tallies)
+    raters = rater_agreement(tallies)
     # Among three, one who guesses can pass for careful by luck, or leave too few majorities to be judged by.
     for name in raters.index[raters.answers >= _LARGE_SHARE * raters.answers.sum()]:
         rest = tallies[tallies.rater != name]

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from vqar_reward.data.images import Photo
 from vqar_reward.data.pairs import each_pair
 
-MAX_REQUESTS, MAX_WAITING_PAIRS = 512, 8192
+MAX_REQUESTS = 512
+MAX_WAITING_PAIRS = 8192
 _BATCH_PAIRS = 512
 
 Pair = tuple[Photo, Any]  # with a caption, or its claims
@@ -48,7 +49,8 @@ class Batcher:
     def _work(self) -> None:
         while True:
             batch = self._next_batch()
-            work, pairs = batch[0].work, [pair for request in batch for pair in request.pairs]
+            work = batch[0].work
+            pairs = [pair for request in batch for pair in request.pairs]
             try:
                 results = iter(each_pair(work, pairs))
                 answers = [partial(r.answer.set_result, [next(results) for _ in r.pairs]) for r in batch]

@@ -9,8 +9,9 @@ import signal
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 from scipy.special import expit
 
@@ -27,7 +28,9 @@ from vqar_reward.text.words import checked
 
 flask, _ = (import_extra(name, "serve", "The server") for name in ("flask", "waitress"))
 
-MAX_PAIRS, MAX_BYTES = 1024, 64 << 20  # in a request
+# in a request
+MAX_PAIRS = 1024
+MAX_BYTES = 64 << 20
 _CONNECTIONS = batcher.MAX_REQUESTS
 _CLIPPED_AT = 10.0  # by OpenRLHF, on either side of zero
 # Those that stand for a photo. A prompt has one or a few, and in a query they have become many.
@@ -62,7 +65,9 @@ class Server:
 
 def make_app(reward: Scorer, token: str | None = None, host: str = "127.0.0.1", stopping: Any = None) -> Any:
     scorers = {True: reward, False: reward.without_form()}  # by whether form counts
-    app, queue, fingerprint = flask.Flask(__name__), batcher.Batcher(), reward.fingerprint
+    app = flask.Flask(__name__)
+    queue = batcher.Batcher()
+    fingerprint = reward.fingerprint
     if token is None:
         web.trust_own_name_only(app, host)
 
@@ -131,7 +136,9 @@ def make_app(reward: Scorer, token: str | None = None, host: str = "127.0.0.1", 
         spans = _body("spans", "images", "captions")["spans"] if "spans" in body else [None] * len(body["captions"])
         pairs = zip(_pairs(body["images"], body["captions"]), spans, strict=True)
         asked = [pair if isinstance(pair, str) else (pair[0], _claims(pair[1], own)) for pair, own in pairs]
-        return reply(results(asked, reward.verify), claims=lambda verdicts: list(map(_described, verdicts)))
+        return reply(
+            results(asked, as_verifier(reward).verify), claims=lambda verdicts: list(map(_described, verdicts))
+        )
 
     @app.post("/get_reward")
     def for_openrlhf() -> dict:
@@ -151,7 +158,8 @@ def make_app(reward: Scorer, token: str | None = None, host: str = "127.0.0.1", 
     return app
 
 
-class _Work(NamedTuple):
+@dataclass(frozen=True)
+class _Work:
     """What a request asks of a scorer. It is a value, so that requests which ask the same share a batch."""
 
     question: Callable[[Scorer, list[Photo], list[str]], list]
@@ -260,7 +268,8 @@ def _photo(image: Any, at: int) -> Photo | str:
 def _response(query: Any, prompt: Any) -> str:
     if not (isinstance(query, str) and isinstance(prompt, str)):
         flask.abort(400, "Each query and prompt is a text.")
-    whole, start = _PHOTO_TOKEN.sub("", query), "".join(_PHOTO_TOKEN.sub("", prompt).split())
+    whole = _PHOTO_TOKEN.sub("", query)
+    start = "".join(_PHOTO_TOKEN.sub("", prompt).split())
     # Decoding also changes the spaces around those tokens. The response keeps its own, since lines part its claims.
     places = [at for at, char in enumerate(whole) if not char.isspace()][: len(start)]
     if "".join(whole[at] for at in places) != start:
