@@ -19,8 +19,8 @@ from vqar_reward.files import whole_file
 from vqar_reward.runtime import batched, prefetch
 
 Item = TypeVar("Item")
-_THREADS = min(16, joblib.cpu_count())
-_BATCHES_FOR_ONE_WAIT = 16
+_THREADS = min(16, joblib.cpu_count())  # that run `prepare`. The cap bounds their number on a large host.
+_BATCHES_FOR_ONE_WAIT = 16  # More would mean fewer waits for the device, and more of its memory held.
 
 
 class _Recent:
@@ -45,9 +45,12 @@ class _Recent:
                 self._block = tensor.new_empty(max(1, self._max_bytes // tensor.nbytes), *tensor.shape)
                 self._rows.clear()
             if name not in self._rows:
-                is_full = len(self._rows) == len(self._block)
-                self._rows[name] = self._rows.popitem(last=False)[1] if is_full else len(self._rows)
-                self._block[self._rows[name]] = tensor.detach()
+                if len(self._rows) < len(self._block):
+                    row = len(self._rows)
+                else:
+                    _, row = self._rows.popitem(last=False)  # The least recently used tensor gives up its row.
+                self._rows[name] = row
+                self._block[row] = tensor.detach()
 
 
 class _RecentRagged:
@@ -94,18 +97,21 @@ class FeatureCache:
         """
         keys = [_digest(key(item)) for item in items]
         distinct = dict(zip(keys, items, strict=True))
-        found = {name: tensor for name in distinct if (tensor := self._recall(name)) is not None}
-        missing = [name for name in distinct if name not in found]
+        features = {name: tensor for name in distinct if (tensor := self._recall(name)) is not None}
+        missing = [name for name in distinct if name not in features]
+
         inputs: Iterator[Any] = (distinct[name] for name in missing)
-        if prepare:
-            inputs = prefetch(prepare, inputs, 2 * batch_size, _THREADS) if len(missing) > 1 else map(prepare, inputs)
+        if prepare and len(missing) > 1:
+            inputs = prefetch(prepare, inputs, 2 * batch_size, _THREADS)
+        elif prepare:
+            inputs = map(prepare, inputs)
         tensors = _on_host(map(encode, batched(inputs, batch_size)))
-        shown = tqdm(tensors, progress, len(missing), disable=progress is None or not missing, delay=2)
-        for name, tensor in zip(missing, shown, strict=True):
-            found[name] = tensor.contiguous()
+        with_progress = tqdm(tensors, progress, len(missing), disable=progress is None or not missing, delay=2)
+        for name, tensor in zip(missing, with_progress, strict=True):
+            features[name] = tensor.contiguous()
             self._recent.put(name, tensor)
-            self._write(name, found[name])
-        return [found[name] for name in keys]
+            self._write(name, features[name])
+        return [features[name] for name in keys]
 
     def __contains__(self, key: str) -> bool:
         return self._recall(_digest(key)) is not None

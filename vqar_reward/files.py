@@ -24,7 +24,7 @@ from vqar_reward.errors import InputError
 
 Inputs = Iterable[str | os.PathLike | None]
 FORMAT_VERSION = 1
-_INCOMING = ".incoming"
+_INCOMING = ".incoming"  # the subfolder in which `whole_model` keeps a whole copy while it replaces the files
 
 # A process's number means something only on its host and, on Linux, within its container's namespace.
 _MACHINE = uuid.uuid5(uuid.NAMESPACE_DNS, socket.gethostname() + Path("/proc/self/ns/pid").resolve().name).hex[:12]
@@ -104,10 +104,12 @@ def whole_folder(folder: Path, last: str) -> Iterator[Path]:
         record = OutputRecord(folder / last)
         names = {path.name for path in draft.iterdir()}
         owned = record.owned()
-        reserve([folder / name for name in names], (), owned.__contains__)  # The user may have been at work too.
+        # The user may have written to the folder while the block ran.
+        reserve([folder / name for name in names], (), lambda path: path in owned)
         # Without its summary, the earlier run may have been another command's.
-        for stale in (path for path in owned if path.name not in names and (folder / last).exists()):
-            stale.unlink()
+        for path in owned:
+            if path.name not in names and (folder / last).exists():
+                path.unlink()
         record.expect(draft.iterdir(), [path for path in owned if path.name in names])
         move_in(draft, folder, last)
 
@@ -120,7 +122,8 @@ def whole_model(folder: Path, last: str) -> Iterator[Path]:
     readers prefer until all are in place.
     """
     with _draft_folder(folder) as holder:
-        (draft := holder / "draft").mkdir()
+        draft = holder / "draft"
+        draft.mkdir()
         yield draft
         OutputRecord(draft / last).expect(draft.iterdir())
         _settle(folder, last)  # what a killed process left
@@ -137,6 +140,7 @@ def newest_whole(folder: Path) -> Path:
 
 
 def _settle(folder: Path, last: str) -> None:
+    """Put the files of the incoming copy in place, if there is one, and then remove it in one rename."""
     if (incoming := newest_whole(folder)) != folder:
         with _draft_folder(folder) as holder:
             move_in(shutil.copytree(incoming, holder / "copy"), folder, last)
@@ -147,8 +151,9 @@ def _settle(folder: Path, last: str) -> None:
 def new_folder(folder: Path) -> Iterator[Path]:
     """A folder to write to, which takes the place of an absent or empty `folder` if the block ends well."""
     folder = folder.resolve()
-    with _draft_folder(folder.parent) as beside:
-        (draft := beside / folder.name).mkdir()
+    with _draft_folder(folder.parent) as holder:
+        draft = holder / folder.name
+        draft.mkdir()
         yield draft
         if folder.exists():
             folder.rmdir()

@@ -31,12 +31,12 @@ class Float32Model(PreTrainedModel):
 @contextmanager
 def already_entered(model: nn.Module) -> Iterator[None]:
     """Inside a model's own `forward`, let it be called again without its hooks, with which FSDP gathers its weights."""
-    outer = {name: vars(model).pop(name) for name in (*_HOOKS, "generate") if name in vars(model)}
+    set_aside = {name: vars(model).pop(name) for name in (*_HOOKS, "generate") if name in vars(model)}
     vars(model).update({name: OrderedDict() for name in _HOOKS})
     try:
         yield
     finally:
-        vars(model).update(outer)
+        vars(model).update(set_aside)
 
 
 def use_one_gpu(args: Any) -> None:

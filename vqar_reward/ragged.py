@@ -24,14 +24,15 @@ def consecutive(sizes: Iterable[int]) -> list[range]:
 def as_table(groups: Groups, fill: int, device: torch.device) -> Tensor:
     """The numbers themselves, (groups, longest), with at least one column."""
     width = max([1, *map(len, groups)])
-    rows = [[*group, *[fill] * (width - len(group))] for group in groups]
+    rows = [list(group) + [fill] * (width - len(group)) for group in groups]
     return to_device(torch.tensor(rows, dtype=torch.long).view(-1, width), device)
 
 
 def padded(values: Tensor, groups: Groups, fill: float) -> Tensor:
     """Each group's rows of `values`, (groups, longest, ...)."""
     filler = values.new_full((1, *values.shape[1:]), fill)
-    return torch.cat([values, filler])[as_table(groups, len(values), values.device)]
+    rows = as_table(groups, len(values), values.device)  # A short group is padded with the filler's row number.
+    return torch.cat([values, filler])[rows]
 
 
 def pooled(values: Tensor, groups: Groups, mode: Literal["sum", "mean"]) -> Tensor:

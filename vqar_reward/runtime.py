@@ -67,7 +67,7 @@ def to_device(values: Any, device: torch.device) -> torch.Tensor:
 
 def batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
     iterator = iter(items)
-    return iter(lambda: list(islice(iterator, size)), [])
+    return iter(lambda: list(islice(iterator, size)), [])  # It stops at the first empty batch.
 
 
 def prefetch(work: Callable[[Item], Result], items: Iterable[Item], distance: int, threads: int) -> Iterator[Result]:

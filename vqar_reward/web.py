@@ -8,7 +8,7 @@ from typing import Any
 
 from vqar_reward.errors import InputError
 
-MIN_TOKEN_LENGTH = 16
+MIN_TOKEN_LENGTH = 16  # A shorter token is too easy to guess.
 
 
 def is_loopback(host: str) -> bool:
@@ -27,15 +27,17 @@ def secret(variable: str) -> str:
 
 
 def check_access(host: str, token: str | None) -> None:
-    if (token is None and not is_loopback(host)) or (token is not None and len(token) < MIN_TOKEN_LENGTH):
+    is_exposed = token is None and not is_loopback(host)
+    is_guessable = token is not None and len(token) < MIN_TOKEN_LENGTH
+    if is_exposed or is_guessable:
         raise InputError(
             f"Serving on {host} needs a --token of {MIN_TOKEN_LENGTH} characters or more. "
             "`python -c 'import secrets; print(secrets.token_urlsafe())'` makes one."
         )
 
 
-def is_token(given: str, token: str) -> bool:
-    return hmac.compare_digest(given.encode(errors="replace"), token.encode())
+def is_token(presented: str, token: str) -> bool:
+    return hmac.compare_digest(presented.encode(errors="replace"), token.encode())
 
 
 def trust_own_name_only(app: Any, host: str) -> None:
