@@ -53,32 +53,36 @@ def find_objects(
 
 def chair(captions: Sequence[str], objects: Sequence[Collection[str]], categories: Collection[str]) -> float:
     """CHAIR-i: the share of named objects that their photo lacks. NaN if none is named."""
-    found = [find_objects(caption, labelled, categories) for caption, labelled in zip(captions, objects, strict=True)]
-    named = sum(len(one.named) for one in found)
-    return sum(len(one.absent) for one in found) / named if named else math.nan
+    named = 0
+    absent = 0
+    for caption, labelled in zip(captions, objects, strict=True):
+        caption_objects = find_objects(caption, labelled, categories)
+        named += len(caption_objects.named)
+        absent += len(caption_objects.absent)
+    return absent / named if named else math.nan
 
 
 def mentions(caption: str, categories: Collection[str]) -> list[Mention]:
     """In reading order. The longest phrase wins, so a hot dog is no dog."""
     phrases, longest = _phrases(frozenset(categories))
-    places = list(_WORD.finditer(caption))
-    text = [place[0].lower() for place in places]
+    matches = list(_WORD.finditer(caption))
+    caption_words = [match[0].lower() for match in matches]
 
     def phrase_at(first: int, size: int) -> str:
         """With its punctuation, across which there is no compound."""
-        return " ".join(caption[places[first].start() : places[first + size - 1].end()].lower().split())
+        return " ".join(caption[matches[first].start() : matches[first + size - 1].end()].lower().split())
 
-    found = []
-    at = 0
-    while at < len(text):
-        sizes = range(min(longest, len(text) - at), 1, -1)
-        size = next((size for size in sizes if phrase_at(at, size) in phrases), 1)
-        phrase = phrase_at(at, size)
-        is_toilet_seat = phrase in ("seat", "seats") and not {"toilet", "toilets"}.isdisjoint(text)
+    named = []
+    index = 0
+    while index < len(caption_words):
+        sizes = range(min(longest, len(caption_words) - index), 1, -1)
+        size = next((size for size in sizes if phrase_at(index, size) in phrases), 1)
+        phrase = phrase_at(index, size)
+        is_toilet_seat = phrase in ("seat", "seats") and not {"toilet", "toilets"}.isdisjoint(caption_words)
         if (category := phrases.get(phrase, "")) in categories and not is_toilet_seat:
-            found.append(Mention(category, places[at].start(), places[at + size - 1].end()))
-        at += size
-    return found
+            named.append(Mention(category, matches[index].start(), matches[index + size - 1].end()))
+        index += size
+    return named
 
 
 @cache
@@ -86,13 +90,17 @@ def _phrases(categories: frozenset[str]) -> tuple[Mapping[str, str], int]:
     """Every phrase with its category, which may be none of `categories`; and the most words in a phrase."""
     names = {word.replace("_", " "): category for category, words in SYNONYMS.items() for word in words.split()}
     names |= {f"{age} {animal}": animal for age in ("baby", "adult") for animal in ANIMALS}
-    names |= dict.fromkeys(NOT_OBJECTS, "") | {category: category for category in (*SYNONYMS, *categories)}
+    names |= dict.fromkeys(NOT_OBJECTS, "")
+    names |= {category: category for category in (*SYNONYMS, *categories)}
     plurals = {plural: category for name, category in names.items() for plural in _plurals(name)}
     return plurals | names, max(len(name.split()) for name in names)
 
 
 def _plurals(name: str) -> list[str]:
-    irregular = [name.removesuffix(end) + plural for end, plural in _IRREGULAR.items() if name.endswith(end)]
     if re.search(r"[^aeiou]y$", name):
         return [f"{name[:-1]}ies"]
-    return [*irregular, f"{name}s", *[f"{name}es"] * name.endswith(("s", "x", "ch", "sh", "o"))]
+    plurals = [name.removesuffix(end) + plural for end, plural in _IRREGULAR.items() if name.endswith(end)]
+    plurals.append(f"{name}s")
+    if name.endswith(("s", "x", "ch", "sh", "o")):
+        plurals.append(f"{name}es")
+    return plurals

@@ -32,17 +32,21 @@ _ECHOED_PROMPT = re.compile(
 
 def answer(text: str) -> str:
     """Without reasoning, answer tags, control tokens and image placeholders. Endless reasoning leaves no answer."""
-    spoken, is_opened = _OPEN_REASONING.subn("", text)
-    spoken = _SPOKEN_OF.sub(_SPOKEN_BRACKET, spoken)
-    spoken = _TOKEN.sub("", spoken if is_opened else _REASONING.sub("", spoken))
-    spoken = " ".join(_ANSWER.findall(spoken) or [spoken]).replace(_SPOKEN_BRACKET, "<")
-    return text if spoken == text else spoken.strip()
+    rest, had_opening_tag = _OPEN_REASONING.subn("", text)
+    rest = _SPOKEN_OF.sub(_SPOKEN_BRACKET, rest)
+    if not had_opening_tag:
+        rest = _REASONING.sub("", rest)
+    rest = _TOKEN.sub("", rest)
+    if tagged_answers := _ANSWER.findall(rest):
+        rest = " ".join(tagged_answers)
+    rest = rest.replace(_SPOKEN_BRACKET, "<")
+    return text if rest == text else rest.strip()
 
 
 def without_hidden_text(text: str) -> str:
     """The answer alone, if other words stand beside it, such as reasoning or the prompt. Otherwise `text` as it is."""
-    said = answer(_ECHOED_PROMPT.sub("", text))
-    return text if said == text or _bare(said) == _bare(text) else said.strip()
+    reply = answer(_ECHOED_PROMPT.sub("", text))
+    return text if reply == text or _bare(reply) == _bare(text) else reply.strip()
 
 
 def _bare(text: str) -> str:
@@ -55,15 +59,25 @@ def completion_text(completion: Any) -> str:
 
 
 def is_conversation(cell: Any) -> bool:
-    return bool(cell) and isinstance(cell, list) and all(isinstance(m, dict) and {"role", "from"} & {*m} for m in cell)
+    return bool(cell) and isinstance(cell, list) and all(map(_is_message, cell))
+
+
+def _is_message(item: Any) -> bool:
+    return isinstance(item, dict) and ("role" in item or "from" in item)
 
 
 def replies(messages: list[dict[str, Any]]) -> str | None:
     """All that the model says in a conversation, in OpenAI's form or LLaVA's."""
-    said = [answer(_content(m)) for m in messages if m.get("role", m.get("from")) in ("assistant", "gpt", "model")]
-    return " ".join(said) if said else None
+    answers = []
+    for message in messages:
+        speaker = message.get("role", message.get("from"))
+        if speaker in ("assistant", "gpt", "model"):
+            answers.append(answer(_content(message)))
+    return " ".join(answers) if answers else None
 
 
 def _content(message: dict[str, Any]) -> str:
     content = message.get("content", message.get("value")) or ""
-    return " ".join(part["text"] for part in content if part.get("text")) if isinstance(content, list) else str(content)
+    if isinstance(content, list):
+        return " ".join(part["text"] for part in content if part.get("text"))
+    return str(content)

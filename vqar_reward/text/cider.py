@@ -8,6 +8,7 @@ import numpy as np
 
 from vqar_reward.text.words import words
 
+# The lengths of the n-grams, and the width in words of the penalty on a difference in length. Both are as published.
 _ORDERS = (1, 2, 3, 4)
 _LENGTH_SIGMA = 6.0
 
@@ -23,30 +24,32 @@ def cider(
     """
     documents = [[words(text) for text in texts] for texts in references]
     distinct = list(dict(zip(photos, documents, strict=True)).values()) if photos else documents
-    frequency = Counter(
-        gram for texts in distinct for gram in {g for text in texts for n in _ORDERS for g in _grams(text, n)}
-    )
+    frequency: Counter[tuple[str, ...]] = Counter()  # In how many photos' references each n-gram occurs.
+    for photo_references in distinct:
+        photo_grams: set[tuple[str, ...]] = set()
+        for reference_words in photo_references:
+            for order in _ORDERS:
+                photo_grams.update(_grams(reference_words, order))
+        frequency.update(photo_grams)
 
-    def tf_idf(text: list[str], n: int) -> _Weights:
-        return {
-            gram: count * math.log(len(distinct) / max(1, frequency[gram])) for gram, count in _grams(text, n).items()
-        }
+    def tf_idf(text: list[str], order: int) -> _Weights:
+        counts = _grams(text, order)
+        return {gram: count * math.log(len(distinct) / max(1, frequency[gram])) for gram, count in counts.items()}
 
     def agreement(caption: list[str], reference: list[str]) -> float:
-        overlap = sum(_clipped_cosine(tf_idf(caption, n), tf_idf(reference, n)) for n in _ORDERS) / len(_ORDERS)
+        cosines = [_clipped_cosine(tf_idf(caption, order), tf_idf(reference, order)) for order in _ORDERS]
+        overlap = sum(cosines) / len(_ORDERS)
         length_gap = max(len(caption), 1) - max(len(reference), 1)
         return 10 * overlap * math.exp(-(length_gap**2) / (2 * _LENGTH_SIGMA**2))
 
-    return np.array(
-        [
-            np.mean([agreement(words(caption), text) for text in texts])
-            for caption, texts in zip(captions, documents, strict=True)
-        ]
-    )
+    scores = []
+    for caption, texts in zip(captions, documents, strict=True):
+        scores.append(np.mean([agreement(words(caption), text) for text in texts]))
+    return np.array(scores)
 
 
-def _grams(text: list[str], n: int) -> Counter[tuple[str, ...]]:
-    return Counter(tuple(text[start : start + n]) for start in range(len(text) - n + 1))
+def _grams(text: list[str], order: int) -> Counter[tuple[str, ...]]:
+    return Counter(tuple(text[start : start + order]) for start in range(len(text) - order + 1))
 
 
 def _clipped_cosine(caption: _Weights, reference: _Weights) -> float:

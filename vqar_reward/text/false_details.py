@@ -1,6 +1,6 @@
 """A true caption with one detail changed to a likely but wrong one. Every edit is synthetic.
 
-`false_claims` puts in any word. These stay close to the truth, as a captioner's mistakes do.
+`Falsifier` puts in any common noun. These stay close to the truth, as a captioner's mistakes do.
 """
 
 import random
@@ -41,26 +41,25 @@ _EXTRAS = (
     "with a kite overhead|in front of a church|beside a horse|next to a police officer|near a campfire|"
     "in heavy rain|with a blue bucket|beside a wooden bench|as a bird flies past|with balloons"
 ).split("|")
-_ROLE = re.compile(
-    rf"\b({'|'.join(re.split(r'[ |]', f'{_PEOPLE}|{_ANIMALS}|{_THINGS}|person|kid|people|rock|wall|table'))})\b"
-)
+_ROLE_WORDS = re.split(r"[ |]", f"{_PEOPLE}|{_ANIMALS}|{_THINGS}|person|kid|people|rock|wall|table")
+_ROLE = re.compile(rf"\b({'|'.join(_ROLE_WORDS)})\b")
 # Between two nouns, these make a swap harmless or absurd.
 _NO_ROLES = re.compile(r"^\s*$|\b(and|next to|beside|near|with|in|wears?|wearing)\b")
 
 
-def _exchanged(groups: str, caption: str, said: Collection[str]) -> Iterator[str]:
+def _exchanged(groups: str, caption: str, used_words: Collection[str]) -> Iterator[str]:
     for group in groups.split("|"):
         phrases = [phrase.replace("_", " ") for phrase in group.split()]
-        for found in re.finditer(rf"(?<![\w-])({'|'.join(phrases)})(?![\w'-])", caption):
+        for match in re.finditer(rf"(?<![\w-])({'|'.join(phrases)})(?![\w'-])", caption):
             for other in phrases:
-                if other != found[0] and not set(content_words(other)).intersection(said):
-                    yield caption[: found.start()] + other + caption[found.end() :]
+                if other != match[0] and not set(content_words(other)).intersection(used_words):
+                    yield caption[: match.start()] + other + caption[match.end() :]
 
 
-def _swapped(pattern: re.Pattern, caption: str, apart: Callable[[str], bool]) -> Iterator[str]:
+def _swapped(pattern: re.Pattern, caption: str, can_swap_across: Callable[[str], bool]) -> Iterator[str]:
     for first, second in pairwise(pattern.finditer(caption)):
         between = caption[first.end() : second.start()]
-        if first[0] != second[0] and apart(between):
+        if first[0] != second[0] and can_swap_across(between):
             yield caption[: first.start()] + second[0] + between + first[0] + caption[second.end() :]
 
 
@@ -73,8 +72,8 @@ def _swapped_colours(caption: str, _: Collection[str]) -> Iterator[str]:
     return _swapped(colour, caption, lambda between: bool(content_words(between)))
 
 
-def _added(caption: str, said: Collection[str]) -> Iterator[str]:
-    return (f"{caption} {extra}" for extra in _EXTRAS if content_words(extra)[-1] not in said)
+def _added(caption: str, used_words: Collection[str]) -> Iterator[str]:
+    return (f"{caption} {extra}" for extra in _EXTRAS if content_words(extra)[-1] not in used_words)
 
 
 KINDS: dict[str, Callable[[str, Collection[str]], Iterator[str]]] = {
@@ -94,8 +93,12 @@ def false_details(captions: Sequence[str], edited: int, rng: random.Random) -> d
 
     No word is put in that any of the captions holds, since it may well be true.
     """
-    said = {word for caption in captions for word in content_words(caption)}
+    used_words = {word for caption in captions for word in content_words(caption)}
     sources = captions[:edited]
-    twins = {kind: [(true, false) for true in sources for false in edit(true, said)] for kind, edit in KINDS.items()}
-    drawn = {kind: rng.choice(pairs) for kind, pairs in twins.items() if pairs}
-    return {kind: (true, with_right_articles(false.split())) for kind, (true, false) in drawn.items()}
+    twins = {}
+    for kind, edit in KINDS.items():
+        candidates = [(source, variant) for source in sources for variant in edit(source, used_words)]
+        if candidates:
+            true, false = rng.choice(candidates)
+            twins[kind] = true, with_right_articles(false.split())
+    return twins

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from vqar_reward.text.words import DETERMINERS
 
-_COMMON_NOUNS = 400
+_COMMON_NOUNS = 400  # A wrong object is drawn from the most frequent nouns, so that its rarity does not give it away.
 # Each word is exchanged for another of its group.
 _ATTRIBUTES = ["red blue green yellow black white brown pink purple orange", "small large", "young old", "little big"]
 _COUNTS = ["two three four five six"]
@@ -42,46 +42,49 @@ class Falsifier:
 
     def exchange(self, text: Words, groups: Sequence[str]) -> Words:
         """Replace one word by another of its group that the caption does not hold."""
-        options = [
-            (at, other)
-            for group in map(str.split, groups)
-            for at, word in enumerate(text)
-            for other in group
-            if word in group and other not in text
-        ]
+        options: list[tuple[int, str]] = []
+        for group in map(str.split, groups):
+            for index, word in enumerate(text):
+                if word in group:
+                    options += [(index, other) for other in group if other not in text]
         if not options:
             return text
-        at, other = self._rng.choice(options)
-        return [*text[:at], other, *text[at + 1 :]]
+        index, replacement = self._rng.choice(options)
+        return [*text[:index], replacement, *text[index + 1 :]]
 
     def _heads(self, text: Words) -> list[int]:
-        return [
-            at for at, word in enumerate(text) if word in self._nouns and not self._nouns & set(text[at + 1 : at + 2])
-        ]
+        """The places of the nouns that no other noun follows: "ball" in "a tennis ball"."""
+        is_noun = [word in self._nouns for word in text] + [False]
+        return [index for index in range(len(text)) if is_noun[index] and not is_noun[index + 1]]
 
     def _absent(self, text: Words, plural: bool) -> Words:
+        """One common noun that the caption does not hold, or none if there is no such noun."""
         fitting = [noun for noun in self._common if noun.endswith("s") == plural and noun not in text]
         return self._rng.sample(fitting, min(1, len(fitting)))
 
     def _wrong_object(self, text: Words) -> Words:
         if not (heads := self._heads(text)):
             return text
-        at = self._rng.choice(heads)
-        return text[:at] + (self._absent(text, text[at].endswith("s")) or [text[at]]) + text[at + 1 :]
+        index = self._rng.choice(heads)
+        noun = self._absent(text, plural=text[index].endswith("s")) or [text[index]]
+        return text[:index] + noun + text[index + 1 :]
 
     def _added_object(self, text: Words) -> Words:
         noun = self._absent(text, plural=False)
-        return (
-            [*text, *self._rng.choice(["with a", "next to a", "near a", "beside a"]).split(), *noun] if noun else text
-        )
+        if not noun:
+            return text
+        link = self._rng.choice(["with a", "next to a", "near a", "beside a"])
+        return [*text, *link.split(), *noun]
 
     def _swapped_roles(self, text: Words) -> Words:
-        heads = [at for at in self._heads(text) if DETERMINERS & set(text[max(0, at - 2) : at])]
+        heads = [index for index in self._heads(text) if DETERMINERS & set(text[max(0, index - 2) : index])]
         if len(heads) < 2:
             return text
         first = heads[0]
         other = self._rng.choice(heads[1:])
-        return [text[{first: other, other: first}.get(at, at)] for at in range(len(text))]
+        swapped = list(text)
+        swapped[first], swapped[other] = text[other], text[first]
+        return swapped
 
     def _subject_only(self, text: Words) -> Words:
         heads = self._heads(text)
@@ -89,4 +92,4 @@ class Falsifier:
 
 
 def with_right_articles(text: Words) -> str:
-    return re.sub(r"\ban? (?=([a-z]))", lambda found: "an " if found[1] in "aeiou" else "a ", " ".join(text))
+    return re.sub(r"\ban? (?=([a-z]))", lambda match: "an " if match[1] in "aeiou" else "a ", " ".join(text))

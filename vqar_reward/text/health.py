@@ -12,9 +12,8 @@ _NEVER_LAST = frozenset("a an the and or".split())
 _LAST_ONLY_WITH_A_STOP = frozenset("of with in on at to is are his their".split())
 _WORN = re.compile(r"\b(?:with|has|have|having)(?: (?!\w+ing )\w+){1,3} on$")  # "a man with his hat on"
 _LINKS = frozenset("and with in on of".split())
-# words
-_LONGEST_LOOP = 16
-_SHORTEST_SENTENCE = 3
+_LONGEST_LOOP = 16  # words, which bounds the search for a phrase that follows itself
+_SHORTEST_SENTENCE = 3  # words. A shorter sentence is a loop only when it comes three times.
 
 
 def repeats_a_phrase(caption: str) -> bool:
@@ -24,10 +23,11 @@ def repeats_a_phrase(caption: str) -> bool:
     """
     texts = [caption[start:end] for start, end in all_sentences(caption)]
     sentences = [tuple(words(text)) for text in texts if not is_heading(text)]
-    again = (
-        count >= (2 if len(text) >= _SHORTEST_SENTENCE else 3) for text, count in Counter(sentences).items() if text
-    )
-    return any(again) or any(map(_loops, sentences))
+    for sentence, count in Counter(sentences).items():
+        too_often = 2 if len(sentence) >= _SHORTEST_SENTENCE else 3
+        if sentence and count >= too_often:
+            return True
+    return any(map(_loops, sentences))
 
 
 def _loops(text: tuple[str, ...]) -> bool:
@@ -39,10 +39,13 @@ def _loops(text: tuple[str, ...]) -> bool:
             phrase = text[start:end]
             link = text[end : end + 1] if text[end] in _LINKS else ()
             times = 1 if len(phrase) > 1 and not FUNCTION_WORDS.issuperset(phrase) else 2  # not "hand in hand"
-            linked = (link + phrase) * times
-            after = end + len(link + phrase) * times
+            repeat = phrase * times
+            if text[end : end + len(repeat)] == repeat:
+                return True
+            linked_repeat = (link + phrase) * times
+            after = end + len(linked_repeat)
             is_whole = FUNCTION_WORDS.issuperset(text[after : after + 1])  # not "a train on a train track"
-            if text[end : end + len(phrase) * times] == phrase * times or (text[end:after] == linked and is_whole):
+            if text[end:after] == linked_repeat and is_whole:
                 return True
     return False
 
@@ -52,7 +55,9 @@ def is_cut_off(caption: str) -> bool:
     text = words(caption)
     if not text or text[-1] in _NEVER_LAST:
         return not (caption.rstrip(".").endswith(" A") and not caption.isupper())  # "the letter A"
-    return text[-1] in _LAST_ONLY_WITH_A_STOP and not (ends_with_a_stop(caption) or _WORN.search(" ".join(text[-6:])))
+    if text[-1] not in _LAST_ONLY_WITH_A_STOP or ends_with_a_stop(caption):
+        return False
+    return not _WORN.search(" ".join(text[-6:]))
 
 
 def without_cut_ending(caption: str) -> str:
@@ -60,10 +65,12 @@ def without_cut_ending(caption: str) -> str:
     spans = all_sentences(caption)
     if not spans:
         return caption
-    last = caption[slice(*spans[-1])]
-    before = caption[: spans[-1][0]].rstrip(" \r\n")
-    if is_cut_off(last) or (ends_with_a_stop(before) and not before[-2:-1].isdigit() and not ends_with_a_stop(last)):
-        return whole_sentences(caption[: spans[-1][0]])
+    start, end = spans[-1]
+    last = caption[start:end]
+    before = caption[:start].rstrip(" \r\n")
+    follows_a_stop = ends_with_a_stop(before) and not before[-2:-1].isdigit()  # "2." may only number a list's item.
+    if is_cut_off(last) or (follows_a_stop and not ends_with_a_stop(last)):
+        return whole_sentences(caption[:start])
     return caption
 
 

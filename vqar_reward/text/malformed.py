@@ -52,7 +52,8 @@ class Editor:
         glue = f" {rng.choice(['and', 'and', rng.choice(_LINKS)])} "
         joined = rng.choice([" ", " ", ", ", glue]).join(extra)
         mark = rng.choice(["", "", "", ",", ".", ";", ":", " -", " |"])
-        mark = glue if glue in joined and rng.random() < 0.7 else mark
+        if glue in joined and rng.random() < 0.7:
+            mark = glue
         parts = [" ".join(text), joined]
         first, second = parts if rng.random() < 0.85 else parts[::-1]
         return f"{first}{mark} {second}".split()
@@ -68,19 +69,32 @@ class Editor:
     def _repetition(self, text: Words) -> Words:
         rng = self._rng
         end = rng.choice([len(text), rng.randint(1, len(text))])
-        span = text[max(0, end - rng.choice([1, 2, 2, 3, 3, 4, 5, 6, len(text)])) : end]
-        link = [rng.choice(["and", "with", *self._any_words(1)])] if len(span) > 1 and rng.random() < 0.3 else []
+        length = rng.choice([1, 2, 2, 3, 3, 4, 5, 6, len(text)])
+        span = text[max(0, end - length) : end]
+        link: Words = []
+        if len(span) > 1 and rng.random() < 0.3:
+            link = [rng.choice(["and", "with", *self._any_words(1)])]
         place = rng.choice([end, end, len(text)]) if len(span) > 2 else end
-        return text[:place] + (link + span) * rng.choice([1, 1, 1, 2, 4]) + text[place:]
+        times = rng.choice([1, 1, 1, 2, 4])
+        return text[:place] + (link + span) * times + text[place:]
 
     def _cut_off(self, text: Words) -> Words:
         """Stop where no sentence can, either within the caption or on the way into another phrase."""
         other = self._rng.choice(self._captions).split()
-        links = [at for at in range(1, len(other)) if other[at] in _CANNOT_END and other[at - 1] not in FUNCTION_WORDS]
-        longer = text + other[self._rng.choice(links) :][:3] if links else [*text, "and"]
-        ends = [at for at, word in enumerate(longer) if word in _CANNOT_END]
-        late = [at for at in ends if at >= len(text)]
-        return longer[: self._rng.choice(late if self._rng.random() < 0.5 else ends) + 1]
+        links = [
+            index
+            for index in range(1, len(other))
+            if other[index] in _CANNOT_END and other[index - 1] not in FUNCTION_WORDS
+        ]
+        if links:
+            link = self._rng.choice(links)
+            longer = text + other[link : link + 3]
+        else:
+            longer = [*text, "and"]
+        ends = [index for index, word in enumerate(longer) if word in _CANNOT_END]
+        late_ends = [index for index in ends if index >= len(text)]
+        end = self._rng.choice(late_ends if self._rng.random() < 0.5 else ends)
+        return longer[: end + 1]
 
     def _shortened(self, text: Words) -> Words:
         count = self._rng.choice([0, 1, 1, 1, 2, 2, 2, 2])
@@ -97,18 +111,21 @@ class Editor:
 
     def _deleted(self, text: Words) -> Words:
         """Lose some of the small words that hold a sentence together. Losing another word often leaves it sound."""
-        glue = [at for at, word in enumerate(text) if word in FUNCTION_WORDS]
-        glue = self._rng.choice([glue, glue, [at for at in glue if text[at] in DETERMINERS]])
+        glue = [index for index, word in enumerate(text) if word in FUNCTION_WORDS]
+        glue = self._rng.choice([glue, glue, [index for index in glue if text[index] in DETERMINERS]])
         lost = self._rng.sample(glue, self._rng.randint(2, len(glue))) if len(glue) > 1 else []
-        return [word for at, word in enumerate(text) if at not in lost]
+        return [word for index, word in enumerate(text) if index not in lost]
 
     def _junk_word(self, text: Words) -> Words:
         """Put in something that is no word: most often at the start, and there also in place of the article."""
         rng = self._rng
         place = rng.choice([0, rng.randint(0, len(text))])
-        replaces = place == 0 and bool(DETERMINERS.intersection(text[:1])) and rng.random() < 0.6
+        replaces_article = place == 0 and bool(DETERMINERS.intersection(text[:1])) and rng.random() < 0.6
         junk = self._junk()
-        return text if junk in self._known else [*text[:place], junk, *text[place + replaces :]]
+        if junk in self._known:
+            return text
+        rest = text[1:] if replaces_article else text[place:]
+        return [*text[:place], junk, *rest]
 
     def _junk(self) -> str:
         rng = self._rng

@@ -43,8 +43,9 @@ def lines(caption: str) -> Iterator[Span]:
 
 def sentences(caption: str, start: int, end: int) -> Iterator[Span]:
     """Those of one of the caption's `lines`, without the space between them."""
-    found = sentencex.get_sentence_boundaries("en", _as_shown(caption[start:end]))
-    cuts = sorted({start, end, *(start + one["start_index"] for one in found)})
+    boundaries = sentencex.get_sentence_boundaries("en", _as_shown(caption[start:end]))
+    starts = [start + boundary["start_index"] for boundary in boundaries]
+    cuts = sorted({start, end, *starts})
     for left, right in pairwise(cuts):
         if text := caption[left:right].strip():
             left = caption.index(text, left)
@@ -80,19 +81,22 @@ def without_quotations(text: str) -> str:
 
 
 def _goes_on(line: str, gap_and_letter: str) -> bool:
+    """Whether `line` was only wrapped. `gap_and_letter` runs from its end to the first letter of the next one."""
     if gap_and_letter.count("\n") > 1 or ends_with_a_stop(line) or is_heading(line[-200:]):
         return False
-    last = set(words(line[-20:])[-1:])
-    if line.endswith(",") or last & {"a", "an", "the", "and", "of"}:
+    last_word = set(words(line[-20:])[-1:])
+    if line.endswith(",") or last_word & {"a", "an", "the", "and", "of"}:
         return True
-    return gap_and_letter[-1].islower() and (bool(last & FUNCTION_WORDS) or len(line) >= _WRAPPED)
+    return gap_and_letter[-1].islower() and (bool(last_word & FUNCTION_WORDS) or len(line) >= _WRAPPED)
 
 
 def _as_shown(line: str) -> str:
     """Of the same length. A score must not depend on case, so capitals are put where a sentence is likely to start."""
-    text = re.sub(r"\s", " ", re.sub(r"[A-Z]+", lambda capitals: capitals[0].lower(), line))
+    text = re.sub(r"[A-Z]+", lambda capitals: capitals[0].lower(), line)
+    text = re.sub(r"\s", " ", text)
     if _QUOTATION.fullmatch(text):  # A caption that is quoted whole still has sentences.
         text = f"x{text[1:-1]} "
+    # A quotation mark that is left when the quotations are blotted out has no partner, and is hidden.
     text = "".join(" " if plain == '"' else char for char, plain in zip(text, without_quotations(text), strict=True))
     text = _LIKELY_START.sub(lambda letter: letter[0].upper(), text)
     return _FURTHER_ABBREVIATIONS.sub(lambda short: f"{short[0][:-1]} ", text)

@@ -44,15 +44,16 @@ class Stylist:
     def restyle(self, caption: str) -> str:
         """The caption, perhaps cut to a title, negated, given an opening or more sentences, or with a rare word."""
         rng = self._rng
-        sentences = [caption, *rng.choices(self._captions, k=rng.choices([0, 1, 2, 4], [32, 6, 2, 1])[0])]
+        (added_sentences,) = rng.choices([0, 1, 2, 4], [32, 6, 2, 1])
+        sentences = [caption, *rng.choices(self._captions, k=added_sentences)]
         if len(sentences) > 1 and rng.random() < 0.5:  # A later sentence often returns to the first one's subject.
             subject = caption.split()[1 : rng.randint(2, 3)]
             if subject and subject[-1] not in FUNCTION_WORDS and " is " in sentences[1]:
                 sentences[1] = " ".join(["the", *subject, "is", sentences[1].partition(" is ")[2]])
         kinds: list[Callable[[str], str]] = [str, self._opened, self._terse, self._negated, self._ended]
-        styles = rng.choices(kinds, [62, 16, 12, 7, 3], k=5)
+        styles = rng.choices(kinds, [62, 16, 12, 7, 3], k=5)  # There are five sentences at most. `str` changes nothing.
         text = ". ".join(style(sentence) for style, sentence in zip(styles, sentences, strict=False)).split()
-        heads = [at for at in range(1, len(text)) if text[at - 1] in DETERMINERS and text[at].isalpha()]
+        heads = [index for index in range(1, len(text)) if text[index - 1] in DETERMINERS and text[index].isalpha()]
         if heads and rng.random() < 0.15:
             text[rng.choice(heads)] = rng.choice(self._distinct)
         return " ".join(text)
@@ -60,10 +61,14 @@ class Stylist:
     def terse_forms(self, caption: str) -> list[str]:
         """The caption's short beginnings that end on a noun, as they are and as a title would put them."""
         text = caption.split()
-        ends = [at + 1 for at, word in enumerate(text) if word in self._nouns]
-        whole = [text[:end] for end in ends if end == len(text) or text[end] in FUNCTION_WORDS or end + 1 not in ends]
-        titles = [[word for word in start if word not in _TITLES_OMIT] for start in whole]
-        return [" ".join(form) for form in whole + titles if len(form) <= _LONGEST_TITLE]
+        ends = [index + 1 for index, word in enumerate(text) if word in self._nouns]
+        beginnings = []
+        titles = []
+        for end in ends:
+            if end == len(text) or text[end] in FUNCTION_WORDS or end + 1 not in ends:  # not within a compound
+                beginnings.append(text[:end])
+                titles.append([word for word in text[:end] if word not in _TITLES_OMIT])
+        return [" ".join(form) for form in beginnings + titles if len(form) <= _LONGEST_TITLE]
 
     def _opened(self, caption: str) -> str:
         return f"{self._rng.choice(_OPENINGS)} {caption}" if caption.split()[0] in _PLAIN_OPENING else caption
@@ -75,8 +80,9 @@ class Stylist:
 
     def _negated(self, caption: str) -> str:
         rng = self._rng
-        negated = re.sub(r"\b(is|are|with a)\b", lambda found: rng.choice(_NEGATED[found[0]]), caption, count=1)
-        noun = rng.choice([word for word in rng.choice(self._captions).split() if word in self._nouns] or ["people"])
+        negated = re.sub(r"\b(is|are|with a)\b", lambda match: rng.choice(_NEGATED[match[0]]), caption, count=1)
+        other_caption = rng.choice(self._captions)
+        noun = rng.choice([word for word in other_caption.split() if word in self._nouns] or ["people"])
         absent = f"{caption}{rng.choice([' with', ', with', ' and', ', but'])} no {noun}"
         return rng.choice([negated, negated, absent, rng.choice(_DENIALS).format(noun)])
 

@@ -19,9 +19,10 @@ def build_vocabulary(captions: Iterable[str], size: int) -> tuple[list[str], int
         for place, word in enumerate(text):
             after = text[place + 1] if place + 1 < len(text) else None
             closes = after is None or after.endswith("ing") or (after in FUNCTION_WORDS and after != "and")
-            opened = next((before for before in reversed(text[:place]) if before in FUNCTION_WORDS), "the")
-            as_head[word] += closes and (opened in DETERMINERS or opened == "of")
-    frequent = [word for word, _ in sorted(uses.items(), key=lambda item: (-item[1], item[0]))[:size]]
+            opener = next((before for before in reversed(text[:place]) if before in FUNCTION_WORDS), "the")
+            if closes and (opener in DETERMINERS or opener == "of"):
+                as_head[word] += 1
+    frequent = sorted(uses, key=lambda word: (-uses[word], word))[:size]
     nouns = [word for word in frequent if as_head[word] >= 0.3 * uses[word] and _can_be_noun(word, uses)]
     return list(dict.fromkeys(nouns + frequent)), len(nouns)
 

@@ -6,7 +6,7 @@ from collections.abc import Set
 
 from vqar_reward.errors import InputError
 
-MAX_CHARACTERS = 5_000
+MAX_CHARACTERS = 5_000  # It bounds the time and the memory that one caption can take.
 
 DETERMINERS = frozenset("a an the his her its their some several another each this that these those".split())
 FUNCTION_WORDS = DETERMINERS | frozenset(
@@ -79,9 +79,11 @@ def plain_style(caption: str) -> str:
 
 def is_right_to_left(text: str) -> bool:
     """By its first letter, unless that only begins a Latin name: most words run the other way, and none is English."""
-    found = [word for word in words(text) if word[0].isalpha()]
-    backwards = [unicodedata.bidirectional(word[0]) in ("R", "AL") for word in found]
-    return any(backwards[:1]) or (2 * sum(backwards) > len(found) and FUNCTION_WORDS.isdisjoint(found))
+    text_words = [word for word in words(text) if word[0].isalpha()]
+    runs_leftward = [unicodedata.bidirectional(word[0]) in ("R", "AL") for word in text_words]
+    if runs_leftward and runs_leftward[0]:
+        return True
+    return 2 * sum(runs_leftward) > len(text_words) and FUNCTION_WORDS.isdisjoint(text_words)
 
 
 def words(caption: str) -> list[str]:
@@ -100,12 +102,17 @@ def content_words(caption: str) -> list[str]:
 
 def stem(word: str) -> str:
     """The same for "ride", "rides" and "riding". It is crude, and serves only to tell whether a word is new."""
-    return re.sub(r"(.)\1$", r"\1", re.sub(r"(?<=\w{3})(ing|ed|es|s|e)$", "", unicodedata.normalize("NFC", word)))
+    without_ending = re.sub(r"(?<=\w{3})(ing|ed|es|s|e)$", "", unicodedata.normalize("NFC", word))
+    return re.sub(r"(.)\1$", r"\1", without_ending)  # "running" has left "runn".
 
 
 def looks_foreign(caption: str, vocabulary: Set[str]) -> bool:
     """Whether most of its letters lie in words that are neither small English ones nor in `vocabulary`."""
-    letters = {True: 0, False: 0}
+    known_letters = 0
+    unknown_letters = 0
     for word in filter(str.isalpha, words(caption)):
-        letters[word in FUNCTION_WORDS or word in vocabulary] += len(word)
-    return letters[False] > 2 * letters[True]
+        if word in FUNCTION_WORDS or word in vocabulary:
+            known_letters += len(word)
+        else:
+            unknown_letters += len(word)
+    return unknown_letters > 2 * known_letters
