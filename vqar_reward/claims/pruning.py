@@ -22,18 +22,23 @@ def keep_claims(caption: str, claims: Sequence[Claim], kept: Sequence[bool]) -> 
     if all(kept):
         return caption
     clauses, stays = _clauses(caption, claims, kept)
-    stays = _without_empty_headings(caption, clauses, _without_lost_pronouns(clauses, stays))
+    stays = _without_lost_pronouns(clauses, stays)
+    stays = _without_empty_headings(caption, clauses, stays)
     text = ""
-    last = None
-    for at, clause in enumerate(clauses):
-        if stays[at]:
-            text = text + _joint(caption, clauses, last, at) + clause.text
-            last = clause
-            later = [n for n in range(at + 1, len(clauses)) if clauses[n].sentence == clause.sentence]
-            if later and not any(stays[n] for n in later):
-                closing = clauses[later[-1]].text
-                text += closing[len(closing.rstrip(".!?\u3002\u0964")) :]
-    return text + caption[clauses[-1].end :].rstrip() if stays[-1] else text
+    previous = None
+    for index, clause in enumerate(clauses):
+        if not stays[index]:
+            continue
+        text += _joint(caption, clauses, previous, index) + clause.text
+        previous = clause
+        # If the rest of its sentence goes, this clause takes over the stop.
+        rest = [later for later in range(index + 1, len(clauses)) if clauses[later].sentence == clause.sentence]
+        if rest and not any(stays[later] for later in rest):
+            closing = clauses[rest[-1]].text
+            text += closing[len(closing.rstrip(".!?\u3002\u0964")) :]
+    if stays[-1]:
+        text += caption[clauses[-1].end :].rstrip()
+    return text
 
 
 def refers_back(text: str) -> bool:
@@ -47,7 +52,8 @@ def _clauses(caption: str, claims: Sequence[Claim], kept: Sequence[bool]) -> tup
     stays = []
     for _, group in groupby(zip(claims, kept, strict=True), lambda pair: pair[0].clause):
         pieces, flags = zip(*group, strict=True)
-        clauses.append(pieces[0]._replace(text=caption[pieces[0].start : pieces[-1].end], end=pieces[-1].end))
+        start, end = pieces[0].start, pieces[-1].end
+        clauses.append(pieces[0]._replace(text=caption[start:end], end=end))
         stays.append(all(flags))
     return clauses, stays
 
@@ -66,28 +72,26 @@ def _without_lost_pronouns(clauses: list[Claim], stays: list[bool]) -> list[bool
 def _without_empty_headings(caption: str, clauses: list[Claim], stays: list[bool]) -> list[bool]:
     headings = [is_heading(clause.text) or _line_before(caption, clause).startswith("#") for clause in clauses]
     result = list(stays)
-    for at in reversed(range(len(clauses) - 1)):
-        if headings[at]:
+    for index in reversed(range(len(clauses) - 1)):
+        if headings[index]:
+            following = range(index + 1, len(clauses))
             # One that is followed by further headings is over all of them.
-            under = list(takewhile(lambda n: not headings[n], range(at + 1, len(clauses)))) or range(
-                at + 1, len(clauses)
-            )
-            result[at] &= any(result[n] for n in under)
+            under = list(takewhile(lambda later: not headings[later], following)) or following
+            result[index] &= any(result[later] for later in under)
     return result
 
 
-def _joint(caption: str, clauses: list[Claim], last: Claim | None, at: int) -> str:
+def _joint(caption: str, clauses: list[Claim], previous: Claim | None, index: int) -> str:
     """What stood before the largest part that this clause now opens: its line, its sentence or only itself."""
-    clause = clauses[at]
-    part = (
-        "line"
-        if last is None or last.line != clause.line
-        else "sentence"
-        if last.sentence != clause.sentence
-        else "clause"
-    )
-    opener = next(n for n, other in enumerate(clauses) if getattr(other, part) == getattr(clause, part))
-    if last is None:
+    clause = clauses[index]
+    if previous is None or previous.line != clause.line:
+        part = "line"
+    elif previous.sentence != clause.sentence:
+        part = "sentence"
+    else:
+        part = "clause"
+    opener = next(place for place, other in enumerate(clauses) if getattr(other, part) == getattr(clause, part))
+    if previous is None:
         return _line_before(caption, clauses[opener]).lstrip()
     return caption[clauses[opener - 1].end : clauses[opener].start]
 

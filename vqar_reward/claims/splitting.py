@@ -9,10 +9,9 @@ from vqar_reward.text.sentences import Span, lines, sentences, without_quotation
 from vqar_reward.text.words import DETERMINERS, normalise
 
 LONGEST_CLAIM = 160  # characters, spaces aside
-# the first two in words
-_SHORTEST_CLAUSE = 4
-_LONGEST_TAG = 3
-_FEWEST_TAGS = 3
+_SHORTEST_CLAUSE = 4  # words. A shorter one says too little to be checked by itself.
+_LONGEST_TAG = 3  # words. A longer stretch between commas is prose.
+_FEWEST_TAGS = 3  # Two short stretches may be an ordinary sentence with a comma.
 
 _SUBJECT = r"(?=(?:an?|the|another|one|two|three|four|five|some|several|his|her|their|its?|he|she|they|there)\s)"
 # Each starts where a run of spaces does, or a long run would be searched again from every place in it.
@@ -43,9 +42,11 @@ def split_claims(caption: str) -> list[Claim]:
     clause_numbers = count()
     parts = ((line, span) for line, bounds in enumerate(lines(caption)) for span in sentences(caption, *bounds))
     for sentence, (line, span) in enumerate(parts):
-        for bounds, clause in zip(_tags(caption, *span) or _clauses(caption, *span), clause_numbers, strict=False):
+        for bounds in _tags(caption, *span) or _clauses(caption, *span):
+            clause = next(clause_numbers)
             for start, end in _short(caption, *bounds):
-                if _LETTER.search(text := caption[start:end].strip()):
+                text = caption[start:end].strip()
+                if _LETTER.search(text):
                     start = caption.index(text, start)
                     claims.append(Claim(text, start, start + len(text), sentence, clause, line))
     return claims
@@ -69,11 +70,15 @@ def claim_texts(caption: str) -> tuple[str, ...]:
 def _tags(caption: str, start: int, end: int) -> list[Span]:
     """The items of a sentence that is only a list of short ones, or nothing. "A tall, thin, old man" is no list."""
     commas = list(_COMMA.finditer(without_quotations(caption[start:end])))
-    starts = [start, *(start + one.end() for one in commas)]
-    ends = [*(start + one.start() for one in commas), end]
+    starts = [start, *(start + comma.end() for comma in commas)]
+    ends = [*(start + comma.start() for comma in commas), end]
     tags = [text for left, right in zip(starts, ends, strict=True) if (text := caption[left:right].lower().split())]
     is_list = len(tags) >= _FEWEST_TAGS and all(len(tag) <= _LONGEST_TAG for tag in tags)
-    if not is_list or tags[-1][0] in ("and", "or") or (tags[0][0] in DETERMINERS and tags[1][0] not in DETERMINERS):
+    if not is_list:
+        return []
+    first_words = [tag[0] for tag in tags]
+    is_one_phrase = first_words[0] in DETERMINERS and first_words[1] not in DETERMINERS
+    if is_one_phrase or first_words[-1] in ("and", "or"):
         return []
     return list(zip(starts, ends, strict=True))
 
@@ -94,6 +99,8 @@ def _short(caption: str, start: int, end: int) -> list[Span]:
     if len("".join(caption[start:end].split())) <= LONGEST_CLAIM:
         return [(start, end)]
     quarter = (end - start) // 4
-    cuts = next(found for cut in _CUTS if (found := list(cut.finditer(caption, start + quarter, end - quarter))))
+    for pattern in _CUTS:  # The last one matches anywhere.
+        if cuts := list(pattern.finditer(caption, start + quarter, end - quarter)):
+            break
     middle = min(cuts, key=lambda cut: abs(2 * cut.start() - start - end))
     return _short(caption, start, middle.start()) + _short(caption, middle.end(), end)

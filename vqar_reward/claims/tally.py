@@ -19,10 +19,10 @@ class Prices(NamedTuple):
 def tally(verdicts: Sequence[Verdict], prices: Prices) -> float:
     """About one caption's true claims minus its false ones."""
     total = 0.0
-    for verdict, new in zip(verdicts, new_words(verdicts), strict=True):
-        stake = prices.stake + prices.word * min(sum(new), prices.most_words)
+    for verdict, is_new_word in zip(verdicts, new_words(verdicts), strict=True):
+        stake = prices.stake + prices.word * min(sum(is_new_word), prices.most_words)
         expected = stake * (verdict.score - prices.false_claim * (1 - verdict.score))
-        if adds_something(verdict, new):
+        if adds_something(verdict, is_new_word):
             total += expected
         elif verdict.vague < 0.5:  # A repeat is never paid, but a falsehood that looks like one must not go free.
             total += min(0.0, expected)

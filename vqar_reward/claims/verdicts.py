@@ -52,7 +52,9 @@ def weakest(verdicts: Sequence[Verdict], sharpness: float) -> float:
     A product of probabilities would let the small doubts about many true claims add up to a false one.
     """
     logits = {normalise(verdict.claim.text): verdict.logit for verdict in verdicts}.values()
-    return -float(logsumexp([-sharpness * logit for logit in logits])) / sharpness if logits else _NO_CLAIM
+    if not logits:
+        return _NO_CLAIM
+    return -float(logsumexp([-sharpness * logit for logit in logits])) / sharpness
 
 
 def shares(verdicts: Sequence[Verdict]) -> np.ndarray:
@@ -61,10 +63,12 @@ def shares(verdicts: Sequence[Verdict]) -> np.ndarray:
     A vague claim is neither. A true one counts if it adds something, and a false one unless it is a copy.
     """
     texts = [normalise(verdict.claim.text) for verdict in verdicts]
-    rows = [
-        (one.score * adds_something(one, new), (1 - one.score) * (one.vague < 0.5 and texts[at] not in texts[:at]))
-        for at, (one, new) in enumerate(zip(verdicts, new_words(verdicts), strict=True))
-    ]
+    rows = []
+    for index, (verdict, new) in enumerate(zip(verdicts, new_words(verdicts), strict=True)):
+        counts_as_true = adds_something(verdict, new)
+        counts_as_false = verdict.vague < 0.5 and texts[index] not in texts[:index]
+        # These are products, so that a score of NaN is never hidden by a zero.
+        rows.append((verdict.score * counts_as_true, (1 - verdict.score) * counts_as_false))
     return np.array(rows, dtype=float).reshape(-1, 2)
 
 
@@ -96,10 +100,11 @@ def new_words(verdicts: Sequence[Verdict]) -> Iterator[list[bool]]:
 
 def first_uses(claims: Sequence[str]) -> Iterator[list[bool]]:
     """For each word of each claim: whether it says something, and its caption has not yet used it in any form."""
-    said: set[str] = set()
+    used_stems: set[str] = set()
     for claim in claims:
         flags = []
-        for word in (claim[start:end].lower() for start, end in word_spans(claim)):
-            flags.append(word not in FUNCTION_WORDS and stem(word) not in said)
-            said.add(stem(word))
+        for start, end in word_spans(claim):
+            word = claim[start:end].lower()
+            flags.append(word not in FUNCTION_WORDS and stem(word) not in used_stems)
+            used_stems.add(stem(word))
         yield flags
