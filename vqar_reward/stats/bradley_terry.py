@@ -23,9 +23,11 @@ def fit_bradley_terry(
 
     def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
         logits = scaled @ weights
-        moved = weights - origin
-        surprise = -(shares * log_expit(logits) + (1 - shares) * log_expit(-logits))
-        return pair_weights @ surprise + moved @ moved / 2, (pair_weights * (expit(logits) - shares)) @ scaled + moved
+        shift = weights - origin
+        cross_entropy = -(shares * log_expit(logits) + (1 - shares) * log_expit(-logits))
+        loss = pair_weights @ cross_entropy + shift @ shift / 2
+        gradient = (pair_weights * (expit(logits) - shares)) @ scaled + shift
+        return loss, gradient
 
     bounds = Bounds(np.where(signs > 0, 0, -np.inf), np.where(signs < 0, 0, np.inf))
     return minimize(loss_and_gradient, origin, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-12).x / scales

@@ -13,10 +13,11 @@ from vqar_reward.stats.intervals import Interval, compare, totals_by_photo
 
 def corrected_count(predicted: list[np.ndarray], labels: list[np.ndarray], photos: ArrayLike) -> Interval:
     """The mean for a caption. Each caption has its claims' predictions, and their labels with NaN for none."""
-    rows = [
-        (1, len(own), own.sum(), np.isfinite(known).sum(), np.nansum(known - own))
-        for own, known in zip(predicted, labels, strict=True)
-    ]
+    rows = []  # in the order of the arguments of `_estimate`
+    for predictions, caption_labels in zip(predicted, labels, strict=True):
+        labelled = np.isfinite(caption_labels).sum()
+        error = np.nansum(caption_labels - predictions)
+        rows.append((1, len(predictions), predictions.sum(), labelled, error))
     totals = totals_by_photo(np.array(rows, dtype=float), photos)
     places = np.arange(len(totals))
     return compare(lambda drawn, _: _estimate(*drawn.sum(0)), {"count": totals}, places, places)["count"]

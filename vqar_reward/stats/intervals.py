@@ -12,7 +12,7 @@ from scipy import stats
 
 Statistic = Callable[[np.ndarray, np.ndarray], float]  # of scores and their targets
 
-RESAMPLES = 1000
+RESAMPLES = 1000  # More would steady the bounds, and take longer.
 MIN_PHOTOS = 10  # With fewer, no interval holds its level, and the bounds are NaN.
 _TAIL = 0.025  # on each side of an interval
 
@@ -29,7 +29,9 @@ class Interval(NamedTuple):
 
     def verdict(self, above: str, below: str, unclear: str) -> str:
         """The words for an interval that lies above zero, below it, or neither."""
-        return above if self.low > 0 else below if self.high < 0 else unclear
+        if self.low > 0:
+            return above
+        return below if self.high < 0 else unclear
 
 
 def compare(
@@ -127,7 +129,10 @@ def _resamples(groups: list[np.ndarray]) -> Iterator[np.ndarray]:
         rows = np.concatenate(groups)
         for _ in range(RESAMPLES):
             drawn = rng.integers(len(groups), size=len(groups))
-            yield rows[drawn] if len(rows) == len(groups) else np.concatenate([groups[group] for group in drawn])
+            if len(rows) == len(groups):  # Each photo has one row, so one lookup does it.
+                yield rows[drawn]
+            else:
+                yield np.concatenate([groups[group] for group in drawn])
 
 
 def _interval(figures: np.ndarray, photos: int) -> Interval:

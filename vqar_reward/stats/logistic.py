@@ -16,6 +16,7 @@ def fit_logistic(features: Tensor, shares: Tensor) -> tuple[Tensor, float]:
     yes = shares.double().cpu().numpy()
     spread = np.where(values.std(0) > 1e-9, values.std(0), 1.0)
     model = LogisticRegression(solver="newton-cholesky", tol=1e-8)
+    # Each row comes twice, as a yes and as a no, and weighs as much as its share of each.
     model.fit(np.tile(values / spread, (2, 1)), np.repeat([1, 0], len(yes)), np.concatenate([yes, 1 - yes]))
     return torch.from_numpy(model.coef_[0] / spread).to(features), float(model.intercept_[0])
 
@@ -30,21 +31,22 @@ def fit_correction(
     mean = features.mean(0)
     spread = features.std(0, correction=0) + 1e-6
     values = (features - mean).div_(spread)
-    line = torch.zeros(features.shape[1] + 1, requires_grad=True)
-    optimiser = torch.optim.LBFGS([line], max_iter=150, history_size=20, line_search_fn="strong_wolfe")
+    slopes_and_bias = torch.zeros(features.shape[1] + 1, requires_grad=True)
+    optimiser = torch.optim.LBFGS([slopes_and_bias], max_iter=150, history_size=20, line_search_fn="strong_wolfe")
 
     def loss() -> Tensor:
-        logits = offsets + values @ line[:-1] + line[-1]
+        logits = offsets + values @ slopes_and_bias[:-1] + slopes_and_bias[-1]
         total = F.binary_cross_entropy_with_logits(logits, targets, weights, reduction="sum")
         if pairs is not None:
             total = total + F.softplus(logits[pairs[:, 1]] - logits[pairs[:, 0]]).sum()
         # The bias is held only lightly, which keeps it finite when all targets are alike.
-        total = (total + (penalty * line[:-1].square().sum() + line[-1].square() / 10) / 2) / len(values)
+        shrinkage = penalty * slopes_and_bias[:-1].square().sum() + slopes_and_bias[-1].square() / 10
+        total = (total + shrinkage / 2) / len(values)
         optimiser.zero_grad()
         total.backward()
         return total
 
     with torch.enable_grad():
         optimiser.step(loss)
-    slopes = line.detach()[:-1] / spread
-    return slopes, line[-1].item() - (slopes @ mean).item()
+    slopes = slopes_and_bias.detach()[:-1] / spread
+    return slopes, slopes_and_bias[-1].item() - (slopes @ mean).item()

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import stats
 from sklearn.metrics import roc_auc_score
 
-BINS = 10
+BINS = 10  # the usual number for a reliability diagram and for ECE
 
 
 class Bins(NamedTuple):
@@ -55,9 +55,11 @@ def reliability(scores: np.ndarray, ratings: np.ndarray, weights: np.ndarray | N
     """Mean score and mean rating in ten bins of equal width."""
     bins = np.searchsorted(np.linspace(0, 1, BINS + 1)[1:-1], scores)
     counts = np.ones(len(scores)) if weights is None else weights
-    score, rating, pairs = (np.bincount(bins, counts * values) for values in (scores, ratings, 1))
+    score_sums = np.bincount(bins, counts * scores)
+    rating_sums = np.bincount(bins, counts * ratings)
+    pairs = np.bincount(bins, counts)
     used = pairs > 0
-    return Bins(score[used] / pairs[used], rating[used] / pairs[used], pairs[used])
+    return Bins(score_sums[used] / pairs[used], rating_sums[used] / pairs[used], pairs[used])
 
 
 def ece(scores: np.ndarray, ratings: np.ndarray, weights: np.ndarray | None = None) -> float:
@@ -82,7 +84,8 @@ def wins(scores: np.ndarray, rivals: np.ndarray) -> np.ndarray:
 
 def concordant(scores: np.ndarray, ratings: np.ndarray) -> float:
     """How many differently rated pairs of captions the scores put in the right order. A tie counts half."""
-    return float(wins(scores[:, None], scores)[ratings[:, None] > ratings].sum())
+    is_rated_higher = ratings[:, None] > ratings
+    return float(wins(scores[:, None], scores)[is_rated_higher].sum())
 
 
 def _vary(*arrays: np.ndarray) -> bool:

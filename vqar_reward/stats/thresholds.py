@@ -13,7 +13,8 @@ def best_thresholds(scores: np.ndarray, good: np.ndarray) -> dict[str, float]:
     precisions, recalls, cuts = precision_recall_curve(good, scores)
 
     def best(beta: float) -> float:
-        return float(cuts[(precisions * recalls / (beta**2 * precisions + recalls).clip(1e-12))[:-1].argmax()])
+        f_scores = precisions * recalls / (beta**2 * precisions + recalls).clip(1e-12)  # up to a constant factor
+        return float(cuts[f_scores[:-1].argmax()])  # The curve's last point has no threshold.
 
     return {name: best(beta) for name, beta in BETAS.items()}
 
@@ -54,4 +55,5 @@ def top_20_recall(scores: np.ndarray, good: np.ndarray) -> float:
 def top_share(scores: np.ndarray, share: float) -> np.ndarray:
     """A mask of the best `share` of the scores that are not NaN, rounded up. Earlier ones win ties."""
     count = math.ceil(round(share * np.isfinite(scores).sum(), 6))
-    return np.argsort(-scores, kind="stable").argsort() < count
+    ranks = np.argsort(-scores, kind="stable").argsort()
+    return ranks < count
