@@ -70,8 +70,11 @@ class Report:
         """A row's first cell may be a `Term`. `missing` says why a figure can be absent, and is shown if one is."""
         shown = [[cell if isinstance(cell, Term) else show(cell) for cell in row] for row in rows]
         cells = [cell for row in shown for cell in row if isinstance(cell, str)]
-        notes = [f"Not available: {missing}"] * (NOT_AVAILABLE in cells and bool(missing))
-        notes += [_TOO_FEW_NOTE] * any(cell.endswith(_TOO_FEW) for cell in cells)
+        notes = []
+        if missing and NOT_AVAILABLE in cells:
+            notes.append(f"Not available: {missing}")
+        if any(cell.endswith(_TOO_FEW) for cell in cells):
+            notes.append(_TOO_FEW_NOTE)
         self._blocks.append({"kind": "table", "header": header, "rows": shown, "notes": notes})
 
     def charts(self, *charts: Chart) -> None:
@@ -111,8 +114,11 @@ def counted(count: int, noun: str) -> str:
 def marked(text: str, spans: Iterable[tuple[int, int]]) -> Markup:
     """`text`, escaped, with each of the ordered `spans` highlighted."""
     cuts = [0, *(edge for span in spans for edge in span), len(text)]
-    pieces = [text[start:end] for start, end in pairwise(cuts)]
-    return Markup().join(Markup("<mark>{}</mark>").format(p) if at % 2 else escape(p) for at, p in enumerate(pieces))
+    pieces = []
+    for index, (start, end) in enumerate(pairwise(cuts)):
+        is_span = index % 2 == 1  # Plain stretches and spans alternate.
+        pieces.append(Markup("<mark>{}</mark>").format(text[start:end]) if is_span else escape(text[start:end]))
+    return Markup().join(pieces)
 
 
 def _drawn(figure: Figure) -> str:

@@ -23,15 +23,15 @@ def panel(xlabel: str, ylabel: str, height: float = 2.5) -> tuple[Figure, Axes]:
 
 
 def reliability_diagram(scorers: Mapping[str, Bins], items: str = "Pairs", share: str = "Share of yes") -> list[Chart]:
-    (calibration, curve) = panel("Score", share)
-    (sizes, counts) = panel("Score", items)
-    curve.plot([0, 1], [0, 1], color="0.6", linestyle="--", linewidth=1)
+    calibration, calibration_axes = panel("Score", share)
+    sizes, size_axes = panel("Score", items)
+    calibration_axes.plot([0, 1], [0, 1], color="0.6", linestyle="--", linewidth=1)
     for name, bins in scorers.items():
-        curve.plot(bins.score, bins.rating, marker="o", label=name, clip_on=False)
-        counts.plot(bins.score, bins.pairs, marker="o")
-    curve.set(xlim=(0, 1), ylim=(0, 1))
-    counts.set(xlim=(0, 1), yscale="log")
-    curve.legend(frameon=False)
+        calibration_axes.plot(bins.score, bins.rating, marker="o", label=name, clip_on=False)
+        size_axes.plot(bins.score, bins.pairs, marker="o")
+    calibration_axes.set(xlim=(0, 1), ylim=(0, 1))
+    size_axes.set(xlim=(0, 1), yscale="log")
+    calibration_axes.legend(frameon=False)
     return [
         Chart(
             calibration, "Calibration", f"{items} are grouped by score. On the dashed line, it is the {share.lower()}."
