@@ -59,16 +59,18 @@ def _answers(row: Row, source: Source) -> list[Answer | None]:
         return _named_votes(row, words, source)
     if column := source.rating_column:
         return [_vote(cell) if cell.lower() in _WORDS else _grade(cell, column, source) for cell in _cells(row, column)]
-    vote, yes, no, rating = (find_column(row, name) for name in ("vote", "yes", "no", "rating"))
-    if source.rating_scale and (vote or (yes and no)):
-        columns = [vote] if vote else [yes, no]
+    vote_column = find_column(row, "vote")
+    yes_column, no_column = find_column(row, "yes"), find_column(row, "no")
+    rating_column = find_column(row, "rating")
+    if source.rating_scale and (vote_column or (yes_column and no_column)):
+        columns = [vote_column] if vote_column else [yes_column, no_column]
         source.notify(f"--rating-scale has no effect on the votes in {columns}. Name the grades with --rating-column.")
-    if vote:
-        return [_vote(cell) for cell in _cells(row, vote)]
-    if yes and no:
-        return [_counts(row, yes, no)]
-    if rating:
-        return [_grade(cell, rating, source) for cell in _cells(row, rating)]
+    if vote_column:
+        return [_vote(cell) for cell in _cells(row, vote_column)]
+    if yes_column and no_column:
+        return [_counts(row, yes_column, no_column)]
+    if rating_column:
+        return [_grade(cell, rating_column, source) for cell in _cells(row, rating_column)]
     raise InputError(
         "it has no rating. Add a `vote` column, `yes` and `no` counts or a `rating`, or name one of "
         f"{paths_in(row)} with --rating-column."
@@ -78,7 +80,10 @@ def _answers(row: Row, source: Source) -> list[Answer | None]:
 def _named_words(source: Source) -> dict[str, Answer]:
     """They replace the usual ones, since "yes" may answer "Is it wrong?"."""
     named = ((source.yes_words, _YES), (source.no_words, _NO), (source.skip_words, _SKIP))
-    pairs = {(_spelling(word), answer) for words, answer in named for word in words or ()}
+    pairs: set[tuple[str, Answer]] = set()
+    for words, answer in named:
+        if words:
+            pairs.update((_spelling(word), answer) for word in words)
     if pairs and not (source.yes_words and source.no_words):
         raise InputError("words are named for only some votes. Pass both --yes-word and --no-word.")
     if len(dict(pairs)) < len(pairs):

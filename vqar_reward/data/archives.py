@@ -11,6 +11,7 @@ from tarfile import BLOCKSIZE, RECORDSIZE, TarInfo
 from typing import BinaryIO, NamedTuple
 
 _END_MARK = 2 * BLOCKSIZE  # of zeros
+_MAGIC_FIELD = slice(257, 262)  # where a tar header holds "ustar"
 
 
 class Gap(NamedTuple):
@@ -26,11 +27,11 @@ def read_archive(path: Path) -> list[TarInfo | Gap]:
     with path.open("rb") as file:
         entries = list(_entries(file, path.stat().st_size))
     files = {posixpath.normpath(info.name): info for info in entries if isinstance(info, TarInfo) and info.isfile()}
-    for at, info in enumerate(entries):
+    for index, info in enumerate(entries):
         if isinstance(info, TarInfo) and info.isfile():
             files[posixpath.normpath(info.name)] = info  # Of two with one name, a link means the latest before it.
         elif isinstance(info, TarInfo) and (target := files.get(_target(info))):
-            entries[at] = _as_file(info, target)
+            entries[index] = _as_file(info, target)
     return [entry for entry in entries if isinstance(entry, Gap) or not entry.isdir()]
 
 
@@ -45,15 +46,16 @@ def _entries(file: BinaryIO, size: int) -> Iterator[TarInfo | Gap]:
                 end = archive.offset
                 yield info
         start = _next_header(file, end + BLOCKSIZE)
-        is_padding = _is_padding(file, end, start or size)
+        gap_end = start or size
+        is_padding = _is_padding(file, end, gap_end)
         if start is not None or not is_padding:
-            yield Gap(end, start or size, is_padding and _is_aligned(end, start or size))
+            yield Gap(end, gap_end, is_padding and _is_aligned(end, gap_end))
 
 
 def _next_header(file: BinaryIO, start: int) -> int | None:
     file.seek(start)
     for block in iter(partial(file.read, BLOCKSIZE), b""):
-        if block[257:262] == b"ustar":
+        if block[_MAGIC_FIELD] == b"ustar":
             with suppress(tarfile.HeaderError):
                 TarInfo.frombuf(block, "utf-8", "replace")
                 return file.tell() - BLOCKSIZE
@@ -62,14 +64,20 @@ def _next_header(file: BinaryIO, start: int) -> int | None:
 
 def _is_padding(file: BinaryIO, start: int, end: int) -> bool:
     """Whether these bytes end an archive: the mark, and zeros up to a whole record."""
-    record = max(RECORDSIZE, end & -end) if end % RECORDSIZE else RECORDSIZE  # `tar -b` makes it a power of two.
+    record = RECORDSIZE
+    if end % RECORDSIZE:  # `tar -b` makes it a power of two.
+        record = max(RECORDSIZE, _largest_power_of_two_dividing(end))
     file.seek(start)
     return _END_MARK <= end - start < _END_MARK + record and not file.read(end - start).strip(b"\0")
 
 
 def _is_aligned(start: int, end: int) -> bool:
     """Whether padding would end there: at a record of the usual size or a larger one, or right after the mark."""
-    return end % RECORDSIZE == 0 or end & -end > RECORDSIZE or end - start == _END_MARK
+    return end % RECORDSIZE == 0 or _largest_power_of_two_dividing(end) > RECORDSIZE or end - start == _END_MARK
+
+
+def _largest_power_of_two_dividing(number: int) -> int:
+    return number & -number  # In two's complement, the two have only the lowest set bit in common.
 
 
 def _target(link: TarInfo) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 
 from vqar_reward.data.tables import find_column
 
-_SHOWN_PATHS = 20
+_SHOWN_PATHS = 20  # in a message, which a wide table would otherwise flood
 _QUOTED = r"""'(?:[^'\\\n]|\\['"\\nrtxuU])*'|"(?:[^"\\\n]|\\['"\\nrtxuU])*\""""
 _PRINTED_LIST = re.compile(rf"\[\s*(?:(?:{_QUOTED})[\s,]*)+\]")
 
@@ -29,7 +29,10 @@ def places(value: Any, path: str, into_text: bool = True) -> Iterator[tuple[Any,
             yield from places(item, path, into_text)
     elif first := _first_step(value, steps):
         key, rest = first
-        yield from places(value[key], ".".join(rest), into_text) if rest else [(value, key)]
+        if rest:
+            yield from places(value[key], ".".join(rest), into_text)
+        else:
+            yield value, key
 
 
 def _parsed(value: Any) -> Any:
@@ -45,11 +48,16 @@ def _takes_every_item(value: Any, steps: list[str]) -> bool:
 
 
 def _first_step(value: Any, steps: list[str]) -> tuple[str | int, list[str]] | None:
+    """The key in `value` that the path starts with, and the steps that are left. The longest name wins."""
     if isinstance(value, list):
-        return (int(steps[0]), steps[1:]) if -len(value) <= int(steps[0]) < len(value) else None
-    for end in range(len(steps), 0, -1) if isinstance(value, dict) else ():
+        index = int(steps[0])
+        return (index, steps[1:]) if -len(value) <= index < len(value) else None
+    if not isinstance(value, dict):
+        return None
+    for end in range(len(steps), 0, -1):
         name = ".".join(steps[:end])
-        if (key := name if name in value else find_column(value, name)) is not None:
+        key = name if name in value else find_column(value, name)
+        if key is not None:
             return key, steps[end:]
     return None
 
@@ -75,12 +83,17 @@ def cells_by_item(row: dict[str, Any], path: str) -> list[list[Any]]:
     steps = path.split(".")
     while steps:
         if _takes_every_item(value, steps):
-            return [_plain([holder[key] for holder, key in places(item, ".".join(steps))]) for item in value]
+            return [_plain_cells_at(item, ".".join(steps)) for item in value]
         if not (first := _first_step(value, steps)):
             return [[]]
         key, steps = first
         value = unpacked(_parsed(value[key]))
-    return [_plain(item) for item in (value if isinstance(value, list) else [value])]
+    items = value if isinstance(value, list) else [value]
+    return [_plain(item) for item in items]
+
+
+def _plain_cells_at(item: Any, path: str) -> list[Any]:
+    return _plain([holder[key] for holder, key in places(item, path)])
 
 
 def _plain(cell: Any) -> list[Any]:

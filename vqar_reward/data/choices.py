@@ -49,7 +49,7 @@ def pool_choices(answers: pd.DataFrame, name: SourceLike) -> pd.DataFrame:
 def _answers(source: Source) -> Iterator[tuple]:
     for record in answers_in(source):
         try:
-            (image, caption) = photo_and_caption(record)
+            image, caption = photo_and_caption(record)
             rater = rater_of(record, source)
             rival = checked(cell_at(record.cells, "rival"))
             vote = as_text(cell_at(record.cells, "vote")).lower()
@@ -60,5 +60,6 @@ def _answers(source: Source) -> Iterator[tuple]:
         # In a fixed random order, rows that differ only in their sides pool, and each side wins by chance alike.
         first, second = (position(f"{Path(image).name} {normalise(text)}") for text in (caption, rival))
         if first > second:
-            caption, rival, vote = rival, caption, _SWAPPED.get(vote, vote)
+            caption, rival = rival, caption
+            vote = _SWAPPED.get(vote, vote)
         yield image, caption, rival, rater, *(int(vote == choice) for choice in CHOICES)

@@ -10,7 +10,7 @@ from vqar_reward.data.cells import as_text, cell_at, has_cell, paths_in
 from vqar_reward.data.tables import Row
 from vqar_reward.errors import InputError
 
-_SHOWN_VALUES = 10
+_SHOWN_VALUES = 10  # in a message: enough to show how the column is spelt
 
 
 class Condition(NamedTuple):
@@ -35,13 +35,13 @@ class Condition(NamedTuple):
     ) -> Iterator[tuple[int, Row]]:
         """Those that meet it. A misspelt column or value shows once all have been read."""
         wanted = set(map(_plain, self.values))
-        seen = set[str]()
+        seen: set[str] = set()
         kept = 0
         total = 0
         has_column = False
         for number, row in rows:
             value = as_text(cell_at(row, self.column))
-            total = total + 1
+            total += 1
             has_column = has_column or has_cell(row, self.column)
             if len(seen) < _SHOWN_VALUES:
                 seen.add(value[:40])

@@ -73,10 +73,14 @@ def load_json(path: Path, encoding: str | None) -> Any:
 
 def _coco(document: dict[str, Any], has_caption: Callable[[Row], object]) -> list[Row]:
     names = {image["id"]: image["file_name"] for image in document["images"]}
-    notes = [note for note in document.get("annotations", []) if "caption" in note or has_caption(note)]
-    bare = names.keys() - {note["image_id"] for note in notes}
-    notes += [{"image_id": key, "caption": None} for key in names if key in bare]
-    return [{"image": names[note["image_id"]], **note} for note in notes]
+    annotations = [
+        annotation
+        for annotation in document.get("annotations", [])
+        if "caption" in annotation or has_caption(annotation)
+    ]
+    uncaptioned = names.keys() - {annotation["image_id"] for annotation in annotations}
+    annotations += [{"image_id": image_id, "caption": None} for image_id in names if image_id in uncaptioned]
+    return [{"image": names[annotation["image_id"]], **annotation} for annotation in annotations]
 
 
 def _karpathy(images: list[Row]) -> list[Row]:
@@ -91,12 +95,14 @@ def _karpathy(images: list[Row]) -> list[Row]:
 
 
 def _mapped(captions: dict[str, Any], name_of: Callable[[str], str | None]) -> list[Row]:
-    return [
-        {"image": key if is_photo(key) else name_of(key) or key}
-        | (cell if isinstance(cell, dict) else {"caption": cell})
-        for key, entry in captions.items()
-        for cell in (entry if _is_rows(entry) else [entry])
-    ]
+    rows: list[Row] = []
+    for key, entry in captions.items():
+        image = key if is_photo(key) else name_of(key) or key
+        cells = entry if _is_rows(entry) else [entry]
+        for cell in cells:
+            columns = cell if isinstance(cell, dict) else {"caption": cell}
+            rows.append({"image": image, **columns})
+    return rows
 
 
 def _rows_at(document: Any, place: str | None, path: Path) -> list[Row]:
@@ -104,15 +110,19 @@ def _rows_at(document: Any, place: str | None, path: Path) -> list[Row]:
     lists = list(_lists_of_rows(document))
     if place is None and len(lists) > 1:
         raise InputError(f"{path} has several lists of rows, such as {lists[:10]}. Name one with --rows.")
-    found = [holder[key] for holder, key in places(document, place or lists[0])]
-    rows = [row for part in found for row in (part if isinstance(part, list) else [part])]
+    rows: list[Row] = []
+    for holder, key in places(document, place or lists[0]):
+        part = holder[key]
+        rows += part if isinstance(part, list) else [part]
     if not _is_rows(rows):
         raise InputError(f"{path} has no list of rows at '{place}'; it has them at {lists[:10]}. Check --rows.")
     return rows
 
 
 def _lists_of_rows(value: Any, place: str = "") -> Iterator[str]:
-    for name, cell in value.items() if isinstance(value, dict) else ():
+    if not isinstance(value, dict):
+        return
+    for name, cell in value.items():
         if _is_rows(cell):
             yield place + name
         yield from _lists_of_rows(cell, f"{place}{name}.")

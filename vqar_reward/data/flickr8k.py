@@ -8,10 +8,9 @@ import pandas as pd
 from vqar_reward.data.splits import photo_position
 from vqar_reward.errors import InputError
 
-TUNING_PHOTOS = 300
-# The second is misspelt in the download.
+TUNING_PHOTOS = 300  # kept out of training to choose settings on, so that the publisher's dev and test stay unseen
 _TEXT = "Flickr8k_text"
-_PHOTOS = "Flicker8k_Dataset"
+_PHOTOS = "Flicker8k_Dataset"  # It is misspelt in the download.
 _CAPTIONS = "Flickr8k.token.txt"
 
 
@@ -47,7 +46,9 @@ class Flickr8k:
             names = names[:kept_out] if name == "tune" else names[kept_out:]
         by_photo: dict[str, list[str]] = {photo: [] for photo in names}
         for key, text in self.captions.items():
-            by_photo.get(key.partition("#")[0], []).append(text)
+            photo = key.partition("#")[0]
+            if photo in by_photo:
+                by_photo[photo].append(text)
         return {self.photos / photo: texts for photo, texts in by_photo.items()}
 
     def crowd_votes(self) -> list[tuple[Path, str, str, str]]:
@@ -57,11 +58,11 @@ class Flickr8k:
 
     def expert_grades(self) -> pd.DataFrame:
         """`image`, `caption` and three `grades` from 1 to 4, without the photo's own captions."""
-        own = {(key.partition("#")[0], text) for key, text in self.captions.items()}
+        own_captions = {(key.partition("#")[0], text) for key, text in self.captions.items()}
         rows = [
             (str(self.photos / photo), self._caption(key), [int(grade) for grade in grades])
             for photo, key, *grades in self._rows("ExpertAnnotations.txt", 5)
-            if (photo, self._caption(key)) not in own
+            if (photo, self._caption(key)) not in own_captions
         ]
         return pd.DataFrame(rows, columns=["image", "caption", "grades"])
 

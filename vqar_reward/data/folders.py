@@ -37,15 +37,20 @@ def families_in(root: Path) -> tuple[dict[Path, list[str]], list[Path]]:
         present = set(names)
         starts = {start for name in pictures for start in (name, Path(name).stem)}
         by_start = defaultdict(list)
-        for name in (name for name in pictures if not _is_derived(name, starts, present)):
+        for name in pictures:
+            if _is_derived(name, starts, present):
+                continue
             families[folder / name] = []
             by_start[name].append(folder / name)
             by_start[Path(name).stem].append(folder / name)
-        for name in (name for name in names if folder / name not in families):
+        for name in names:
+            if folder / name in families:
+                continue
             owners = next((by_start[start] for start in _starts(name) if start in by_start), [])
             for photo in owners:
                 families[photo].append(name)
-            strays += [] if owners else [folder / name]
+            if not owners:
+                strays.append(folder / name)
     return dict(sorted(families.items())), sorted(strays)
 
 
@@ -78,7 +83,9 @@ def _walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
             subfolders.clear()
             continue
         visited.add(real)
-        subfolders[:] = sorted((n for n in subfolders if n[0] != "."), key=lambda n: (Path(folder, n).is_symlink(), n))
+        # Links come last, so that a folder which is also linked to is read under its own name.
+        visible = [name for name in subfolders if name[0] != "."]
+        subfolders[:] = sorted(visible, key=lambda name: (Path(folder, name).is_symlink(), name))
         yield Path(folder).relative_to(root), [name for name in names if name[0] != "."]
 
 

@@ -35,10 +35,14 @@ def load_grades(paths: str | Path | Sequence[str | Path], images: str | Path | N
         finder = PhotoFinder(Path(images or path.parent), cache(logger.warning), is_named=bool(images))
         for number, row in read_rows(path):
             try:
-                read = _about(row, finder) | (_addition(row) if row.get("added") else _labels(row))
+                cells = _about(row, finder)
+                if row.get("added"):
+                    cells |= _addition(row)
+                else:
+                    cells |= _labels(row)
             except InputError as error:
                 raise InputError(f"{path}, row {number}: {error}") from None
-            rows.append(read | {"group": f"{path} {read['image']}"})
+            rows.append(cells | {"group": f"{path} {cells['image']}"})
     columns = ["image", "caption", "source", "split", "labeller", "group", *_RANGES, "rank", "before", "added"]
     table = pd.DataFrame(rows, columns=columns)
     if table.grade.isna().all():

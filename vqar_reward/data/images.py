@@ -19,19 +19,26 @@ from PIL.JpegImagePlugin import JpegImageFile
 
 from vqar_reward.errors import InputError, import_extra
 
-MAX_PIXELS = 120_000_000
+MAX_PIXELS = 120_000_000  # It bounds the memory that decoding one photo can take.
 FULL_SIZE_PIXELS = 4096**2  # A larger photo is decoded at a half, a quarter or an eighth of its width.
 FULL_SIZE = MAX_PIXELS  # as a side: no photo is reduced to fit it
 PHOTO_SUFFIXES = frozenset(
     ".avif .bmp .gif .heic .heif .jfif .jp2 .jpe .jpeg .jpg .pgm .png .ppm .tif .tiff .webp".split()
 )
 
-_DISK_BLOCK = 4096
+_DISK_BLOCK = 4096  # bytes. What a disk loses reads back as whole blocks of zeros.
 _NEARLY_WHITE = 230  # of 255
 _OVERSHOOT = 0.25  # Resizing takes values a little past 0 and 1. Normalising takes them much further.
 # By EXIF orientation. Pillow's `exif_transpose` also rewrites the other tags, and fails on an odd one.
-_TURNS = "FLIP_LEFT_RIGHT ROTATE_180 FLIP_TOP_BOTTOM TRANSPOSE ROTATE_270 TRANSVERSE ROTATE_90".split()
-_UPRIGHT = {orientation: Image.Transpose[turn] for orientation, turn in enumerate(_TURNS, start=2)}
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 _DECODING_A_LARGE_PHOTO = threading.Lock()  # Threads take turns at those, or memory would grow with their number.
 
@@ -87,8 +94,10 @@ class Photo:
     def size(self) -> int:
         """In bytes, or 0 for pixels in memory. Copies of a file agree on it, and it is found without reading them."""
         source = self._source
-        if isinstance(source, Path | Member):
-            return source.stat().st_size if isinstance(source, Path) else source.size
+        if isinstance(source, Path):
+            return source.stat().st_size
+        if isinstance(source, Member):
+            return source.size
         return len(source) if isinstance(source, bytes) else 0
 
     def content(self) -> bytes:
@@ -118,18 +127,20 @@ class Photo:
                 image.draft(None, (image.width // factor, image.height // factor))
             factor //= round(full_width / image.width)
             image.load()
-            turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+            transposition = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
             picture = _eight_bit(image)
             if factor > 1:
                 picture = picture.reduce(factor)
             if picture.mode == "RGBA":
                 picture = Image.alpha_composite(Image.new("RGBA", picture.size, _background(picture)), picture)
-            return (picture if turn is None else picture.transpose(turn)).convert("RGB")
+            if transposition is not None:
+                picture = picture.transpose(transposition)
+            return picture.convert("RGB")
 
     def decode(self) -> None:
         """Do the slow work now, as in a worker process, and keep the pixels for every later `open`."""
         self._kept = self.open()
-        _ = self.key
+        _ = self.key  # Reading it caches it.
 
     def _reduction_mark(self) -> str:
         """Features of reduced pixels differ a little, so a cache must keep them apart."""
@@ -164,7 +175,9 @@ class Photo:
 def _opened(file: IO[bytes]) -> Image.Image:
     is_heic = file.read(12)[4:11] in (b"ftyphei", b"ftyphev")
     file.seek(0)
-    return import_extra("pillow_heif", "heic", "HEIC").HeifImageFile(file) if is_heic else Image.open(file)
+    if is_heic:
+        return import_extra("pillow_heif", "heic", "HEIC").HeifImageFile(file)
+    return Image.open(file)
 
 
 def _has_lost_blocks(image: JpegImageFile) -> bool:
@@ -187,7 +200,8 @@ def _eight_bit(image: Image.Image) -> Image.Image:
     """In RGB, or RGBA if it has transparency."""
     if image.mode.startswith("I") or image.mode == "F":
         values = np.asarray(image)
-        if not (image.mode.startswith("I;16") or (image.mode == "I" and 255 < values.max() <= 65535)):
+        is_sixteen_bit = image.mode.startswith("I;16") or (image.mode == "I" and 255 < values.max() <= 65535)
+        if not is_sixteen_bit:
             raise InputError("its 32-bit pixels have no standard range; convert it to 8 or 16 bits")
         image = Image.fromarray((values.clip(0) >> 8).astype(np.uint8))  # Pillow would clip 16 bits, not scale them.
     mode = "RGBA" if image.has_transparency_data else "RGB"
@@ -234,9 +248,13 @@ def _as_source(image: ImageLike) -> Path | Member | bytes | Image.Image:
 
 
 def _from_array(array: np.ndarray) -> Image.Image:
-    if array.ndim == 3 and (array.shape[0] in (1, 3, 4)) != (array.shape[2] in (1, 3, 4)):
-        array = array if array.shape[2] in (1, 3, 4) else array.transpose(1, 2, 0)
-        array = array[..., 0] if array.shape[2] == 1 else array
+    channels_first = array.ndim == 3 and array.shape[0] in (1, 3, 4)
+    channels_last = array.ndim == 3 and array.shape[2] in (1, 3, 4)
+    if channels_first != channels_last:
+        if channels_first:
+            array = array.transpose(1, 2, 0)
+        if array.shape[2] == 1:
+            array = array[..., 0]
     elif array.ndim != 2:
         raise InputError(
             f"Cannot tell how an array of shape {array.shape} is laid out. Pass one image as (height, width), "

@@ -96,9 +96,8 @@ def _caption(row: Row, finder: PhotoFinder) -> LabelledCaption:
         raise InputError(f"the split is {split!r}. Use one of {', '.join(SPLITS)}.")
     if labeller not in ("people", "model"):
         raise InputError(f"the labeller is {labeller!r}. Use people or model.")
-    claims = sorted(
-        (_claim(claim, checked(row["caption"])) for claim in row["claims"]), key=lambda one: one.claim.start
-    )
+    claims = [_claim(claim, checked(row["caption"])) for claim in row["claims"]]
+    claims.sort(key=lambda labelled: labelled.claim.start)
     source = str(row.get("source") or "")
     return LabelledCaption(Photo(image), row["caption"], claims, source, split, labeller)
 

@@ -10,12 +10,12 @@ from vqar_reward.data.folders import is_photo
 from vqar_reward.data.shards import shards_in
 from vqar_reward.data.tables import PHOTO_BYTES, is_table
 
-# A folder that holds one of these is read through it. The last two are Kaggle's Flickr8k and Flickr30k.
+# A folder that holds one of these is read through it.
 _METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
+# So are Kaggle's Flickr8k and Flickr30k, whose tables each have a folder of photos beside them.
 _KAGGLE = {"captions.txt": "Images", "results.csv": "flickr30k_images"}
-# What `save_to_disk` writes for a `DatasetDict`, and for a `Dataset`.
-_SAVED_SPLITS = "dataset_dict.json"
-_SAVED_ROWS = ("state.json", "dataset_info.json")
+_SAVED_SPLITS = "dataset_dict.json"  # what `save_to_disk` writes for a `DatasetDict`
+_SAVED_ROWS = ("state.json", "dataset_info.json")  # what it writes for a `Dataset`
 
 _FOR_ROWS = "--images --annotations --image-column --caption-column --where --one-caption-per-line"
 _FOR_SUFFIX = {
@@ -41,7 +41,9 @@ class Layout(Enum):
         shards = shards_in(name)
         if not path.is_dir():
             is_file = path.is_file() or is_table(path) or path.suffix.lower() == ".json"
-            return cls.SHARDS if shards else cls.TABLES if is_file else cls.DATASET
+            if shards:
+                return cls.SHARDS
+            return cls.TABLES if is_file else cls.DATASET
         if Flickr8k.is_at(path):
             return cls.FLICKR8K
         if is_saved_dataset(path):
@@ -57,9 +59,15 @@ class Layout(Enum):
 
     def flags(self, name: str | Path) -> set[str]:
         if self is Layout.DATASET and is_saved_dataset(Path(name)):
-            return set(_FOR_ROWS.split()) | ({"--split"} if Path(name, _SAVED_SPLITS).is_file() else set())
-        tables = tables_in(Path(name)) if self is Layout.TABLES else []
-        return set(" ".join([self.value, *(_FOR_SUFFIX.get(table.suffix.lower(), "") for table in tables)]).split())
+            flags = set(_FOR_ROWS.split())
+            if Path(name, _SAVED_SPLITS).is_file():
+                flags.add("--split")
+            return flags
+        flags = set(self.value.split())
+        if self is Layout.TABLES:
+            for table in tables_in(Path(name)):
+                flags.update(_FOR_SUFFIX.get(table.suffix.lower(), "").split())
+        return flags
 
 
 def is_saved_dataset(path: Path) -> bool:
@@ -72,9 +80,13 @@ def tables_in(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     kaggle = [name for name, photos in _KAGGLE.items() if (path / photos).is_dir()]
-    if own := [path / name for name in (*_METADATA, *kaggle) if (path / name).is_file()]:
-        return own[:1]
-    return sorted({table.parent: table for name in _METADATA[::-1] for table in path.glob(f"[!.]*/{name}")}.values())
+    if tables := [path / name for name in (*_METADATA, *kaggle) if (path / name).is_file()]:
+        return tables[:1]
+    by_folder: dict[Path, Path] = {}
+    for name in _METADATA:
+        for table in path.glob(f"[!.]*/{name}"):
+            by_folder.setdefault(table.parent, table)
+    return sorted(by_folder.values())
 
 
 def photo_folder(file: Path) -> Path:

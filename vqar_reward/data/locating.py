@@ -7,7 +7,6 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property, lru_cache
-from itertools import takewhile
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
@@ -18,7 +17,7 @@ from vqar_reward.data.images import PHOTO_SUFFIXES
 from vqar_reward.errors import InputError
 from vqar_reward.text.words import visible
 
-LONGEST_NAME = 1024
+LONGEST_NAME = 1024  # characters. A longer cell is taken for something other than a path.
 _ID = re.compile(r"(\d{1,30})(?:\.0)?")  # pandas turns ids into floats once one is missing.
 # A file's name gives an id only if it is nothing else, or has COCO's form. Digits at the end of a hash are no id.
 _NUMBERED = re.compile(r"(\d+)|.*_(\d{12})")
@@ -67,8 +66,10 @@ class PhotoFinder:
         cell = unpacked(cell)
         cell = cell[0] if isinstance(cell, list) and len(cell) == 1 else cell
         if isinstance(cell, dict) and isinstance(cell.get("path"), str) and not cell.get("bytes"):
-            found = self.locate(cell["path"])  # `datasets` keeps a path as it was given, so it may start here.
-            return Located(Path(cell["path"])) if _is_file(cell["path"]) and not _is_file(found.image) else found
+            located = self.locate(cell["path"])  # `datasets` keeps a path as it was given, so it may start here.
+            if _is_file(cell["path"]) and not _is_file(located.image):
+                return Located(Path(cell["path"]))
+            return located
         if not isinstance(cell, str | int | float):
             return Located(cell)
         text = visible(as_text(cell)).strip()
@@ -95,11 +96,11 @@ class PhotoFinder:
         """Tools that show photos in a browser export links, in which a space is `%20`. So may a file's own name be."""
         if link := _LABEL_STUDIO.fullmatch(name):
             return self._file(unquote(link[1]))
-        found = self._file(name)
-        if "%" not in name or _is_file(found.image):
-            return found
+        as_written = self._file(name)
+        if "%" not in name or _is_file(as_written.image):
+            return as_written
         unescaped = self._file(unquote(name))
-        return unescaped if _is_file(unescaped.image) else found
+        return unescaped if _is_file(unescaped.image) else as_written
 
     def _file(self, name: str) -> Located:
         if number := _ID.fullmatch(name):
@@ -117,8 +118,8 @@ class PhotoFinder:
         is_foreign = self._is_named and self._is_foreign(folder)
         if (is_photo(name) and not is_foreign) or _is_file(path):
             return Located(path)
-        if found := self._search(name, is_foreign):
-            return Located(found)
+        if photo := self._search(name, is_foreign):
+            return Located(photo)
         if name.isdecimal():
             return Located(
                 path,
@@ -150,29 +151,30 @@ class PhotoFinder:
         path = PurePath(_composed(name))
         # Where a folder here has the name of the photo's own, a namesake in any other is another photo.
         knows_folder = path.parent.name and (not is_foreign or path.parent.name in self._folders)
-        found = self._namesakes(path.name, path.parent.name if knows_folder else None)
+        matches = self._namesakes(path.name, path.parent.name if knows_folder else None)
         if is_foreign:
-            shared = {photo: _shared_folders(self._absolute_root / photo, path) for photo in found}
+            shared = {photo: _shared_folders(self._absolute_root / photo, path) for photo in matches}
             most = max(shared.values(), default=0)
-            found = [photo for photo in found if shared[photo] == most]
+            matches = [photo for photo in matches if shared[photo] == most]
         elif path.parent.name:
             folder = _absolute(self.root / name).parent
-            found = [photo for photo in found if _absolute(self.root / photo).parent == folder]
-        if len(found) > 1:
+            matches = [photo for photo in matches if _absolute(self.root / photo).parent == folder]
+        if len(matches) > 1:
             raise InputError(
-                f"{name!r} matches both {found[0].as_posix()} and {found[1].as_posix()} in {self.root}. "
+                f"{name!r} matches both {matches[0].as_posix()} and {matches[1].as_posix()} in {self.root}. "
                 "Pass --images with a folder that holds one."
             )
-        if not found:
+        if not matches:
             return None
-        if _composed(other := self._called.setdefault(found[0], name)) != _composed(name):
+        earlier_name = self._called.setdefault(matches[0], name)
+        if _composed(earlier_name) != _composed(name):
             raise InputError(
-                f"Both {other!r} and {name!r} match {self.root / found[0]}, and they may be two photos. "
+                f"Both {earlier_name!r} and {name!r} match {self.root / matches[0]}, and they may be two photos. "
                 "Write each path as it is from that folder."
             )
         if is_foreign:
             self._notify("Photos whose paths lead elsewhere are found by their names, in the folder of --images.")
-        return self.root / found[0]
+        return self.root / matches[0]
 
     def _namesakes(self, name: str, folder: str | None) -> list[Path]:
         """The photos that go by `name`: with its extension or without, or as an id."""
@@ -184,11 +186,13 @@ class PhotoFinder:
         return padded_alike or self._having(_id, int(name), folder)
 
     def _having(self, key_of: Callable[[Path], Hashable], key: Hashable, folder: str | None) -> list[Path]:
+        """The photos with that key, in `folder` or in any. Each way of looking up gets its index when first used."""
         kind = key_of, folder is None
         if kind not in self._indexes:
             self._indexes[kind] = defaultdict(list)
             for photo in self._photos:
-                self._indexes[kind][key_of(photo), None if folder is None else self._folder_of(photo)].append(photo)
+                photo_folder = None if folder is None else self._folder_of(photo)
+                self._indexes[kind][key_of(photo), photo_folder].append(photo)
         return self._indexes[kind].get((key, folder), [])
 
     def _folder_of(self, photo: Path) -> str:
@@ -205,11 +209,11 @@ class PhotoFinder:
 
 def _as_on_disk(root: Path, name: str) -> str:
     """macOS may store an accent apart from its letter, where a keyboard types one character. Folders may differ."""
-    found = ""
+    prefix = ""
     for part in re.findall(r"[^/]+|/", name):
-        spellings = (found + form for form in (part, _composed(part), unicodedata.normalize("NFD", part)))
-        found = next((path for path in spellings if os.path.lexists(root / path)), found + part)
-    return found
+        spellings = (prefix + form for form in (part, _composed(part), unicodedata.normalize("NFD", part)))
+        prefix = next((path for path in spellings if os.path.lexists(root / path)), prefix + part)
+    return prefix
 
 
 def _composed(name: str) -> str:
@@ -228,10 +232,14 @@ def _id(photo: Path) -> int | None:
     return int(digits[1] or digits[2]) if (digits := _NUMBERED.fullmatch(photo.stem)) else None
 
 
-def _shared_folders(one: PurePath, other: PurePath) -> int:
+def _shared_folders(photo: PurePath, named: PurePath) -> int:
     """How many of the folders around them have the same names, from the inside out."""
-    alike = map(str.__eq__, map(_composed, reversed(one.parent.parts)), reversed(other.parent.parts))
-    return sum(takewhile(bool, alike))
+    shared = 0
+    for folder, named_folder in zip(reversed(photo.parent.parts), reversed(named.parent.parts), strict=False):
+        if _composed(folder) != named_folder:
+            break
+        shared += 1
+    return shared
 
 
 def _absolute(path: Path) -> Path:

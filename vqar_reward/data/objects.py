@@ -11,13 +11,14 @@ def load_objects(path: str | Path) -> tuple[dict[str, set[str]], dict[str, str]]
     try:
         document = json.loads(Path(path).read_bytes())
         categories = {category["id"]: category["name"].strip().lower() for category in document["categories"]}
-        parents = {
-            categories[c["id"]]: (c.get("supercategory") or c["name"]).strip().lower() for c in document["categories"]
-        }
+        parents = {}
+        for category in document["categories"]:
+            parent = category.get("supercategory") or category["name"]
+            parents[categories[category["id"]]] = parent.strip().lower()
         names = {image["id"]: Path(image["file_name"]).name for image in document["images"]}
         objects: dict[str, set[str]] = {name: set() for name in names.values()}
-        for note in document["annotations"]:
-            objects[names[note["image_id"]]].add(categories[note["category_id"]])
+        for annotation in document["annotations"]:
+            objects[names[annotation["image_id"]]].add(categories[annotation["category_id"]])
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(
             f"{path} is not a COCO instances file ({type(error).__name__}: {error}). "

@@ -26,7 +26,8 @@ def as_pairs(images: Any, captions: Any) -> tuple[list[Photo], list[str]]:
         )
     # An image that is passed many times is read and hashed once.
     names = [image if isinstance(image, str | os.PathLike) else id(image) for image in images]
-    photos = {name: Photo.of(image) for name, image in dict(zip(names, images, strict=True)).items()}
+    distinct = dict(zip(names, images, strict=True))
+    photos = {name: Photo.of(image) for name, image in distinct.items()}
     return [photos[name] for name in names], texts
 
 
@@ -52,8 +53,9 @@ def each_pair(
     try:
         return work([photo for photo, _ in pairs], [caption for _, caption in pairs])
     except InputError as error:
-        if not (half := len(pairs) // 2):
+        if len(pairs) < 2:
             return [failed(error)]
+        half = len(pairs) // 2
         return each_pair(work, pairs[:half], failed) + each_pair(work, pairs[half:], failed)
 
 

@@ -19,7 +19,7 @@ LISTS = {
 }
 FILES = "pascal_50s.json", "pair_pascal.mat", "*/pair_pascal.mat"  # patterns, of which the first to match counts
 _VOTES = "consensus_pascal.mat"
-_VOTES_A_PAIR = 48
+_VOTES_A_PAIR = 48  # as published. The file lists them one pair after another.
 
 _Pair = tuple[str, str, str, str]
 

@@ -4,7 +4,6 @@ import logging
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,7 +22,7 @@ from vqar_reward.text.words import checked, normalise
 
 logger = logging.getLogger(__name__)
 
-MAX_SKIPS = 2
+MAX_SKIPS = 2  # A pair that more raters could not judge is dropped.
 _MARK = r"\[\d+, *\d+\]"
 MARKS = re.compile(rf"\[({_MARK}(, *{_MARK})*)?\]")  # a vote that lists the places of false words
 
@@ -54,7 +53,8 @@ def load_ratings(source: SourceLike, images: str | Path | None = None) -> pd.Dat
 
 def read_tallies(source: SourceLike, images: str | Path | None = None) -> pd.DataFrame:
     """The rows before they are pooled, with the fields of `_Tally`."""
-    source, path = Source.of(source, images), Path(source)
+    path = Path(source)
+    source = Source.of(source, images)
     if Flickr8k.is_at(path):
         words = source.yes_words or source.no_words or source.skip_words
         if words or source.where or source.rater_column or source.rating_column or source.rating_scale:
@@ -196,7 +196,8 @@ def _check_rating_column(source: Source) -> None:
     """Some row must have it. One that nobody has rated yet may not."""
     column = source.rating_column
     if column and not any(has_cell(record.cells, column) for record in answers_in(source)):
-        for first in islice(answers_in(source), 1):
+        first = next(answers_in(source), None)
+        if first is not None:
             raise InputError(
                 f"{source} has no '{column}' column; its columns are {paths_in(first.cells)}. Check --rating-column."
             )

@@ -31,8 +31,8 @@ class Record(NamedTuple):
         """With the caption that a reward is shown, in place of the file's text."""
         if not isinstance(self.caption, str):
             return self
-        read = read_caption(self.caption, trigger_word)
-        return self._replace(caption=read.judged, written=read.written, trigger_word=read.trigger_word)
+        caption = read_caption(self.caption, trigger_word)
+        return self._replace(caption=caption.judged, written=caption.written, trigger_word=caption.trigger_word)
 
     @property
     def where(self) -> str:
@@ -69,11 +69,11 @@ class Columns(NamedTuple):
         image = caption = None
         paths: list[str] = []
         for row in rows:
-            own = Columns(self._image_in(row), self.caption_in(row))
-            if own.image and own.caption:
-                return own
-            image = image or own.image
-            caption = caption or own.caption
+            columns = Columns(self._image_in(row), self.caption_in(row))
+            if columns.image and columns.caption:
+                return columns
+            image = image or columns.image
+            caption = caption or columns.caption
             paths = paths or paths_in(row)
         if paths and not image:
             raise InputError(
@@ -104,24 +104,24 @@ class RowReader:
 
     def records(self, number: int, row: Row) -> Iterator[Record]:
         """One for each caption, or one for a row that has none."""
-        image_column, column = self.columns
+        image_column, caption_column = self.columns
         image, fault = self.photos.locate(cell_at(row, image_column) if image_column else None)
         if isinstance(image, dict) and not {"bytes", "path"} & image.keys():
             fault = _nested("image", image_column, image)
         if str(image_column).strip().lower() == "image_id" and isinstance(image, Path) and "image" not in row:
             image = _as_coco_names_it(image) if fault else image
             row = {"image": self.photos.name_from_root(image), **row}
-        cell: Any = cell_at(row, column) if column else None
+        cell: Any = cell_at(row, caption_column) if caption_column else None
         if is_conversation(cell):
             yield Record(self.name, number, row, image, replies(cell), fault).judged(self.trigger_word)
             return
         captions = self._captions(cell)
         for caption in captions:
-            own_fault = _nested("caption", column, caption) if isinstance(caption, dict) else fault
-            record = Record(self.name, number, row, image, caption, own_fault).judged(self.trigger_word)
+            caption_fault = _nested("caption", caption_column, caption) if isinstance(caption, dict) else fault
+            record = Record(self.name, number, row, image, caption, caption_fault).judged(self.trigger_word)
             written = caption if record.written is None else record.written
-            if column and (column in row or len(captions) > 1 or written != caption):
-                record = record._replace(cells=row | {column: written})
+            if caption_column and (caption_column in row or len(captions) > 1 or written != caption):
+                record = record._replace(cells=row | {caption_column: written})
             yield record
 
     def _captions(self, cell: Any) -> list[Any]:
@@ -139,7 +139,11 @@ def _as_coco_names_it(absent: Path) -> Path:
 
 
 def _column(row: Row, path: str) -> str | None:
-    return path if path in row else find_column(row, path) or (path if has_cell(row, path) else None)
+    if path in row:
+        return path
+    if column := find_column(row, path):
+        return column
+    return path if has_cell(row, path) else None
 
 
 def _nested(role: str, column: str | None, cell: Row) -> str:

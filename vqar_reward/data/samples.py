@@ -28,12 +28,12 @@ def samples_in(shard: Path) -> Iterator[Sample]:
         yield Sample("", {}, Damage(f"The shard {shard} cannot be read: {error.strerror}. Check the file."))
         return
     groups = [list(group) for _, group in groupby(entries, _key)]
-    for at, group in enumerate(groups):
+    for index, group in enumerate(groups):
         if gaps := [entry for entry in group if isinstance(entry, Gap)]:
             yield Sample("", {}, _damage(shard, gaps))
             continue
         samples = _divided([entry for entry in group if isinstance(entry, TarInfo)])
-        around = [entry for other in groups[max(at - 1, 0) : at + 2] for entry in other]
+        around = [entry for other in groups[max(index - 1, 0) : index + 2] for entry in other]
         if any(isinstance(entry, Gap) and not entry.may_be_a_seam for entry in around):
             fault = InputError(f"The sample {samples[0].key} lies next to the damage, and may not be whole.")
             samples = [sample._replace(fault=fault) for sample in samples]
@@ -43,22 +43,21 @@ def samples_in(shard: Path) -> Iterator[Sample]:
 def _divided(members: list[TarInfo]) -> list[Sample]:
     """Members with one key are several samples if the same kinds come round again."""
     key = _split(members[0].name)[0]
-    rounds = [dict[str, TarInfo]()]
+    rounds: list[dict[str, TarInfo]] = [{}]
     for info in members:
         if (kind := _split(info.name)[1]) in rounds[-1]:
             rounds.append({})
         rounds[-1][kind] = info
     fault = None
-    if any(one.keys() != rounds[0].keys() for one in rounds):
+    if any(by_kind.keys() != rounds[0].keys() for by_kind in rounds):
         fault = InputError(f"Several samples have the key {key}, and their members are mixed. Give each its own.")
     elif link := next((info for info in members if not info.isfile()), None):
         fault = InputError(f"{link.name} is a link to no file in the shard. Pack it with `tar --dereference`.")
-    return [Sample(key, one, fault) for one in rounds]
+    return [Sample(key, by_kind, fault) for by_kind in rounds]
 
 
 def _damage(shard: Path, gaps: list[Gap]) -> Damage:
-    start = gaps[0].start
-    end = gaps[-1].end
+    start, end = gaps[0].start, gaps[-1].end
     if all(gap.may_be_a_seam for gap in gaps):
         return Damage(
             f"The shard {shard} is damaged, or is two tar files joined: bytes {start:,} to {end:,} are zeros. "

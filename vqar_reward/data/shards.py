@@ -23,7 +23,7 @@ from vqar_reward.files import whole_file
 from vqar_reward.text.chat_output import without_hidden_text
 
 OWN_COLUMNS = ("shard", "key", "image", "caption")
-_LARGEST_TEXT = 1 << 20
+_LARGEST_TEXT = 1 << 20  # bytes. A text member is read whole, so this bounds the memory that one can take.
 _NEIGHBOURS = "A sample's members must be neighbours, as `tar --sort=name` packs them."
 
 
@@ -43,10 +43,10 @@ def shards_in(name: str | Path) -> list[Path]:
     if not str(name).lower().endswith(".tar"):
         return []
     patterns = [glob.escape(str(name))] if Path(name).is_file() else braceexpand(str(name), escape=False)
-    found = {pattern: sorted(glob.glob(pattern)) for pattern in patterns}  # noqa: PTH207
-    if absent := [pattern for pattern, paths in found.items() if not paths]:
+    by_pattern = {pattern: sorted(glob.glob(pattern)) for pattern in patterns}  # noqa: PTH207
+    if absent := [pattern for pattern, paths in by_pattern.items() if not paths]:
         raise InputError(f"There is no shard at {absent[0]}. Check the path.")
-    return [Path(path) for paths in found.values() for path in paths]
+    return [Path(path) for paths in by_pattern.values() for path in paths]
 
 
 @dataclass(frozen=True)
@@ -69,8 +69,10 @@ class ShardReader:
         """Byte for byte, but for the one member that a new caption, or one with hidden text, is in."""
         with whole_file(target) as draft, tarfile.open(draft, "w") as written:
             for sample, (is_kept, caption) in zip(samples_in(shard), copies, strict=True):
-                changed = self._with_caption(shard, sample, caption) if is_kept else {}
-                for kind, info in sample.members.items() if is_kept else ():
+                if not is_kept:
+                    continue
+                changed = self._with_caption(shard, sample, caption)
+                for kind, info in sample.members.items():
                     content = changed[kind] if kind in changed else _member(shard, info).read_bytes()
                     info = copy(info)
                     info.size = len(content)
@@ -87,7 +89,9 @@ class ShardReader:
         caption = self._caption(shard, sample, fields)
         fault = None
         if caption is None:
-            choices = [*(kind for kind in sample.members if kind.endswith("txt")), *paths_in(fields) * bool(fields)]
+            choices = [member for member in sample.members if member.endswith("txt")]
+            if fields:
+                choices += paths_in(fields)
             fix = f"Name one of {choices} with --caption-column." if choices else _NEIGHBOURS
             fault = f"The sample {sample.key} has no single text as its caption. {fix}"
         elif not kind and not self.caption_column:
@@ -100,8 +104,8 @@ class ShardReader:
     def _caption(self, shard: Path, sample: Sample, fields: Row) -> str | None:
         if kind := self._caption_member(sample, fields):
             return self._text(shard, sample, kind).strip()
-        found = [holder[key] for holder, key in self._caption_places(fields)]
-        return found[0] if len(found) == 1 and isinstance(found[0], str) else None
+        cells = [holder[key] for holder, key in self._caption_places(fields)]
+        return cells[0] if len(cells) == 1 and isinstance(cells[0], str) else None
 
     def _check_key(self, sample: Sample) -> None:
         """A photo with a dot in its name and a text of its own was meant as a sample, and not as a part of one."""
@@ -170,7 +174,8 @@ class ShardReader:
         member = _member(shard, sample.members[kind])
         if member.size > _LARGEST_TEXT:
             raise InputError(f"{member} is over {_LARGEST_TEXT >> 20} MB, which is the limit. Shorten it.")
-        if "\0" in (text := decoded(member.read_bytes(), self.encoding, member)):
+        text = decoded(member.read_bytes(), self.encoding, member)
+        if "\0" in text:
             raise InputError(f"{member} holds zero bytes. It is damaged, or needs --encoding utf-16.")
         return text
 

@@ -110,7 +110,7 @@ class Source:
 
     def unused_flags(self) -> list[str]:
         """Those that were given, and that mean nothing for this layout or these files."""
-        given = {
+        flag_values = {
             "--images": self.images,
             "--annotations": self.annotations,
             "--split": self.split,
@@ -129,7 +129,7 @@ class Source:
         used = layout.flags(self.name)
         if self.split and layout is Layout.TABLES and self._has_splits():
             used.add("--split")
-        return [flag for flag, value in given.items() if value and flag not in used]
+        return [flag for flag, value in flag_values.items() if value and flag not in used]
 
     def notify(self, message: str, about: str | None = None) -> None:
         """Say it, unless that or anything else `about` the same has been said."""
@@ -184,7 +184,13 @@ class Source:
         return [table for table in tables_in(path) if split and table.parent == path / split]
 
     def _has_splits(self) -> bool:
-        return bool(self._tables_of_split()) or any(_has_split_column(self._rows_of(t)[0]()) for t in self._tables)
+        if self._tables_of_split():
+            return True
+        for table in self._tables:
+            read, _ = self._rows_of(table)
+            if _has_split_column(read()):
+                return True
+        return False
 
     def _table(self, path: Path) -> Iterator[Record]:
         read, splits = self._rows_of(path)
@@ -230,7 +236,10 @@ class Source:
 
     def _lines(self, cell: str) -> list[str]:
         """The captions in a table's cell. It is one, unless the user says otherwise."""
-        if "\n" not in cell or self.one_caption_per_file or len(lines := _answer_lines(cell)) < 2:
+        if "\n" not in cell or self.one_caption_per_file:
+            return [cell]
+        lines = _answer_lines(cell)
+        if len(lines) < 2:
             return [cell]
         if self.one_caption_per_line:
             return lines
@@ -245,7 +254,8 @@ class Source:
 
     def _photos_with_texts(self, root: Path) -> Iterator[Row]:
         families, _ = families_in(root)
-        if derived := [photo.with_name(name) for photo, names in families.items() for name in names if is_photo(name)]:
+        derived = [photo.with_name(name) for photo, names in families.items() for name in names if is_photo(name)]
+        if derived:
             self.notify(f"Pictures such as {root / derived[0]} are taken for photos' side files: {len(derived):,}.")
         for photo in families:
             text = text_beside(root / photo, self.encoding)
@@ -276,6 +286,6 @@ def _answer_lines(text: str) -> list[str]:
     """The lines of the answer, unless each line is an answer with reasoning of its own."""
     lines = _filled_lines(text)
     answers = list(map(without_hidden_text, lines))
-    if all(said not in ("", line) for said, line in zip(answers, lines, strict=True)):
+    if all(line_answer not in ("", line) for line_answer, line in zip(answers, lines, strict=True)):
         return answers
     return [line for line in without_hidden_text(text).splitlines() if answer(line).strip()]

@@ -20,4 +20,6 @@ def photo_position(path: str) -> float:
 def split_of(path: str) -> str:
     """The reward's split for a rated photo: train (60%), dev (15%) or test (25%)."""
     place = photo_position(path)
-    return "train" if place < TRAIN_SHARE else "dev" if place < TRAIN_SHARE + DEV_SHARE else "test"
+    if place < TRAIN_SHARE:
+        return "train"
+    return "dev" if place < TRAIN_SHARE + DEV_SHARE else "test"

@@ -38,23 +38,28 @@ def load_statements(
     The table has `image`, `sentence` or `caption`, and `label`. If it has a `split` column, only `splits` are read.
     """
     path = Path(path)
-    found = dict[Path, Statements]()
+    by_photo: dict[Path, Statements] = {}
     photos = PhotoFinder(Path(images or path.parent), cache(logger.warning), is_named=bool(images))
     for number, row in read_rows(path):
-        columns = (require_column(path, row, *names) for names in (["image"], ["sentence", "caption"], ["label"]))
-        cell, sentence, label = (as_text(row[column]) for column in columns)
+        cell = as_text(row[require_column(path, row, "image")])
+        sentence = as_text(row[require_column(path, row, "sentence", "caption")])
+        label = as_text(row[require_column(path, row, "label")])
         where = f"{path}, row {number}"
         if label.lower() not in _LABELS:
             raise InputError(f"{where}: the label is {label!r}. Use one of {', '.join(_LABELS)}.")
-        if _split_of(row, where) not in (*splits, None) or _LABELS[label.lower()] is None or not sentence:
+        is_true = _LABELS[label.lower()]
+        if _split_of(row, where) not in (*splits, None) or is_true is None or not sentence:
             continue
         image, fault = photos.locate(cell)
         if not isinstance(image, Path):
             raise InputError(f"{where}: {Record(path, number, row, image, sentence, fault).why_no_file}")
-        said = found.setdefault(image, Statements(Photo(image), [], []))
-        side = said.true if _LABELS[label.lower()] else said.false
-        side += {normalise(sentence)}.difference(side)
-    both = sorted((one for one in found.values() if one.true and one.false), key=lambda s: photo_position(s.photo.name))
+        statements = by_photo.setdefault(image, Statements(Photo(image), [], []))
+        side = statements.true if is_true else statements.false
+        normalised = normalise(sentence)
+        if normalised not in side:
+            side.append(normalised)
+    both = [statements for statements in by_photo.values() if statements.true and statements.false]
+    both.sort(key=lambda statements: photo_position(statements.photo.name))
     if not both:
         named = " or ".join(splits)
         raise InputError(f"No photo in the {named} rows of {path} has both a true and a false sentence. Add some.")

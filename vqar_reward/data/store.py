@@ -152,8 +152,8 @@ class Store:
         if self.is_new:
             return Study()
         with self._connection() as db:
-            has_one = db.execute("SELECT 1 FROM sqlite_schema WHERE name = 'study'").fetchone()
-            return Study(*db.execute("SELECT * FROM study").fetchone()) if has_one else Study()
+            has_table = db.execute("SELECT 1 FROM sqlite_schema WHERE name = 'study'").fetchone()
+            return Study(*db.execute("SELECT * FROM study").fetchone()) if has_table else Study()
 
     def add(self, pairs: Iterable[Pair], study: Study | None = None) -> None:
         """Save both or neither. A pair that is there, under any name, keeps its votes and takes its new place."""
@@ -168,15 +168,14 @@ class Store:
             _save_study(db, study)
             if not (pairs := list(pairs)):
                 return
-            known = {identity(self._pair(*cells)): id_ for id_, *cells in db.execute("SELECT * FROM pairs")}
+            known = {identity(self._pair(*cells)): pair_id for pair_id, *cells in db.execute("SELECT * FROM pairs")}
             for pair in pairs:
                 if (key := identity(pair)) in known:
                     db.execute("UPDATE pairs SET place = ? WHERE id = ?", (pair.place, known[key]))
                     continue
                 name = Path(os.path.relpath(pair.image, self.path.parent)).as_posix()
-                known[key] = db.execute(
-                    "INSERT INTO pairs VALUES (NULL, ?, ?, ?, ?, ?, ?)", (name, *pair[1:])
-                ).lastrowid
+                inserted = db.execute("INSERT INTO pairs VALUES (NULL, ?, ?, ?, ?, ?, ?)", (name, *pair[1:]))
+                known[key] = inserted.lastrowid
 
     def turn(self, rater: str, votes_per_pair: int) -> Turn:
         """The rater's unanswered pair, unless others took its place; or else the first that needs their vote."""
@@ -203,7 +202,8 @@ class Store:
         """Take back a rater's last answer, and no earlier one. A new ticket disarms late copies of requests."""
         with self._transaction() as db:
             (rater,) = db.execute("SELECT rater FROM tickets WHERE ticket = ?", [ticket]).fetchone() or (None,)
-            if is_last := db.execute(_LAST, {"rater": rater}).fetchone() == (ticket,):
+            is_last = db.execute(_LAST, {"rater": rater}).fetchone() == (ticket,)
+            if is_last:
                 db.execute(_UNDO, (_new_ticket(), time.time(), ticket))
             return is_last
 
@@ -212,7 +212,8 @@ class Store:
             return next(iter(self._tickets(db, "ticket = ?", name)), None)
 
     def photo(self, ticket: str) -> Path | None:
-        return found.pair.image if (found := self.ticket(ticket)) else None
+        issued = self.ticket(ticket)
+        return issued.pair.image if issued else None
 
     def photos(self) -> list[Path]:
         """In the order in which they were added."""
@@ -225,18 +226,19 @@ class Store:
     def votes(self) -> list[Row]:
         """One row for each answer, with the photo's whole path."""
         with self._connection() as db:
-            found = db.execute(_TICKETS.format("rater, vote", "vote NOT NULL"))  # Every version has these columns.
-            answered = [(rater, vote, self._pair(*cells)) for rater, vote, _, *cells in found]
-        return [
-            {"image": str(pair.image), "caption": pair.caption, "source": pair.source}
-            | ({"rival": pair.rival, "rival_source": pair.rival_source} if pair.rival else {})
-            | {"rater": rater, "vote": vote}
-            for rater, vote, pair in answered
-        ]
+            cursor = db.execute(_TICKETS.format("rater, vote", "vote NOT NULL"))  # Every version has these columns.
+            answered = [(rater, vote, self._pair(*cells)) for rater, vote, _, *cells in cursor]
+        rows = []
+        for rater, vote, pair in answered:
+            row: Row = {"image": str(pair.image), "caption": pair.caption, "source": pair.source}
+            if pair.rival:
+                row |= {"rival": pair.rival, "rival_source": pair.rival_source}
+            rows.append(row | {"rater": rater, "vote": vote})
+        return rows
 
     def _tickets(self, db: sqlite3.Connection, condition: str, *values: str) -> list[Ticket]:
-        found = db.execute(_TICKETS.format("ticket, rater, vote, taken_back", condition), values)
-        return [Ticket(name, rater, vote, undone, self._pair(*cells)) for name, rater, vote, undone, _, *cells in found]
+        rows = db.execute(_TICKETS.format("ticket, rater, vote, taken_back", condition), values)
+        return [Ticket(name, rater, vote, undone, self._pair(*cells)) for name, rater, vote, undone, _, *cells in rows]
 
     def _pair(self, image: str, caption: str, source: str, place: float, *rival: str) -> Pair:
         return Pair(self._located(image), caption, source, place, *rival)
@@ -280,8 +282,11 @@ def content_of(image: str | Path) -> str:
 def _save_study(db: sqlite3.Connection, study: Study) -> None:
     (version,) = db.execute("PRAGMA user_version").fetchone()
     if version < FORMAT_VERSION:
-        upgrades = [statement for brought, statement in _UPGRADES if brought > version]
-        for statement in upgrades if version else _SCHEMA.split(";\n"):  # `executescript` would commit.
+        if version:
+            statements = [statement for brought, statement in _UPGRADES if brought > version]
+        else:
+            statements = _SCHEMA.split(";\n")
+        for statement in statements:  # `executescript` would commit.
             db.execute(statement)
         db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
     db.execute("DROP TABLE IF EXISTS study")

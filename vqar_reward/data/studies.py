@@ -14,8 +14,6 @@ from vqar_reward.errors import InputError
 
 logger = logging.getLogger(__name__)
 
-_COLUMNS = ("image", "imgid"), ("caption", "mt"), ("rating", "score")  # The second names are Nebula's and Polaris's.
-
 
 def load_studies(path: Path, images: Path) -> pd.DataFrame:
     """The columns `image`, `caption`, `rating`, `kind` and `set`.
@@ -26,12 +24,17 @@ def load_studies(path: Path, images: Path) -> pd.DataFrame:
     rows = []
     finder = PhotoFinder(images, logger.warning)
     for number, row in read_rows(path, Dialect(image_column="imgid")):
-        image, caption, grade = (as_text(row[require_column(path, row, *names)]) for names in _COLUMNS)
+        # Each column's second name is Nebula's and Polaris's.
+        image = as_text(row[require_column(path, row, "image", "imgid")])
+        caption = as_text(row[require_column(path, row, "caption", "mt")])
+        grade = as_text(row[require_column(path, row, "rating", "score")])
         if not image:
             raise InputError(f"{path}, row {number} names no photo. Fill it in, or remove the row.")
-        if not math.isfinite(rating := float(pd.to_numeric(grade, errors="coerce"))):
+        rating = float(pd.to_numeric(grade, errors="coerce"))
+        if not math.isfinite(rating):
             raise InputError(f"{path}, row {number}: the rating is {grade!r}. It must be a number.")
-        kind, raters = (as_text(row.get(find_column(row, name) or name)) for name in ("kind", "set"))
+        kind = as_text(row.get(find_column(row, "kind") or "kind"))
+        raters = as_text(row.get(find_column(row, "set") or "set"))
         photo = images / image if is_photo(image) else finder.locate(image).image  # An id has no extension.
         rows.append((str(photo), caption, rating, kind.lower(), raters))
     if not any(caption for _, caption, *_ in rows):

@@ -22,13 +22,15 @@ _FIELDS = "filename", "caption", "negative_caption"
 def load_sugarcrepe(folder: Path, images: Path) -> pd.DataFrame:
     """The columns `kind` (a key of `LISTS`), `image`, `better` and `worse`, from the lists that `folder` holds."""
     rows = []
-    for kind in (kind for kind in LISTS if (folder / f"{kind}.json").is_file()):
-        entries = load_json(path := folder / f"{kind}.json", None)
+    for kind in LISTS:
+        path = folder / f"{kind}.json"
+        if not path.is_file():
+            continue
+        entries = load_json(path, None)
         if not (isinstance(entries, dict) and all(map(_is_entry, entries.values()))):
             raise InputError(f"{path} is not SugarCrepe's. It must map each number to {', '.join(_FIELDS)}, as text.")
-        rows += [
-            (kind, str(images / one["filename"]), one["caption"], one["negative_caption"]) for one in entries.values()
-        ]
+        for entry in entries.values():
+            rows.append((kind, str(images / entry["filename"]), entry["caption"], entry["negative_caption"]))
     return pd.DataFrame(rows, columns=["kind", "image", "better", "worse"])
 
 

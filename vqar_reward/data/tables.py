@@ -4,7 +4,6 @@ import codecs
 import csv
 import json
 import re
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain, islice, zip_longest
@@ -24,9 +23,9 @@ CAPTION_COLUMNS = ("caption", "captions", "text", "comment", "conversations", "m
 # What a spreadsheet would run. The writer puts an apostrophe before it, and the reader takes one off.
 FORMULA = re.compile(r"'*(?![-+]?\d+([.,]\d+)?([eE][-+]?\d+)?\Z)(\s*[-+=@]|[\t\r])")
 
-_CHUNK_ROWS = 4096
+_CHUNK_ROWS = 4096  # It bounds the rows of a Parquet file that are in memory at once.
 _TITLE_LINES = 20  # The header is looked for among this many.
-_LARGEST_CELL = 1 << 27
+_LARGEST_CELL = 1 << 27  # characters. The default limit of `csv` is too small for a photo in base64.
 _LATER_PHOTO = re.compile(rf"[\r\n].*({'|'.join(map(re.escape, sorted(PHOTO_SUFFIXES)))})\b", re.IGNORECASE)
 
 
@@ -90,15 +89,17 @@ def require_column(source: str | Path, columns: Iterable[str], *names: str, fix:
     columns = list(columns)
     column = find_column(columns, *names)
     if column is None:
-        raise InputError(f"{source} has no '{names[0]}' column; its columns are {[c[:40] for c in columns]}. {fix}")
+        shown = [name[:40] for name in columns]
+        raise InputError(f"{source} has no '{names[0]}' column; its columns are {shown}. {fix}")
     return column
 
 
 def _delimited(path: Path, dialect: Dialect) -> Iterator[tuple[int, Row]]:
     csv.field_size_limit(max(csv.field_size_limit(), _LARGEST_CELL))
     with open_text(path, dialect.encoding) as file:
-        start = [line for line in islice(file, _TITLE_LINES) if line.strip()]
-        header = next((line for line in start if _is_header(re.split(r'[,;\t|"]', line), dialect)), "".join(start[:1]))
+        first_lines = [line for line in islice(file, _TITLE_LINES) if line.strip()]
+        first_line = first_lines[0] if first_lines else ""
+        header = next((line for line in first_lines if _is_header(re.split(r'[,;\t|"]', line), dialect)), first_line)
         separator = "\t" if path.suffix.lower() == ".tsv" and "\t" in header else max(",;\t|", key=header.count)
 
         def lines(quoting: bool) -> Iterator[list[str]]:
@@ -112,23 +113,24 @@ def _delimited(path: Path, dialect: Dialect) -> Iterator[tuple[int, Row]]:
 
 def _split(file: TextIO, path: Path, separator: str, quoting: bool) -> Iterator[list[str]]:
     style: Any = csv.QUOTE_MINIMAL if quoting else csv.QUOTE_NONE
-    done = 0
+    number = 1  # of the row that is being read
     try:
         for cells in csv.reader(file, delimiter=separator, quoting=style, skipinitialspace=True, strict=True):
             if any(separator in cell and _LATER_PHOTO.search(cell) for cell in cells if "\n" in cell or "\r" in cell):
                 raise csv.Error("it runs on into the next rows")
             yield [cell[1:] if cell[:1] == "'" and FORMULA.match(cell) else cell for cell in cells]
-            done += 1
+            number += 1
     except csv.Error as error:
         raise InputError(
-            f"{path}, row {done + 1}: a double quote is out of place ({error}). Write it twice within a quoted cell, "
+            f"{path}, row {number}: a double quote is out of place ({error}). Write it twice within a quoted cell, "
             "or pass --no-quoting if the table's quotes are plain text."
         ) from None
 
 
 def _can_be_read(lines: Iterator[list[str]]) -> bool:
     try:
-        deque(lines, maxlen=0)
+        for _ in lines:
+            pass
     except InputError:
         return False
     return True
@@ -157,14 +159,14 @@ def _chosen_sheet(path: Path, sheets: dict[str, pd.DataFrame], wanted: str | Non
 def _named(path: Path, lines: Iterable[list[str]], dialect: Dialect) -> Iterator[tuple[int, Row]]:
     """Cells under their columns' names. A cell that a short row lacks is None."""
     rows = ((number, cells) for number, cells in enumerate(lines, start=1) if "".join(cells).strip())
-    start = list(islice(rows, _TITLE_LINES))
+    first_rows = list(islice(rows, _TITLE_LINES))
     if dialect.header:
         header = _distinct([name.strip() for name in dialect.header.split(",")], path)
     else:
-        at = next((at for at, (_, cells) in enumerate(start) if _is_header(cells, dialect)), 0)
-        header = _distinct(start[at][1] if start else [], path)
-        start = start[at + 1 :]
-    for number, cells in chain(start, rows):
+        header_index = next((index for index, (_, cells) in enumerate(first_rows) if _is_header(cells, dialect)), 0)
+        header = _distinct(first_rows[header_index][1] if first_rows else [], path)
+        first_rows = first_rows[header_index + 1 :]
+    for number, cells in chain(first_rows, rows):
         if "".join(cells[len(header) :]).strip():
             raise InputError(
                 f"{path}, row {number} has {len(cells)} cells and the header has {len(header)}. "
@@ -174,7 +176,8 @@ def _named(path: Path, lines: Iterable[list[str]], dialect: Dialect) -> Iterator
 
 
 def _is_header(cells: Iterable[str], dialect: Dialect) -> bool:
-    return find_column(cells, *([dialect.image_column] if dialect.image_column else IMAGE_COLUMNS)) is not None
+    names = [dialect.image_column] if dialect.image_column else list(IMAGE_COLUMNS)
+    return find_column(cells, *names) is not None
 
 
 def _distinct(header: list[str], path: Path) -> list[str]:
@@ -182,7 +185,7 @@ def _distinct(header: list[str], path: Path) -> list[str]:
     names = [name.strip().lower() for name in header if name.strip()]
     if repeated := {name for name in names if names.count(name) > 1}:
         raise InputError(f"{path} has more than one column named '{min(repeated)}'. Rename or remove one.")
-    return [f"column {at + 1}" if name in header[:at] else name for at, name in enumerate(header)]
+    return [f"column {index + 1}" if name in header[:index] else name for index, name in enumerate(header)]
 
 
 def _json_lines(path: Path, dialect: Dialect) -> Iterator[tuple[int, Row]]:

@@ -18,7 +18,7 @@ from vqar_reward.runtime import batched
 
 Rows = Callable[[], Iterable[Row]]  # called twice: for the columns, and then to write
 
-_CHUNK_ROWS = 1024
+_CHUNK_ROWS = 1024  # It bounds the rows that are in memory at once.
 _SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet")
 
 
@@ -61,11 +61,11 @@ def write_rows(
 def write_parquet(path: Path, rows: Iterable[Row], schema: pyarrow.Schema) -> None:
     """With exactly these columns, so that several files can be read as one."""
     schema = storable(schema)
-    texts = [field.name for field in schema if field.type == TEXT]
+    text_columns = [field.name for field in schema if field.type == TEXT]
     try:
         with whole_file(path) as draft, pyarrow.parquet.ParquetWriter(draft, schema) as writer:
             for chunk in batched(rows, _CHUNK_ROWS):
-                chunk = [row | {name: _as_text(row.get(name)) for name in texts} for row in chunk]
+                chunk = [row | {name: _as_text(row.get(name)) for name in text_columns} for row in chunk]
                 writer.write_table(pyarrow.Table.from_pylist(chunk, schema))
     except (pyarrow.ArrowException, OverflowError, UnicodeEncodeError) as error:
         raise InputError(f"Parquet cannot store a cell of {path.name} ({error}). Write .jsonl instead.") from None
