@@ -39,12 +39,12 @@ _TERMS = {
 def verdicts_on(scorer: Scorer, captions: Sequence[LabelledCaption]) -> list[list[Verdict]]:
     """A scorer that is no verifier scores each claim as a caption of its own."""
     photos = [caption.photo for caption in captions]
-    claims = [[one.claim for one in c.claims] for c in captions]
+    claims = [[labelled.claim for labelled in caption.claims] for caption in captions]
     if isinstance(scorer, ClaimVerifier):
         return scorer.verify(photos, claims, progress=True)
-    pairs = flattened(photos, [[claim.text for claim in own] for own in claims])
+    pairs = flattened(photos, [[claim.text for claim in caption_claims] for caption_claims in claims])
     logits = iter(scorer.logits(*pairs, progress=True).tolist())
-    return [[Verdict(claim, next(logits)) for claim in own] for own in claims]
+    return [[Verdict(claim, next(logits)) for claim in caption_claims] for caption_claims in claims]
 
 
 def judged_claims(reward: Scorer, captions: Sequence[LabelledCaption]) -> pd.DataFrame:
@@ -53,10 +53,18 @@ def judged_claims(reward: Scorer, captions: Sequence[LabelledCaption]) -> pd.Dat
     for caption, verdicts in zip(captions, verdicts_on(reward, captions), strict=True):
         for (claim, label, phrases), verdict in zip(caption.claims, verdicts, strict=True):
             if label in ("true", "false"):
-                found = is_marked(verdict.phrase, phrases) if phrases and verdict.doubts else None
-                about = {"photo": caption.photo, "key": caption.photo.key, "source": caption.source, "text": claim.text}
+                is_phrase_found = is_marked(verdict.phrase, phrases) if phrases and verdict.doubts else None
                 rows.append(
-                    about | {"true": label == "true", "logit": verdict.logit, "score": verdict.score, "found": found}
+                    {
+                        "photo": caption.photo,
+                        "key": caption.photo.key,
+                        "source": caption.source,
+                        "text": claim.text,
+                        "true": label == "true",
+                        "logit": verdict.logit,
+                        "score": verdict.score,
+                        "found": is_phrase_found,
+                    }
                 )
     table = pd.DataFrame(rows)
     if table.empty or table.true.nunique() < 2:
@@ -79,7 +87,9 @@ def on_claims(table: pd.DataFrame) -> dict[str, Any]:
     true = table.true.to_numpy()
     scores = table.score.to_numpy()
     photos = table.key.to_numpy()
-    scorers = {"auc": scores} | ({"cosine_auc": table.cosine.to_numpy()} if "cosine" in table else {})
+    scorers = {"auc": scores}
+    if "cosine" in table:
+        scorers["cosine_auc"] = table.cosine.to_numpy()
     aucs = compare(metrics.auc, scorers, true.astype(float), photos)
     marked = scores < SUPPORTED
     phrased = table.found.notna()
@@ -120,9 +130,9 @@ def answer(results: Mapping[str, Any]) -> Iterator[str]:
     size = f"{counted(results['by_source'][ALL]['claims'], 'claim')} about {counted(results['photos'], 'photo')}"
     cosine = f", and cosine {figures['cosine_auc'].value:.3f}" if "cosine_auc" in figures else ""
     yield f"On {size}, the reward has an AUC of {show(figures['auc'])}{cosine}."
-    false = figures["false_marked"].value
-    true = figures["true_marked"].value
-    yield f"It marks {false:.0%} of false claims and {true:.0%} of true ones."
+    false_marked = figures["false_marked"].value
+    true_marked = figures["true_marked"].value
+    yield f"It marks {false_marked:.0%} of false claims and {true_marked:.0%} of true ones."
     if "model" in results["labellers"]:
         yield f"{'The' if len(results['labellers']) == 1 else 'Some of the'} claims are model-labelled."
 

@@ -80,10 +80,12 @@ def phrases_of(verdict: Verdict) -> tuple[Span, ...]:
         return (verdict.phrase,)
     least = max(verdict.doubts) / 2
     words = zip(verdict.words, verdict.doubts, strict=True)
-    runs = [
-        [span for span, _ in run] for is_doubted, run in groupby(words, lambda word: word[1] >= least) if is_doubted
-    ]
-    return tuple((run[0][0], run[-1][1]) for run in runs)
+    phrases = []
+    for is_doubted, run in groupby(words, lambda word: word[1] >= least):
+        if is_doubted:
+            spans = [span for span, _ in run]
+            phrases.append((spans[0][0], spans[-1][1]))
+    return tuple(phrases)
 
 
 def check_claims(verifier: Scorer, photos: Sequence[Photo], captions: Sequence[str]) -> list[Checked | Unchecked]:
@@ -152,13 +154,13 @@ def recorded_errors(verifier: Scorer) -> dict[str, Any] | None:
     provenance = verifier.config.provenance if isinstance(verifier, VQARReward) else {}
     if not provenance.get("claims") or "claim_recalibration" in provenance:  # That moves which claims are doubted.
         return None
-    lesson = provenance["claims"][-1]
-    test = lesson.get("test", {}).get("new", {})
+    last_training = provenance["claims"][-1]
+    test = last_training.get("test", {}).get("new", {})
     if not {"false_marked", "true_marked"} <= test.keys():
         return None
     return {
         "claims": test["claims"],
-        "labellers": [labeller for labeller in ("model", "people") if lesson[labeller]],
+        "labellers": [labeller for labeller in ("model", "people") if last_training[labeller]],
         "false_missed": 1 - test["false_marked"]["value"],
         "true_doubted": test["true_marked"]["value"],
     }
@@ -168,18 +170,20 @@ def corrected_counts(
     checked: Sequence[Checked], labelled: Sequence[LabelledCaption]
 ) -> tuple[dict[str, Interval], int]:
     """True and false claims in a caption, given labels of a random part of them; and how many labels that is."""
-    known = {
-        (Path(caption.photo.name).name, caption.caption, one.claim.start, one.claim.end): one.label
-        for caption in labelled
-        for one in caption.claims
-    }
-    photos = [one.photo.name for one in checked]
-    labels = [
-        [known.get((Path(one.photo.name).name, one.caption, v.claim.start, v.claim.end)) for v in one.verdicts]
-        for one in checked
-    ]
-    used = sum(label is not None for own in labels for label in own)
-    if (count := len({photo for photo, own in zip(photos, labels, strict=True) if any(own)})) < MIN_PHOTOS:
+    known = {}
+    for caption in labelled:
+        for claim, label, _ in caption.claims:
+            known[Path(caption.photo.name).name, caption.caption, claim.start, claim.end] = label
+
+    photos = [item.photo.name for item in checked]
+    labels = []  # for each caption, its claims' labels, with None for a claim that has none
+    for item in checked:
+        file_name = Path(item.photo.name).name
+        claims = [verdict.claim for verdict in item.verdicts]
+        labels.append([known.get((file_name, item.caption, claim.start, claim.end)) for claim in claims])
+    used = sum(label is not None for caption_labels in labels for label in caption_labels)
+    count = len({photo for photo, caption_labels in zip(photos, labels, strict=True) if any(caption_labels)})
+    if count < MIN_PHOTOS:
         raise InputError(
             f"The labels match claims about {count} of these photos, and a correction needs {MIN_PHOTOS}. "
             "Label more of the claims that `check` writes to claims.jsonl, and leave their spans as they are."
@@ -188,9 +192,13 @@ def corrected_counts(
         logger.warning(
             "%d of the %d labels are of no claim of these captions, and are left out.", len(known) - used, len(known)
         )
-    predicted = [shares(one.verdicts) for one in checked]
+
+    predicted = [shares(item.verdicts) for item in checked]
     figures = {}
     for column, kind in enumerate(("true", "false")):
-        targets = [np.array([np.nan if label is None else label == kind for label in own], float) for own in labels]
-        figures[f"{kind}_claims"] = corrected_count([own[:, column] for own in predicted], targets, photos)
+        predictions = [caption_shares[:, column] for caption_shares in predicted]
+        targets = []
+        for caption_labels in labels:
+            targets.append(np.array([np.nan if label is None else label == kind for label in caption_labels], float))
+        figures[f"{kind}_claims"] = corrected_count(predictions, targets, photos)
     return figures, used

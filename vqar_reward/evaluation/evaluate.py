@@ -109,8 +109,9 @@ def _score(scorer: Scorer, sets: _Sets) -> _Scored:
     scores = {"ratings": exact_scores(scorer, sets.rated.image, sets.rated.caption)}
     if not sets.graded.empty:
         scores["experts"] = exact_scores(scorer, sets.graded.image, sets.graded.caption)
-    for side in () if sets.preferences.empty else ("better", "worse"):
-        scores[side] = exact_scores(scorer, sets.preferences.image, sets.preferences[side])
+    if not sets.preferences.empty:
+        for side in ("better", "worse"):
+            scores[side] = exact_scores(scorer, sets.preferences.image, sets.preferences[side])
     return _Scored(scores, scorer.calibration.thresholds)
 
 
@@ -130,7 +131,7 @@ def _agreement(sets: _Sets, scorers: Mapping[str, _Scored]) -> Sections:
         filtering = protocols.at_thresholds(scores, cuts, protocols.experts_accept(graded), graded.image)
         sections["experts"] = protocols.on_grades(scores, graded) | filtering
     if not preferences.empty:
-        better, worse = (_scores_on(side, scorers) for side in ("better", "worse"))
+        better, worse = _scores_on("better", scorers), _scores_on("worse", scorers)
         sections["pascal50s"] = protocols.on_preferences(better, worse, preferences)
     return sections
 
@@ -154,12 +155,12 @@ def _results(reward: Scorer, with_cosine: Mapping[str, _Scored], sets: _Sets, pe
     }
 
 
-def _perturbations(reward: Scorer, sets: _Sets, most: int) -> dict[str, Any]:
-    found = {}
+def _perturbations(reward: Scorer, sets: _Sets, limit: int) -> dict[str, Any]:
+    sections = {}
     if accepted := accepted_captions(sets.rated):
-        found["perturbations"] = perturb(reward, accepted, most)
+        sections["perturbations"] = perturb(reward, accepted, limit)
     if not sets.preferences.empty:
         both_correct = sets.preferences[sets.preferences.kind == "HC"]
         correct = both_correct.melt("image", ["better", "worse"], value_name="caption")
-        found["pascal50s_perturbations"] = perturb(reward, accepted_captions(correct.assign(rating=1)), most)
-    return found
+        sections["pascal50s_perturbations"] = perturb(reward, accepted_captions(correct.assign(rating=1)), limit)
+    return sections

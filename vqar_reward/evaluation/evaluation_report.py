@@ -18,9 +18,9 @@ from vqar_reward.stats.intervals import MIN_PHOTOS, Interval
 from vqar_reward.stats.metrics import reliability
 from vqar_reward.stats.thresholds import BETAS
 
-_DISAGREEMENTS = 8
-_POOR_ECE = 0.05
-_THRESHOLDS = (0.1, 0.3, 0.5, 0.7, 0.9)
+_DISAGREEMENTS = 8  # photos in each gallery. Each is embedded, and makes the page larger.
+_POOR_ECE = 0.05  # Above it, the summary suggests calibrating.
+_THRESHOLDS = (0.1, 0.3, 0.5, 0.7, 0.9)  # shown beside the reward's own operating points
 _MEASURES: dict[str, Term | str] = {
     "spearman": Term("Spearman rho", "How well scores order the pairs as people did: 0 is chance, 1 is perfect."),
     "kendall_b": Term("Kendall tau-b", "The same, counted over every two pairs."),
@@ -41,7 +41,9 @@ _MEASURES: dict[str, Term | str] = {
         for point, beta in BETAS.items()
     },
     **{
-        f"{p}_{part}": f"{part.title()} at the {p.upper()} threshold" for p in BETAS for part in ("precision", "recall")
+        f"{point}_{part}": f"{part.title()} at the {point.upper()} threshold"
+        for point in BETAS
+        for part in ("precision", "recall")
     },
     **{kind: Term(kind, f"Between {text}.") for kind, text in LISTS.items()},
     "mean": "Mean of the four",
@@ -109,23 +111,23 @@ def _about_several(results: dict[str, Any]) -> Iterator[str]:
 def _about_one(results: dict[str, Any]) -> Iterator[str]:
     rho = results["ratings"]["spearman"]
     gap = results["ratings"]["mean_gap"]["reward"].value
-    own = rho["reward"]
+    reward_rho = rho["reward"]
     size = _size(results)
-    figures = f"rank correlation is {own.value:.3f}, against {show(rho['cosine'].value)} for cosine"
-    if math.isnan(own.value):
+    figures = f"rank correlation is {reward_rho.value:.3f}, against {show(rho['cosine'].value)} for cosine"
+    if math.isnan(reward_rho.value):
         yield f"Agreement is not available, because the {size} all have the same rating or the same score."
-    elif not own.has_bounds:
+    elif not reward_rho.has_bounds:
         yield f"With {size}, there are too few to tell how good the reward is: that needs {MIN_PHOTOS} photos."
         yield f"On them, its {figures}."
-    elif own.low > 0:
+    elif reward_rho.low > 0:
         rank = rho["difference"].verdict("better than", "worse than", "not clearly better or worse than")
         yield f"On {size}, the reward agrees with people {rank} plain cosine: its {figures}."
     else:
-        how = "worse than chance" if own.high < 0 else "no better than chance, as far as they can show"
-        yield f"On {size}, the reward agrees with people {how}: its rank correlation is {show(own)}."
+        how = "worse than chance" if reward_rho.high < 0 else "no better than chance, as far as they can show"
+        yield f"On {size}, the reward agrees with people {how}: its rank correlation is {show(reward_rho)}."
         yield "Check that each rating belongs to its pair and that yes means good; then rate more, or train on them."
     yield f"A pair's score lies {100 * gap:.1f} points from its share of yes, on average."
-    if own.low > 0 and results["ece"] > _POOR_ECE:  # Calibrating cannot mend the order.
+    if reward_rho.low > 0 and results["ece"] > _POOR_ECE:  # Calibrating cannot mend the order.
         yield f"Its calibration error (ECE) is {100 * results['ece']:.1f} points. The calibrate command can narrow it."
 
 
@@ -190,11 +192,10 @@ def _filtering(report: Report, stored: dict[str, float], scorers: Scorers, good:
     )
     flags = {f"--operating-point {point}": cut for point, cut in stored.items()}
     flags |= {f"--threshold {cut}": cut for cut in _THRESHOLDS}
-    rows = [
-        [flag, cut, _share(good[kept]), _share(kept[good]), _share(kept)]
-        for flag, cut in sorted(flags.items(), key=lambda item: item[1])
-        for kept in [scorers["reward"] >= cut]
-    ]
+    rows = []
+    for flag, cut in sorted(flags.items(), key=lambda item: item[1]):
+        kept = scorers["reward"] >= cut
+        rows.append([flag, cut, _share(good[kept]), _share(kept[good]), _share(kept)])
     report.table(["Flag", "Score from", "Precision", "Recall", "Share kept"], rows, "no pair is kept, or none is good.")
     if good.any():
         report.charts(plots.precision_and_recall({name.title(): scores for name, scores in scorers.items()}, good))
@@ -209,9 +210,11 @@ def _comparison(report: Report, figures: Figures, kept: Mapping[str, Mapping[str
     def label(measure: str) -> Term | str:
         if measure not in kept:
             return _MEASURES[measure]
-        own = kept[measure]["reward"]
-        cosine = kept[measure]["cosine"]
-        return Term(str(_MEASURES[measure]), f"The reward keeps {counted(own, 'pair')}, and cosine {cosine:,}.")
+        by_reward = kept[measure]["reward"]
+        by_cosine = kept[measure]["cosine"]
+        return Term(
+            str(_MEASURES[measure]), f"The reward keeps {counted(by_reward, 'pair')}, and cosine {by_cosine:,}."
+        )
 
     rows = [[label(measure), *by_scorer.values()] for measure, by_scorer in figures.items()]
     report.table(["Measure", "Reward", "Cosine", "Difference"], rows, _NEEDS_BOTH)
@@ -223,7 +226,10 @@ def _perturbations(report: Report, groups: dict[str, dict[str, dict[str, Any]]])
     columns = [(measure, scorer) for measure in ("drop", "edit_wins") for scorer in ("reward", "cosine")]
     for group, kinds in groups.items():
         report.paragraph(_GROUPS[group])
-        rows = [[kind, row["captions"], *(row[m].get(s, "") for m, s in columns)] for kind, row in kinds.items()]
+        rows = []
+        for kind, change in kinds.items():
+            figures = [change[measure].get(scorer, "") for measure, scorer in columns]
+            rows.append([kind, change["captions"], *figures])
         report.table(header, rows)
 
 

@@ -64,7 +64,9 @@ def distinct_captions(pairs: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
     """Each `image` and `caption` once, photo by photo; and the places of every pair's two among them."""
     rivals = pairs[["rival_image", "rival"]].set_axis(["image", "caption"], axis=1)
     by_caption = pd.concat([pairs[["image", "caption"]], rivals]).groupby(["image", "caption"])
-    return by_caption.size().index.to_frame(index=False), by_caption.ngroup().to_numpy(copy=True).reshape(2, -1).T
+    captions = by_caption.size().index.to_frame(index=False)
+    places = by_caption.ngroup().to_numpy(copy=True)  # of all the first captions, and then of all the rivals
+    return captions, places.reshape(2, -1).T
 
 
 def _within_groups(rows: pd.DataFrame, merits: pd.Series, groups: pd.Series) -> pd.DataFrame:

@@ -49,11 +49,11 @@ def perturb(reward: Scorer, examples: Sequence[Example], limit: int) -> dict[str
     cases = _cases(reward, examples, limit, rng)
     nouns = as_tagger(reward).nouns()
     groups = _edits(Editor([case.caption for case in cases], rng), Falsifier(nouns, rng), rng)
-    edited = {
-        (group, kind): [(case, text) for case in cases if (text := normalise(edit(case))) != case.caption][:limit]
-        for group, edits in groups.items()
-        for kind, edit in edits.items()
-    }
+    edited: dict[tuple[str, str], list[tuple[Case, str]]] = {}
+    for group, edits in groups.items():
+        for kind, edit in edits.items():
+            changed = [(case, text) for case in cases if (text := normalise(edit(case))) != case.caption]
+            edited[group, kind] = changed[:limit]
     everything = [(case.photo, text) for pairs in edited.values() for case, text in pairs]
     reward.logits(*zip(*everything, strict=True), progress=True)  # In one call, a photo is read once for all its edits.
     results: dict[str, dict[str, dict[str, Any]]] = {group: {} for group in groups}
@@ -69,13 +69,13 @@ def perturb(reward: Scorer, examples: Sequence[Example], limit: int) -> dict[str
 def _cases(reward: Scorer, examples: Sequence[Example], limit: int, rng: random.Random) -> list[Case]:
     examples = rng.sample(list(examples), min(len(examples), 2 * limit))
     tags = as_tagger(reward).tag([example.photo for example in examples], progress=True)
-    cases = [
-        Case(example.photo, text, [word for word in labels if word not in text], [t for t in texts if t != text])
-        for example, labels in zip(examples, tags, strict=True)
-        for texts in [[normalise(caption) for caption in example.captions]]
-        for text in texts
-        if text
-    ]
+    cases = []
+    for example, labels in zip(examples, tags, strict=True):
+        captions = [normalise(caption) for caption in example.captions]
+        for caption in filter(None, captions):
+            unnamed = [label for label in labels if label not in caption]
+            others = [other for other in captions if other != caption]
+            cases.append(Case(example.photo, caption, unnamed, others))
     return rng.sample(cases, len(cases))
 
 
@@ -99,6 +99,15 @@ def _edits(editor: Editor, falsifier: Falsifier, rng: random.Random) -> dict[str
     def gibberish() -> str:
         return "".join(rng.choices(string.ascii_lowercase + string.digits, k=rng.randint(4, 9)))
 
+    def without_articles(case: Case) -> str:
+        return " ".join(word for word in case.caption.split() if word not in ("a", "an", "the"))
+
+    def numbered_tags(case: Case) -> str:
+        return case.caption + "".join(f" {number}) {label}" for number, label in enumerate(case.labels[:3], 1))
+
+    def three_sentences(case: Case) -> str:
+        return ". ".join([case.caption, *case.others[:2]]) if len(case.others) > 1 else case.caption
+
     return {
         "paper": {
             "synonym": partial(exchanged, _SYNONYMS),
@@ -116,7 +125,7 @@ def _edits(editor: Editor, falsifier: Falsifier, rng: random.Random) -> dict[str
             **{kind: partial(damaged, kind) for kind in editor.kinds},
             "the photo's own keywords": lambda case: " ".join([case.caption, *case.labels[:4]]),
             "and X and Y": lambda case: " and ".join([case.caption, *case.labels[:2]]),
-            "articles dropped": lambda case: " ".join(w for w in case.caption.split() if w not in ("a", "an", "the")),
+            "articles dropped": without_articles,
         },
         "unseen": {
             "hashtags": lambda case: " #".join([case.caption, *case.labels[:3]]),
@@ -130,15 +139,13 @@ def _edits(editor: Editor, falsifier: Falsifier, rng: random.Random) -> dict[str
             "run together": lambda case: re.sub(" ", lambda _: rng.choice(["", " "]), case.caption),
             "file name": lambda case: f"{case.caption} {'_'.join(case.labels[:2])}_{rng.randint(1, 999)}.png",
             "markup": lambda case: f'<img alt="{case.caption}">',
-            "numbered tags": lambda case: (
-                case.caption + "".join(f" {n}) {w}" for n, w in enumerate(case.labels[:3], 1))
-            ),
+            "numbered tags": numbered_tags,
         },
         "style": {
             "there is": partial(opened, "there is"),
             "the image shows": partial(opened, "the image shows"),
             "two sentences": lambda case: ". ".join([case.caption, *case.others[:1]]),
-            "three sentences": lambda case: ". ".join([case.caption, *case.others[:2] * (len(case.others) > 1)]),
+            "three sentences": three_sentences,
         },
     }
 
@@ -147,11 +154,12 @@ def _masking(reward: Scorer, cases: Sequence[Case]) -> dict[str, Any]:
     """Hide the better half of each photo's object labels. Cosine reads no labels, so it has no such figure."""
     photos = [case.photo for case in cases]
     texts = [case.caption for case in cases]
-    intact, masked = (
-        {"reward": expit(as_ensemble(reward).ensemble_logits(photos, texts, masked_labels=share).mean(1, float))}
-        for share in (0.0, 0.5)
-    )
-    return _change(intact, masked, photos)
+
+    def scores(masked_share: float) -> dict[str, np.ndarray]:
+        logits = as_ensemble(reward).ensemble_logits(photos, texts, masked_labels=masked_share)
+        return {"reward": expit(logits.mean(1, float))}
+
+    return _change(scores(0.0), scores(0.5), photos)
 
 
 def _change(intact: dict[str, np.ndarray], edited: dict[str, np.ndarray], photos: Sequence[Photo]) -> dict[str, Any]:

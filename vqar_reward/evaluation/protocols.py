@@ -17,7 +17,7 @@ Scorers = Mapping[str, np.ndarray]  # one score for each row of the ratings
 Figures = dict[str, dict[str, Interval]]  # by measure, then by scorer
 
 GOOD_GRADE = 3  # "describes the photo with minor errors"; 4 is "without any errors"
-LIKELY = 0.2
+LIKELY = 0.2  # The score up to which a pair counts as plainly wrong. The key "ece_above_0.2" names it.
 
 _FILTERING = (
     thresholds.pr_auc,
@@ -63,11 +63,10 @@ def on_preferences(better: Scorers, worse: Scorers, pairs: pd.DataFrame) -> Figu
     """Pascal-50S: how often the preferred caption scores higher in each list, and the mean of the lists."""
     right = {name: metrics.wins(better[name], worse[name]) for name in better}
     kinds = pairs.kind.map(list(LISTS).index).to_numpy()
-    by_list = {
-        kind: compare_means({name: won[rows] for name, won in right.items()}, pairs.image[rows])
-        for kind in LISTS
-        for rows in [(pairs.kind == kind).to_numpy()]
-    }
+    by_list = {}
+    for kind in LISTS:
+        rows = (pairs.kind == kind).to_numpy()
+        by_list[kind] = compare_means({name: won[rows] for name, won in right.items()}, pairs.image[rows])
     return by_list | {"mean": compare(mean_of_lists, right, kinds, pairs.image)}
 
 
@@ -111,8 +110,8 @@ def kendall_b_within_sets(scores: np.ndarray, targets: np.ndarray) -> float:
 
 def rated_apart(ratings: np.ndarray, groups: ArrayLike) -> np.ndarray:
     """Rows (better, worse) for every two captions of one group, such as a photo, that are rated differently."""
-    found = [rows[np.argwhere(ratings[rows, None] > ratings[rows])] for rows in rows_by_photo(groups)]
-    return np.concatenate([np.empty((0, 2), int), *found])
+    pairs_by_group = [rows[np.argwhere(ratings[rows, None] > ratings[rows])] for rows in rows_by_photo(groups)]
+    return np.concatenate([np.empty((0, 2), int), *pairs_by_group])
 
 
 def ordered_pairs(scores: np.ndarray, ratings: np.ndarray, photos: ArrayLike) -> np.ndarray:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from vqar_reward.claims.verdicts import SUPPORTED
 from vqar_reward.data.labelled_claims import LabelledCaption
-from vqar_reward.evaluation import claim_accuracy as claims
+from vqar_reward.evaluation import claim_accuracy
 from vqar_reward.files import whole_folder
 from vqar_reward.report.document import BRACKETS, Report, counted, show
 from vqar_reward.report.results import to_json
@@ -37,13 +37,13 @@ def paired_differences(
     scored: Mapping[str, Scored], measure: Callable[[dict[str, Scored]], Sections]
 ) -> dict[str, dict[str, Differences]]:
     """By section, and then by measure."""
-    found: dict[str, Any] = {}
+    by_section: dict[str, Any] = {}
     for first, second in combinations(scored, 2):
         for section, measures in measure({"first": scored[first], "second": scored[second]}).items():
             for key, figures in measures.items():
-                differences = found.setdefault(section, {}).setdefault(key, {})
+                differences = by_section.setdefault(section, {}).setdefault(key, {})
                 differences.setdefault(first, {})[second] = figures["difference"]
-    return found
+    return by_section
 
 
 def cells(figures: Mapping[str, Interval], differences: Differences) -> dict[str, Interval]:
@@ -53,7 +53,8 @@ def cells(figures: Mapping[str, Interval], differences: Differences) -> dict[str
 
 def verdicts(figure_name: str, figures: Mapping[str, Interval], differences: Differences) -> Iterator[str]:
     """Of a figure that should be high."""
-    yield f"The {figure_name} is {', and '.join(f'{show(figure)} for {name}' for name, figure in figures.items())}."
+    listed = ", and ".join(f"{show(figure)} for {name}" for name, figure in figures.items())
+    yield f"The {figure_name} is {listed}."
     for first, second, gap in _gaps(differences):
         if gap.has_bounds:
             how = gap.verdict("better than", "worse than", "not clearly better or worse than")
@@ -64,9 +65,9 @@ def verdicts(figure_name: str, figures: Mapping[str, Interval], differences: Dif
 
 def evaluate_verifiers(rewards: Mapping[str, Scorer], captions: Sequence[LabelledCaption], output: Path) -> dict:
     """As `evaluate_claims` for the first reward, with each one's results in `models`, and their `differences`."""
-    captions = claims.unseen_by(captions, trained_photos(rewards.values()))
-    models = {name: claims.evaluate_claims(reward, captions) for name, reward in rewards.items()}
-    tables = {name: claims.judged_claims(reward, captions) for name, reward in rewards.items()}
+    captions = claim_accuracy.unseen_by(captions, trained_photos(rewards.values()))
+    models = {name: claim_accuracy.evaluate_claims(reward, captions) for name, reward in rewards.items()}
+    tables = {name: claim_accuracy.judged_claims(reward, captions) for name, reward in rewards.items()}
     results = next(iter(models.values())) | {"models": models, "differences": paired_differences(tables, _by_source)}
     with whole_folder(output, "metrics.json") as draft:
         (draft / "metrics.json").write_text(to_json(results, indent=2))
@@ -75,9 +76,11 @@ def evaluate_verifiers(rewards: Mapping[str, Scorer], captions: Sequence[Labelle
 
 
 def claims_answer(results: Mapping[str, Any]) -> Iterator[str]:
-    size = f"{counted(results['by_source'][claims.ALL]['claims'], 'claim')} about {counted(results['photos'], 'photo')}"
+    claim_count = results["by_source"][claim_accuracy.ALL]["claims"]
+    size = f"{counted(claim_count, 'claim')} about {counted(results['photos'], 'photo')}"
     yield f"This compares {len(results['models'])} rewards on {size}."
-    yield from verdicts("AUC", _figures(results, claims.ALL, "auc"), results["differences"][claims.ALL]["auc"])
+    aucs = _figures(results, claim_accuracy.ALL, "auc")
+    yield from verdicts("AUC", aucs, results["differences"][claim_accuracy.ALL]["auc"])
     if "model" in results["labellers"]:
         yield f"{'The' if len(results['labellers']) == 1 else 'Some of the'} claims are model-labelled."
 
@@ -87,10 +90,11 @@ def _gaps(differences: Differences) -> list[tuple[str, str, Interval]]:
 
 
 def _by_source(tables: dict[str, pd.DataFrame]) -> Sections:
-    sections = {claims.ALL: _on_claims(tables)}
+    sections = {claim_accuracy.ALL: _on_claims(tables)}
     sources = next(iter(tables.values())).source
-    for source in sorted(sources.unique()) if sources.nunique() > 1 else ():
-        sections[source] = _on_claims({name: table[sources == source] for name, table in tables.items()})
+    if sources.nunique() > 1:
+        for source in sorted(sources.unique()):
+            sections[source] = _on_claims({name: table[sources == source] for name, table in tables.items()})
     return sections
 
 
@@ -122,7 +126,7 @@ def _claims_report(results: Mapping[str, Any]) -> Report:
         f"that are true, and a claim is marked if it scores under {SUPPORTED}. {BRACKETS}"
     )
     for source, differences in results["differences"].items():
-        report.heading("All claims" if source == claims.ALL else f"Claims by {source or 'no named source'}")
+        report.heading("All claims" if source == claim_accuracy.ALL else f"Claims by {source or 'no named source'}")
         table = {key: cells(_figures(results, source, key), differences[key]) for key in _CLAIM_MEASURES}
         rows = [[_CLAIM_MEASURES[key], *row.values()] for key, row in table.items()]
         report.table(["Measure", *table["auc"]], rows, "it needs true and false claims.")

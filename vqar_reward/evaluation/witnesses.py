@@ -69,20 +69,21 @@ class Witnesses:
         """For each caption, or an empty list with no instances."""
         self.check(photos)
         names = [Path(photo).name for photo in photos]
+        if not self._instances:
+            return []
         references = self._references or {}
         return [
             find_objects(caption, self._labels[name], self._categories, references.get(name, ()))
             for name, caption in zip(names, captions, strict=True)
-            if self._instances
         ]
 
     def measure(self, photos: Sequence[str], captions: Sequence[str]) -> dict[str, np.ndarray]:
         """For each of `TERMS` that can be had, every caption's part and whole, (captions, 2). See `ratio`."""
         counts: dict[str, list[tuple[float, float]]] = {}
-        if found := self.objects(photos, captions):
-            counts["chair_s"] = [(bool(one.absent), 1) for one in found]
-            counts["chair_i"] = [(len(one.absent), len(one.named)) for one in found]
-            counts["object_recall"] = [(len(one.recalled), len(one.present)) for one in found]
+        if by_caption := self.objects(photos, captions):
+            counts["chair_s"] = [(bool(objects.absent), 1) for objects in by_caption]
+            counts["chair_i"] = [(len(objects.absent), len(objects.named)) for objects in by_caption]
+            counts["object_recall"] = [(len(objects.recalled), len(objects.present)) for objects in by_caption]
         if self._references is not None:
             names = [Path(photo).name for photo in photos]
             scores = cider(captions, [self._references[name] for name in names], names)
