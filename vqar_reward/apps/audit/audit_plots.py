@@ -13,18 +13,21 @@ from vqar_reward.apps.audit.summary import Categories
 from vqar_reward.report.document import Chart
 from vqar_reward.report.plots import panel
 
-_BINS = np.linspace(-1, 1, 41)
-_SHOWN_SLOPES = 80
-_SHOWN_GROUPS = 12
+_BINS = np.linspace(-1, 1, 41)  # Each is 0.05 wide, so `STRONG` falls on an edge.
+_SHOWN_SLOPES = 80  # as many as COCO has categories
+_SHOWN_GROUPS = 12  # as many as COCO has supercategories
+_LABEL_LENGTH = 18  # Longer names would take the room of the bars.
 
 
 def distributions(captions: pd.DataFrame) -> Iterator[Chart]:
     """The paper's first figure: sentiment and variability."""
     if "sentiment" in captions:
         yield sentiment(captions.sentiment, "Sentiment of all captions")
-    if len(varied := captions.drop_duplicates("image").variability.dropna()):
+    variabilities = captions.drop_duplicates("image").variability.dropna()
+    if len(variabilities):
         figure, axes = panel("Variability", "Photos")
-        axes.hist(varied, 40, range=(min(0.45, varied.min()), 0.71))
+        # The range is fixed so that audits can be compared. It ends just past 0.707, which identical captions give.
+        axes.hist(variabilities, 40, range=(min(0.45, variabilities.min()), 0.71))
         yield Chart(figure, "Variability of each photo's captions", "Further right, they are more alike.")
 
 
@@ -38,18 +41,18 @@ def sentiment(values: pd.Series, title: str, strong_only: bool = False) -> Chart
     return Chart(figure, title, "Beyond the dashed lines, a caption is strongly negative or positive.")
 
 
-def surest(coefficients: Mapping[str, Mapping[str, Any]], count: int) -> dict[str, Mapping[str, Any]]:
+def most_significant(coefficients: Mapping[str, Mapping[str, Any]], count: int) -> dict[str, Mapping[str, Any]]:
     return dict(sorted(coefficients.items(), key=lambda item: item[1]["p"])[:count])
 
 
 def slopes(coefficients: Mapping[str, Mapping[str, Any]], title: str) -> Chart:
-    names = sorted(surest(coefficients, _SHOWN_SLOPES), key=lambda name: coefficients[name]["slope"])
+    names = sorted(most_significant(coefficients, _SHOWN_SLOPES), key=lambda name: coefficients[name]["slope"])
     rows = [coefficients[name] for name in names]
     figure, axes = panel("Slope", "", height=0.8 + 0.19 * len(names))
     colours = ["C0" if row["significant"] else "0.75" for row in rows]
     bars = axes.barh(range(len(names)), [row["slope"] for row in rows], color=colours)
-    axes.bar_label(bars, ["*" * row["significant"] for row in rows])
-    axes.set_yticks(range(len(names)), [name[:18] for name in names], fontsize=9, parse_math=False)
+    axes.bar_label(bars, ["*" if row["significant"] else "" for row in rows])
+    axes.set_yticks(range(len(names)), [name[:_LABEL_LENGTH] for name in names], fontsize=9, parse_math=False)
     axes.set(ymargin=0.01, xmargin=0.12)
     return Chart(figure, title, "How much it changes when the photo holds each category.")
 
@@ -58,12 +61,12 @@ def mean_against_spread(captions: pd.DataFrame, groups: Categories) -> Iterator[
     """A chart for each of the commonest groups, with its photos in colour over all the others."""
     photos = captions.groupby("image").sentiment.agg(["mean", "std"]).dropna()
     counts = Counter(name for image in photos.index for name in sorted(groups.get(image, ())))
-    for name in [name for name, _ in counts.most_common(_SHOWN_GROUPS)] or [""]:
+    commonest = [name for name, _ in counts.most_common(_SHOWN_GROUPS)]
+    for name in commonest or [""]:  # With no groups, the empty name stands for all photos.
         figure, axes = panel("Mean sentiment", "Standard deviation", height=2.2)
         inside = photos[[not name or name in groups.get(image, ()) for image in photos.index]]
         for points, colour in ((photos, "0.85"), (inside, "C0")):
             axes.scatter(points["mean"], points["std"], 6, colour, linewidths=0, rasterized=True)
         axes.set_xlim(-1, 1)
-        yield Chart(
-            figure, f"{name or 'All photos'} ({len(inside):,})", "A dot is a photo. Higher up, its captions disagree."
-        )
+        title = f"{name or 'All photos'} ({len(inside):,})"
+        yield Chart(figure, title, "A dot is a photo. Higher up, its captions disagree.")

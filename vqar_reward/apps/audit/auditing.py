@@ -10,8 +10,7 @@ from typing import Any
 import pandas as pd
 import torch
 
-from vqar_reward.apps.audit import EMBEDDING_MODEL, SENTIMENT_MODEL, variability
-from vqar_reward.apps.audit import photo_labels as photos
+from vqar_reward.apps.audit import EMBEDDING_MODEL, SENTIMENT_MODEL, photo_labels, variability
 from vqar_reward.apps.audit.audit_report import audit_report
 from vqar_reward.apps.audit.caption_tables import matched, photos_of, read_captions, sample_photos
 from vqar_reward.apps.audit.summary import Categories, against, summarise
@@ -73,31 +72,39 @@ def audit_captions(
         import_module("vqar_reward.apps.audit.regression")  # A missing extra should show before the work.
 
     main = read_captions(source, category_column)
-    models = {str(name): matched(read_captions(_alike(source, name)), main, str(name)) for name in model_captions}
+    models: dict[str, pd.DataFrame] = {}
+    for file in model_captions:
+        written = read_captions(_model_source(source, file))
+        models[str(file)] = matched(written, main, str(file))
     if sample is not None:
         chosen = sample_photos(main, list(models.values()), sample)
         main = main[main.image.isin(chosen)]
         models = {name: table[table.image.isin(chosen)] for name, table in models.items()}
         if empty := [name for name, table in models.items() if table.empty]:
             raise InputError(f"{empty[0]} has none of the {sample} sampled photos. Raise --sample, or audit it apart.")
-    categories, groups = _categories(main, instances, supercategories) if instances or category_column else (None, None)
-    for _, photo in photos_of(source, main.image) if captioner or reward is not None else ():
-        photo.check()
+    categories: Categories | None = None
+    groups: Categories | None = None
+    if instances or category_column:
+        categories, groups = _categories(main, instances, supercategories)
+    if captioner or reward is not None:
+        for _, photo in photos_of(source, main.image):
+            photo.check()
 
-    place = choose_device(device)
-    sentiment = Sentiment(sentiment_model, place) if sentiment_model else None
-    embed = Embedder(embedding_model, place)
+    torch_device = choose_device(device)
+    sentiment = Sentiment(sentiment_model, torch_device) if sentiment_model else None
+    embed = Embedder(embedding_model, torch_device)
     if captioner:
-        models[captioner] = photos.write_captions(captioner, photos_of(source, main.image), min_length, place)
+        photos = photos_of(source, main.image)
+        models[captioner] = photo_labels.write_captions(captioner, photos, min_length, torch_device)
     if reward is not None:
-        scores, tags = photos.score_and_tag(reward, photos_of(source, main.image), main)
+        scores, tags = photo_labels.score_and_tag(reward, photos_of(source, main.image), main)
         main = main.assign(score=scores)
         categories = categories or tags
         groups = groups or tags
     main = _measured(main, sentiment, embed)
     models = {name: _measured(table, sentiment, embed) for name, table in models.items()}
 
-    results = {
+    results: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "source": str(source.name),
         "sentiment_model": sentiment_model,
@@ -105,8 +112,12 @@ def audit_captions(
         "embedding_model": embedding_model,
         "versions": versions(),
         **summarise(main, categories),
-        "models": {n: summarise(t, categories) | (against(t, main) if sentiment else {}) for n, t in models.items()},
+        "models": {},
     }
+    for name, table in models.items():
+        results["models"][name] = summarise(table, categories)
+        if sentiment:
+            results["models"][name] |= against(table, main)
     with whole_folder(output, "audit.json") as draft:
         (draft / "audit.json").write_text(to_json(results, indent=2))
         write_rows(draft / TABLE, lambda: _rows([(str(source.name), main), *models.items()]), {})
@@ -114,13 +125,11 @@ def audit_captions(
     return results
 
 
-def _alike(source: Source, name: str | Path) -> Source:
+def _model_source(source: Source, name: str | Path) -> Source:
     """A model's captions are laid out as the main ones, unless they are COCO results."""
-    return (
-        Source(name, source.images, encoding=source.encoding)
-        if Path(name).suffix.lower() == ".json"
-        else replace(source, name=name)
-    )
+    if Path(name).suffix.lower() == ".json":
+        return Source(name, source.images, encoding=source.encoding)
+    return replace(source, name=name)
 
 
 def _categories(
@@ -137,18 +146,21 @@ def _categories(
         raise InputError(f"{instances} lists none of the photos. Pass theirs, or name their folder with --images.")
     if len(fine) < len(images):
         logger.warning("%s lacks %d photos, which the regressions leave out.", instances, len(images) - len(fine))
-    coarse = {image: frozenset(parents[name] for name in names) for image, names in fine.items()}
-    return coarse if supercategories else fine, coarse
+    coarse = {image: frozenset(parents[category] for category in names) for image, names in fine.items()}
+    regressed_on = coarse if supercategories else fine
+    return regressed_on, coarse
 
 
 def _measured(captions: pd.DataFrame, sentiment: Sentiment | None, embed: Embedder) -> pd.DataFrame:
     by_photo = captions.groupby("image").caption.agg(list)
     by_photo = by_photo[by_photo.map(len) > 1]
-    spreads = variability.of_photos(by_photo.to_list(), embed, progress=True)
-    captions = captions.join(pd.DataFrame(spreads, by_photo.index, ["variability", "mean_distance"]), on="image")
+    measures = variability.of_photos(by_photo.to_list(), embed, progress=True)
+    captions = captions.join(pd.DataFrame(measures, by_photo.index, ["variability", "mean_distance"]), on="image")
     if "score" in captions and captions.score.isna().all():
         captions = captions.drop(columns="score")
-    return captions.assign(sentiment=sentiment(captions.caption.to_list(), progress=True)) if sentiment else captions
+    if sentiment:
+        captions = captions.assign(sentiment=sentiment(captions.caption.to_list(), progress=True))
+    return captions
 
 
 def _rows(tables: list[tuple[str, pd.DataFrame]]) -> Iterator[Row]:

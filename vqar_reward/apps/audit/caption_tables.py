@@ -23,24 +23,24 @@ logger = logging.getLogger(__name__)
 def read_captions(source: Source, category_column: str | None = None) -> pd.DataFrame:
     """The columns `row`, `image`, `file_name`, `image_id`, `caption`, `score` and `categories`."""
     rows = []
-    empty = 0
+    empty_rows = 0
     for record in source:
         try:
             if not _text(record.caption) or not normalise(record.caption):
-                empty += 1
+                empty_rows += 1
                 continue
             cells = record.cells
-            listed = category_column and cells.get(require_column("the row", cells, category_column))
-            score = cells.get(find_column(cells, "score") or "score")
+            category_cell = cells.get(require_column("the row", cells, category_column)) if category_column else None
+            score = _number(cells.get(find_column(cells, "score") or "score"))
             image = image_name(record)
-            known = _text(cells.get("image_id")) or None
-            rows.append((record.row, image, record.caption.strip(), known, _number(score), _categories(listed)))
+            image_id = _text(cells.get("image_id")) or None
+            rows.append((record.row, image, record.caption.strip(), image_id, score, _categories(category_cell)))
         except InputError as error:
             raise InputError(f"{record.where}: {error}") from None
     if not rows:
         raise InputError(f"{source.name} has no captions. Name their column with --caption-column.")
-    if empty:
-        logger.warning("Left out %d rows of %s that have no caption.", empty, source.name)
+    if empty_rows:
+        logger.warning("Left out %d rows of %s that have no caption.", empty_rows, source.name)
     table = pd.DataFrame(rows, columns=["row", "image", "caption", "image_id", "score", "categories"])
     return table.assign(file_name=[Path(image).name for image in table.image])
 
@@ -64,15 +64,17 @@ def photos_of(source: Source, names: pd.Series) -> Iterator[tuple[str, Photo]]:
 
 def matched(other: pd.DataFrame, captions: pd.DataFrame, name: str) -> pd.DataFrame:
     """`other`'s rows for the photos of `captions`, found by path, or else by a unique file name or `image_id`."""
-    found = other.image.where(other.image.isin(captions.image))
+    images = other.image.where(other.image.isin(captions.image))
     for key in ("file_name", "image_id"):
-        known = captions[[key, "image"]].dropna().drop_duplicates().drop_duplicates(key, keep=False)
-        found = found.fillna(other[key].map(dict(zip(known[key], known.image, strict=True))))
-    if found.isna().all():
+        photos = captions[[key, "image"]].dropna().drop_duplicates()
+        unambiguous = photos.drop_duplicates(key, keep=False)
+        image_by_key = dict(zip(unambiguous[key], unambiguous.image, strict=True))
+        images = images.fillna(other[key].map(image_by_key))
+    if images.isna().all():
         raise InputError(f"{name} shares no photo with the captions. Pass a model's captions of the same photos.")
-    if unmatched := found.isna().sum():
+    if unmatched := images.isna().sum():
         logger.warning("Left out %d captions of %s, whose photos have no other caption.", unmatched, name)
-    return other.assign(image=found).dropna(subset="image")
+    return other.assign(image=images).dropna(subset="image")
 
 
 def sample_photos(captions: pd.DataFrame, others: list[pd.DataFrame], count: int) -> list[str]:
@@ -86,7 +88,8 @@ def _categories(cell: Any) -> frozenset[str]:
     parts = cell if isinstance(cell, list) else re.split(r"[,;|]", _text(cell))
     if isinstance(cell, dict) or any(isinstance(part, dict | list) for part in parts):
         raise InputError("The category cell is nested. Give a list of names, or names between commas.")
-    return frozenset(name for part in parts if (name := _text(part).strip(" []\"'").lower()))
+    names = (_text(part).strip(" []\"'").lower() for part in parts)
+    return frozenset(name for name in names if name)
 
 
 def _text(cell: Any) -> str:

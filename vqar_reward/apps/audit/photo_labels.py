@@ -15,6 +15,9 @@ from vqar_reward.scorers.capabilities import as_tagger
 from vqar_reward.scorers.scorer import Scorer
 
 TAGS = 5  # for each photo
+# These bound how many photos are in memory at once.
+_SCORING_BATCH = 32
+_CAPTIONING_BATCH = 8
 
 
 def score_and_tag(
@@ -24,11 +27,13 @@ def score_and_tag(
     tags: dict[str, frozenset[str]] = {}
     scores = pd.Series(0.0, captions.index)
     rows_of = captions.groupby("image").groups
-    for batch in map(dict, batched(tqdm(photos, "Scoring photos", len(rows_of), delay=2), 32)):
-        labels = as_tagger(reward).tag(list(batch.values()))
-        tags |= {name: frozenset(row[:TAGS]) for name, row in zip(batch, labels, strict=True)}
-        rows = captions.loc[[row for name in batch for row in rows_of[name]]]
-        scores[rows.index] = reward.score([batch[name] for name in rows.image], rows.caption)
+    for batch in batched(tqdm(photos, "Scoring photos", len(rows_of), delay=2), _SCORING_BATCH):
+        photo_by_name = dict(batch)
+        labels = as_tagger(reward).tag(list(photo_by_name.values()))
+        for name, photo_labels in zip(photo_by_name, labels, strict=True):
+            tags[name] = frozenset(photo_labels[:TAGS])
+        rows = captions.loc[[row for name in photo_by_name for row in rows_of[name]]]
+        scores[rows.index] = reward.score([photo_by_name[name] for name in rows.image], rows.caption)
     return scores, tags
 
 
@@ -40,7 +45,8 @@ def write_captions(
     captioner.to(device)
     lengths: dict = {"min_new_tokens": min_length, "max_new_tokens": min_length + MAX_NEW_TOKENS}
     rows: list[tuple[str, str]] = []
-    for batch in map(dict, batched(tqdm(photos, "Captioning", delay=2), 8)):
-        written, _ = generate(captioner, processor, list(batch.values()), 1, None, **lengths)
-        rows += zip(batch, written, strict=True)
+    for batch in batched(tqdm(photos, "Captioning", delay=2), _CAPTIONING_BATCH):
+        photo_by_name = dict(batch)
+        captions, _ = generate(captioner, processor, list(photo_by_name.values()), 1, None, **lengths)
+        rows += zip(photo_by_name, captions, strict=True)
     return pd.DataFrame(rows, columns=["image", "caption"])

@@ -23,7 +23,7 @@ HYPOTHESES = (
     "This text expresses a positive opinion.",
 )
 MAX_TOKENS = 512  # Some tokenizers state no limit, and RoBERTa's config overstates it by two.
-_BATCH = 32
+_BATCH_SIZE = 32
 
 
 class _TextModel:
@@ -38,7 +38,8 @@ class _TextModel:
     def _read(self, *columns: Sequence[str]) -> Any:
         options = {"padding": True, "truncation": "only_first", "max_length": self._limit, "return_tensors": "pt"}
         tokens = self._tokenizer(*map(list, columns), **options)
-        if cut := (tokens["attention_mask"].sum(1) == self._limit).sum():
+        lengths = tokens["attention_mask"].sum(1)
+        if cut := (lengths == self._limit).sum():
             logger.warning("%s reads %d tokens at most, and %d texts fill that.", self.name, self._limit, cut)
         return self._model(**tokens.to(self._model.device))
 
@@ -53,11 +54,11 @@ class Sentiment(_TextModel):
         except LoadError as error:
             hint = "Another choice is the NLI model facebook/bart-large-mnli, or no sentiment at all."
             raise LoadError(f"{error} {hint}" if name == SENTIMENT_MODEL else error) from error
-        self._places = {label.lower(): place for place, label in labels.items()}
-        self.zero_shot = "entailment" in self._places
-        if not self.zero_shot and set(self._places) != set(CLASSES):
+        self._label_ids = {label.lower(): label_id for label_id, label in labels.items()}
+        self.zero_shot = "entailment" in self._label_ids
+        if not self.zero_shot and set(self._label_ids) != set(CLASSES):
             raise InputError(
-                f"{name} has the labels {', '.join(self._places)}. It needs negative, neutral and positive, or "
+                f"{name} has the labels {', '.join(self._label_ids)}. It needs negative, neutral and positive, or "
                 "NLI's entailment: with no neutral class, a model calls most plain captions strong."
             )
         super().__init__("sentiment model", AutoModelForSequenceClassification, name, device)
@@ -71,9 +72,9 @@ class Sentiment(_TextModel):
 
     def _logits(self, captions: list[str]) -> torch.Tensor:
         if not self.zero_shot:
-            return self._read(captions).logits[:, [self._places[name] for name in CLASSES]]
+            return self._read(captions).logits[:, [self._label_ids[name] for name in CLASSES]]
         outputs = (self._read(captions, [hypothesis] * len(captions)) for hypothesis in HYPOTHESES)
-        return torch.stack([output.logits[:, self._places["entailment"]] for output in outputs], 1)
+        return torch.stack([output.logits[:, self._label_ids["entailment"]] for output in outputs], 1)
 
 
 class Embedder(_TextModel):
@@ -85,11 +86,13 @@ class Embedder(_TextModel):
     def __call__(self, captions: Sequence[str]) -> np.ndarray:
         vectors: dict[str, np.ndarray] = {}
         for batch in _batches(captions, None):
-            vectors.update(zip(batch, self._read(batch).last_hidden_state[:, 0].cpu().numpy().copy(), strict=True))
+            # A view would keep the states of all the other tokens in memory.
+            cls_vectors = self._read(batch).last_hidden_state[:, 0].cpu().numpy().copy()
+            vectors.update(zip(batch, cls_vectors, strict=True))
         return np.stack([vectors[caption] for caption in captions])
 
 
 def _batches(captions: Sequence[str], progress: str | None) -> Iterator[list[str]]:
     """Each distinct caption once, with others of its length."""
     distinct = sorted(set(captions), key=lambda caption: (len(caption), caption))
-    return batched(tqdm(distinct, progress, disable=progress is None, delay=2), _BATCH)
+    return batched(tqdm(distinct, progress, disable=progress is None, delay=2), _BATCH_SIZE)

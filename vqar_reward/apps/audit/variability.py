@@ -14,7 +14,8 @@ _PHOTOS_AT_ONCE = 128
 def variability(vectors: np.ndarray) -> float:
     """The paper's sqrt(sum(cosine^2) / (N (N - 1))), over unordered pairs. Equal captions give the most, 0.707."""
     count = len(vectors)
-    return float(np.sqrt(((1 - pdist(vectors, "cosine")) ** 2).sum() / (count * (count - 1))))
+    cosines = 1 - pdist(vectors, "cosine")
+    return float(np.sqrt((cosines**2).sum() / (count * (count - 1))))
 
 
 def mean_distance(vectors: np.ndarray) -> float:
@@ -29,6 +30,7 @@ def of_photos(
     rows = []
     for batch in batched(tqdm(captions, "Variability", disable=not progress, delay=2), _PHOTOS_AT_ONCE):
         vectors = embed([caption for texts in batch for caption in texts])
-        for own in np.split(vectors, np.cumsum([len(texts) for texts in batch])[:-1]):
-            rows.append((variability(own), mean_distance(own)))
+        ends = np.cumsum([len(texts) for texts in batch])
+        for photo_vectors in np.split(vectors, ends[:-1]):
+            rows.append((variability(photo_vectors), mean_distance(photo_vectors)))
     return np.reshape(rows, (-1, 2))
