@@ -1,1 +1,1 @@
-"""Any scorers side by side on the public sets: `sets` lists those, and `trials` says how each is scored."""
+"""Any scorers side by side on the public sets: `public_sets` lists those, and `trials` says how each is scored."""

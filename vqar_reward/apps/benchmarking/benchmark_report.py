@@ -21,19 +21,21 @@ def write_page(path: Path, results: Mapping[str, Any]) -> None:
         report.notice(notice)
     report.heading("Each set's main figure")
     report.paragraph(f"Higher is better. {BRACKETS}")
-    rows = [[Term(title, one["name"]), *one["figures"].values()] for title, one in headlines(results).items()]
+    rows = []
+    for title, measure in headlines(results).items():
+        rows.append([Term(title, measure["name"]), *measure["figures"].values()])
     cost = Term("Milliseconds a pair", "On a few new photos and captions from these sets, with nothing cached.")
     rows.append([cost, *(round(1000 * scorer["seconds_a_pair"]) for scorer in scorers.values())])
     report.table(["Set", *scorers], rows, _MISSING)
 
-    for found in results["sets"].values():
-        report.heading(found["title"])
-        report.paragraph(f"{found['about']} {size(found)}")
-        if measures := list(found["measures"].values()):
-            rows = [[Term(one["name"], one["meaning"]), *one["figures"].values()] for one in measures]
+    for set_results in results["sets"].values():
+        report.heading(set_results["title"])
+        report.paragraph(f"{set_results['about']} {size(set_results)}")
+        if measures := list(set_results["measures"].values()):
+            rows = [[Term(measure["name"], measure["meaning"]), *measure["figures"].values()] for measure in measures]
             report.table(["Measure", *scorers], rows, _MISSING)
         if measures and len(scorers) > 1:
-            rows = [[one["name"], *_differences(one).values()] for one in measures]
+            rows = [[measure["name"], *_differences(measure).values()] for measure in measures]
             report.table(["Paired difference", *_differences(measures[0])], rows)
 
     report.heading("The scorers")
@@ -45,34 +47,43 @@ def write_page(path: Path, results: Mapping[str, Any]) -> None:
 def answer(results: Mapping[str, Any]) -> Iterator[str]:
     """How each scorer stands against the last, which is the baseline."""
     *others, baseline = results["scorers"]
-    main = headlines(results)
-    yield f"This compares {counted(len(others) + 1, 'scorer')} on {counted(len(main), 'set')}."
+    main_measures = headlines(results)
+    yield f"This compares {counted(len(others) + 1, 'scorer')} on {counted(len(main_measures), 'set')}."
     for name in others:
-        gaps = [measure["differences"][name][baseline] for measure in main.values()]
+        gaps = [measure["differences"][name][baseline] for measure in main_measures.values()]
         ahead = sum(gap.low > 0 for gap in gaps)
         behind = sum(gap.high < 0 for gap in gaps)
         yield f"Against {baseline}, {name} is clearly ahead on {ahead or 'none'} and behind on {behind or 'none'}."
-    if others and (small := sum(not one["differences"][others[0]][baseline].has_bounds for one in main.values())):
-        yield f"There is too little to tell on {counted(small, 'set')}."
+    if others:
+        gaps = [measure["differences"][others[0]][baseline] for measure in main_measures.values()]
+        if small_sets := sum(not gap.has_bounds for gap in gaps):
+            yield f"There is too little to tell on {counted(small_sets, 'set')}."
 
 
 def notices(results: Mapping[str, Any]) -> Iterator[str]:
     """The sets that were looked for, and have no figures."""
     if absent := [f"{name} at {place}" for name, place in results["absent_sets"].items()]:
         yield f"These sets were not found in the data folder: {', '.join(absent)}."
-    if empty := [name for name, found in results["sets"].items() if not found["rows"]]:
+    if empty := [name for name, set_results in results["sets"].items() if not set_results["rows"]]:
         yield f"These sets have no photo to measure on: {', '.join(empty)}."
 
 
 def headlines(results: Mapping[str, Any]) -> dict[str, Any]:
     """The first measure of each set that has any, by the set's title."""
-    return {one["title"]: next(iter(one["measures"].values())) for one in results["sets"].values() if one["measures"]}
+    return {
+        set_results["title"]: next(iter(set_results["measures"].values()))
+        for set_results in results["sets"].values()
+        if set_results["measures"]
+    }
 
 
-def size(found: Mapping[str, Any]) -> str:
-    sentences = [f"The figures rest on {counted(found['rows'], 'row')} about {counted(found['photos'], 'photo')}."]
+def size(set_results: Mapping[str, Any]) -> str:
+    rows = counted(set_results["rows"], "row")
+    photos = counted(set_results["photos"], "photo")
+    sentences = [f"The figures rest on {rows} about {photos}."]
     for key, why in LEFT_OUT.items():
-        sentences += [f"They leave out {counted(found[key], 'photo')} {why}."] * bool(found[key])
+        if set_results[key]:
+            sentences.append(f"They leave out {counted(set_results[key], 'photo')} {why}.")
     return " ".join(sentences)
 
 
@@ -82,4 +93,8 @@ def cells(measure: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _differences(measure: Mapping[str, Any]) -> dict[str, Any]:
-    return {f"{name} minus {other}": gap for name, own in measure["differences"].items() for other, gap in own.items()}
+    differences = {}
+    for name, gaps in measure["differences"].items():
+        for other, gap in gaps.items():
+            differences[f"{name} minus {other}"] = gap
+    return differences

@@ -54,13 +54,14 @@ def benchmark(
     if output is not None:
         reserve_output(Path(output))
     trained_on = {key for scorer in scorers.values() for key in scorer.calibration.trained_photos}
-    chosen = {name: _select(rows, trained_on, photos) for name, rows in tables.items()}
-    if not (usable := {name: one.rows for name, one in chosen.items() if len(one.rows)}):
+    selections = {name: _select(rows, trained_on, photos) for name, rows in tables.items()}
+    usable = {name: selection.rows for name, selection in selections.items() if len(selection.rows)}
+    if not usable:
         raise InputError(
             f"Every photo of the sets in {data} is missing, unreadable or one that a scorer trained on. Add others."
         )
 
-    found = {name: _measure(SETS[name], selection, scorers) for name, selection in chosen.items()}
+    results_by_set = {name: _measure(SETS[name], selection, scorers) for name, selection in selections.items()}
     sample = _sample(usable)
     results = {
         "format_version": FORMAT_VERSION,
@@ -69,8 +70,8 @@ def benchmark(
             name: {"description": scorer.description, "seconds_a_pair": cost.seconds_a_pair(scorer, sample)}
             for name, scorer in scorers.items()
         },
-        "sets": found,
-        "absent_sets": {name: SETS[name].usual_place for name in sets or SETS if name not in found},
+        "sets": results_by_set,
+        "absent_sets": {name: SETS[name].usual_place for name in sets or SETS if name not in results_by_set},
     }
     if output is not None:
         with whole_folder(Path(output), "metrics.json") as draft:
@@ -88,12 +89,13 @@ def find_sets(data: Path, names: Collection[str]) -> dict[str, tuple[Path, Path]
     if unknown := [name for name in names if name not in SETS]:
         raise InputError(f"There is no set '{unknown[0]}'. The sets are {', '.join(SETS)}.")
     wanted = [name for name in SETS if not names or name in names]
-    found = {name: paths for name in wanted if (paths := SETS[name].find(data))}
-    if names and (absent := [name for name in wanted if name not in found]):
+    paths_by_set = {name: paths for name in wanted if (paths := SETS[name].find(data))}
+    absent = [name for name in wanted if name not in paths_by_set]
+    if names and absent:
         raise InputError(f"{data} lacks these sets: {_with_places(absent)}. Put them there.")
-    if not found:
+    if not paths_by_set:
         raise InputError(f"{data} holds none of the sets. Pass the folder that holds any of {_with_places(wanted)}.")
-    return found
+    return paths_by_set
 
 
 def read_sets(data: Path, names: Collection[str]) -> dict[str, pd.DataFrame]:
@@ -105,7 +107,7 @@ def _with_places(names: Collection[str]) -> str:
     return ", ".join(f"{name} at {SETS[name].usual_place}" for name in names)
 
 
-def _select(rows: pd.DataFrame, trained_on: set[str], most: int | None) -> Selection:
+def _select(rows: pd.DataFrame, trained_on: set[str], max_photos: int | None) -> Selection:
     kept: list[str] = []
     left_out = dict.fromkeys(LEFT_OUT, 0)
     for path in sorted(rows.image.unique(), key=photo_position):
@@ -114,7 +116,7 @@ def _select(rows: pd.DataFrame, trained_on: set[str], most: int | None) -> Selec
                 left_out["missing_photos"] += 1
             elif Photo(path).key in trained_on:
                 left_out["trained_photos"] += 1
-            elif len(kept) != most:
+            elif len(kept) != max_photos:
                 Photo(path).open()  # A file that is cut short fails only when it is decoded.
                 kept.append(path)
         except InputError as error:
@@ -123,20 +125,23 @@ def _select(rows: pd.DataFrame, trained_on: set[str], most: int | None) -> Selec
     return Selection(rows[rows.image.isin(kept)], left_out)
 
 
-def _measure(public: PublicSet, selection: Selection, scorers: Mapping[str, Scorer]) -> dict[str, Any]:
+def _measure(public_set: PublicSet, selection: Selection, scorers: Mapping[str, Scorer]) -> dict[str, Any]:
     rows = selection.rows
     about = {
-        "title": public.title,
-        "about": public.about + _labellers(rows),
+        "title": public_set.title,
+        "about": public_set.about + _labellers(rows),
         "rows": len(rows),
         "photos": rows.image.nunique(),
         **selection.left_out,
     }
     if rows.empty:
         return about | {"measures": {}}
-    logger.info("%s: scoring %d rows about %d photos.", public.title, len(rows), about["photos"])
-    by_measure = zip(*(list(public.protocol(scorer, rows)) for scorer in scorers.values()), strict=True)
-    return about | {"measures": {own[0].key: _figures(dict(zip(scorers, own, strict=True))) for own in by_measure}}
+    logger.info("%s: scoring %d rows about %d photos.", public_set.title, len(rows), about["photos"])
+    trials_by_scorer = [list(public_set.protocol(scorer, rows)) for scorer in scorers.values()]
+    measures = {}
+    for trials in zip(*trials_by_scorer, strict=True):  # one measure's, from each scorer
+        measures[trials[0].key] = _figures(dict(zip(scorers, trials, strict=True)))
+    return about | {"measures": measures}
 
 
 def _figures(trials: Mapping[str, Trial]) -> dict[str, Any]:
@@ -148,13 +153,17 @@ def _figures(trials: Mapping[str, Trial]) -> dict[str, Any]:
 
 def _labellers(rows: pd.DataFrame) -> str:
     labellers = {caption.labeller for caption in rows.get("labelled", ())}
-    return f" {'They' if len(labellers) == 1 else 'Some'} are model-labelled." if "model" in labellers else ""
+    if "model" not in labellers:
+        return ""
+    return " They are model-labelled." if len(labellers) == 1 else " Some are model-labelled."
 
 
 def _sample(tables: Mapping[str, pd.DataFrame]) -> dict[str, list[str]]:
     """A few photos from each set in turn, each with its first captions."""
-    by_set = [
-        rows.groupby("image", sort=False)["caption" if "caption" in rows else "better"] for rows in tables.values()
-    ]
+    by_set = []
+    for rows in tables.values():
+        column = "caption" if "caption" in rows else "better"
+        by_set.append(rows.groupby("image", sort=False)[column])
+    # A set that has run out of photos gives None for its turn.
     in_turn = filter(None, chain.from_iterable(zip_longest(*by_set)))
     return {path: texts.unique()[: cost.CAPTIONS].tolist() for path, texts in islice(in_turn, cost.PHOTOS)}

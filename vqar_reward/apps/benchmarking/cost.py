@@ -8,8 +8,9 @@ from string import ascii_lowercase
 from vqar_reward.data.images import Photo
 from vqar_reward.scorers.scorer import Scorer
 
+# The timed sample is small, since no cache helps with it.
 PHOTOS = 6
-CAPTIONS = 5
+CAPTIONS = 5  # of each photo
 
 
 def seconds_a_pair(scorer: Scorer, captions_by_photo: Mapping[str, Sequence[str]]) -> float:
@@ -21,7 +22,9 @@ def seconds_a_pair(scorer: Scorer, captions_by_photo: Mapping[str, Sequence[str]
         picture = Photo(path).open().copy()
         picture.putpixel((0, 0), tuple(rng.randbytes(3)))
         photos += [Photo(picture)] * len(texts)
-        captions += [f"{''.join(rng.choices(ascii_lowercase, k=4))} {text}" for text in texts]
+        for text in texts:
+            random_word = "".join(rng.choices(ascii_lowercase, k=4))
+            captions.append(f"{random_word} {text}")
     start = time.perf_counter()
     scorer.logits(photos, captions)
     return (time.perf_counter() - start) / len(captions)

@@ -43,8 +43,10 @@ class PublicSet(NamedTuple):
 
     def find(self, data: Path) -> tuple[Path, Path] | None:
         """Its file and the folder of its photos, by the first pattern that matches."""
-        found = ((file, data / photos) for place, photos in self.places.items() for file in sorted(data.glob(place)))
-        return next(found, None)
+        for pattern, photos in self.places.items():
+            if files := sorted(data.glob(pattern)):
+                return files[0], data / photos
+        return None
 
 
 def _in_flickr8k(name: str) -> dict[str, str]:
@@ -70,7 +72,8 @@ def _grades(file: Path, photos: Path) -> pd.DataFrame:
 
 def _in_any_coco_release(image: str) -> str:
     path = Path(image)
-    if path.is_file() or not (coco_id := _COCO_ID.fullmatch(path.name)):
+    coco_id = _COCO_ID.fullmatch(path.name)
+    if path.is_file() or not coco_id:
         return image
     copies = (path.parents[1] / name.format(coco_id[1]) for name in _COCO_NAMES)
     return str(next((copy for copy in copies if copy.is_file()), path))
@@ -81,8 +84,10 @@ def _sugarcrepe(file: Path, photos: Path) -> pd.DataFrame:
 
 
 def _snli(file: Path, photos: Path) -> pd.DataFrame:
-    said = load_statements(file, photos, ("dev", "validation", "test"))
-    rows = [(one.photo.name, *pair) for one in said for pair in product(one.true, one.false)]
+    rows = []
+    for statements in load_statements(file, photos, ("dev", "validation", "test")):
+        for true, false in product(statements.true, statements.false):
+            rows.append((statements.photo.name, true, false))
     return pd.DataFrame(rows, columns=["image", "better", "worse"])
 
 
@@ -99,7 +104,7 @@ def _generated_side_by_side(file: Path, photos: Path) -> pd.DataFrame:
 
 def _claims(file: Path, photos: Path) -> pd.DataFrame:
     captions = load_claims(file, photos, ["test"], need_photos=False)
-    rows = [(one.photo.name, one.caption, one) for one in captions]
+    rows = [(labelled.photo.name, labelled.caption, labelled) for labelled in captions]
     return pd.DataFrame(rows, columns=["image", "caption", "labelled"])
 
 

@@ -58,13 +58,18 @@ def on_expert_grades(scorer: Scorer, rows: pd.DataFrame) -> Iterator[Trial]:
 
 
 def on_grades(scorer: Scorer, rows: pd.DataFrame) -> Iterator[Trial]:
-    columns = _logits(scorer, rows.image, rows.caption), rows.rating.to_numpy(), rows.image.to_numpy()
-    yield Trial("kendall_c", _TAU_C, metrics.kendall_c, *columns)
-    if (by_machine := (rows.kind != "human").to_numpy()).any() and not by_machine.all():
+    logits = _logits(scorer, rows.image, rows.caption)
+    ratings = rows.rating.to_numpy()
+    photos = rows.image.to_numpy()
+    yield Trial("kendall_c", _TAU_C, metrics.kendall_c, logits, ratings, photos)
+    by_machine = (rows.kind != "human").to_numpy()
+    if by_machine.any() and not by_machine.all():
         term = Term("Machines' captions alone", "Tau-c without people's captions, whose style gives them away.")
-        yield Trial("kendall_c_machines", term, metrics.kendall_c, *(column[by_machine] for column in columns))
+        yield Trial(
+            "kendall_c_machines", term, metrics.kendall_c, logits[by_machine], ratings[by_machine], photos[by_machine]
+        )
     if rows.image.duplicated().any():
-        yield _order(*columns)
+        yield _order(logits, ratings, photos)
 
 
 def on_several_scales(scorer: Scorer, rows: pd.DataFrame) -> Iterator[Trial]:
@@ -77,7 +82,9 @@ def on_several_scales(scorer: Scorer, rows: pd.DataFrame) -> Iterator[Trial]:
     )
     targets = np.column_stack([ratings, pd.factorize(rows.set)[0]])
     yield Trial("kendall_b", term, protocols.kendall_b_within_sets, logits, targets, photos)
-    for name in sorted(rows.set.unique()) if rows.set.nunique() > 1 else ():
+    if rows.set.nunique() < 2:
+        return
+    for name in sorted(rows.set.unique()):
         inside = (rows.set == name).to_numpy()
         term = Term(f"Tau-b on {name}", "That study's ratings alone.")
         yield Trial(f"kendall_b {name}", term, metrics.kendall_b, logits[inside], ratings[inside], photos[inside])
@@ -104,9 +111,10 @@ def on_lists(scorer: Scorer, rows: pd.DataFrame, lists: Mapping[str, str]) -> It
     photos = rows.image.to_numpy()
     mean = Term("Accuracy", "How often the better caption scores higher, as the mean of the lists. A tie counts half.")
     yield Trial("accuracy", mean, protocols.mean_of_lists, won, pd.factorize(kinds)[0], photos)
-    for kind in (kind for kind in lists if kind in kinds):
-        own = kinds == kind
-        yield Trial(kind, Term(kind, lists[kind]), mean_of, won[own], won[own], photos[own])
+    for kind, meaning in lists.items():
+        if kind in kinds:
+            inside = kinds == kind
+            yield Trial(kind, Term(kind, meaning), mean_of, won[inside], won[inside], photos[inside])
 
 
 def on_statements(scorer: Scorer, rows: pd.DataFrame) -> Iterator[Trial]:
@@ -115,25 +123,27 @@ def on_statements(scorer: Scorer, rows: pd.DataFrame) -> Iterator[Trial]:
     won = _wins(scorer, rows.image, rows)
     term = Term("Accuracy", "How often a true sentence beats a false one about the same photo.")
     yield Trial("accuracy", term, mean_of, won, won, photos)
-    blind = _wins(scorer, rows.image.map(dict(zip(distinct, np.roll(distinct, -1), strict=True))), rows)
+    next_photo = dict(zip(distinct, np.roll(distinct, -1), strict=True))
+    won_shuffled = _wins(scorer, rows.image.map(next_photo), rows)
     term = Term("With other photos", "The same with the photos shuffled, which shows what the wording gives away.")
-    yield Trial("shuffled_accuracy", term, mean_of, blind, blind, photos)
+    yield Trial("shuffled_accuracy", term, mean_of, won_shuffled, won_shuffled, photos)
 
 
 def on_claims(scorer: Scorer, rows: pd.DataFrame) -> Iterator[Trial]:
     verdicts = verdicts_on(scorer, rows.labelled.to_list())
-    judged = [
-        (verdict.logit, labelled.label == "true", row.image, row.labelled.source)
-        for row, own in zip(rows.itertuples(), verdicts, strict=True)
-        for labelled, verdict in zip(row.labelled.claims, own, strict=True)
-        if labelled.label in ("true", "false")
-    ]
+    judged = []
+    for row, caption_verdicts in zip(rows.itertuples(), verdicts, strict=True):
+        for labelled, verdict in zip(row.labelled.claims, caption_verdicts, strict=True):
+            if labelled.label in ("true", "false"):
+                judged.append((verdict.logit, labelled.label == "true", row.image, row.labelled.source))
     claims = pd.DataFrame(judged, columns=["logit", "true", "image", "source"]).astype({"true": float})
     parts = {"auc": (Term("AUC", _CLAIMS), claims)}
-    for source, own in claims.groupby("source") if claims.source.nunique() > 1 else ():
-        parts[f"auc {source}"] = Term(f"AUC on {source or 'no named source'}", "That captioner's claims alone."), own
-    for key, (term, own) in parts.items():
-        yield Trial(key, term, metrics.auc, own.logit.to_numpy(), own.true.to_numpy(), own.image.to_numpy())
+    if claims.source.nunique() > 1:
+        for source, source_claims in claims.groupby("source"):
+            term = Term(f"AUC on {source or 'no named source'}", "That captioner's claims alone.")
+            parts[f"auc {source}"] = term, source_claims
+    for key, (term, part) in parts.items():
+        yield Trial(key, term, metrics.auc, part.logit.to_numpy(), part.true.to_numpy(), part.image.to_numpy())
 
 
 def _logits(scorer: Scorer, images: pd.Series, captions: pd.Series) -> np.ndarray:
@@ -141,10 +151,12 @@ def _logits(scorer: Scorer, images: pd.Series, captions: pd.Series) -> np.ndarra
 
 
 def _wins(scorer: Scorer, images: pd.Series, rows: pd.DataFrame) -> np.ndarray:
-    both = _logits(scorer, pd.concat([images, images]), pd.concat([rows.better, rows.worse]))
-    return metrics.wins(*np.split(both, 2))
+    logits = _logits(scorer, pd.concat([images, images]), pd.concat([rows.better, rows.worse]))
+    better, worse = np.split(logits, 2)
+    return metrics.wins(better, worse)
 
 
 def _order(logits: np.ndarray, ratings: np.ndarray, photos: np.ndarray) -> Trial:
-    right, comparable = (protocols.ordered_pairs(values, ratings, photos) for values in (logits, ratings))
+    right = protocols.ordered_pairs(logits, ratings, photos)
+    comparable = protocols.ordered_pairs(ratings, ratings, photos)  # The ratings order every pair that can be ordered.
     return Trial("within_photo_accuracy", _ORDER, protocols.share_of, right, comparable, np.arange(len(right)))
