@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from vqar_reward.data.sources import Source
     from vqar_reward.evaluation.counting import Unchecked
 
+_MAX_NEW_TOKENS = 96  # the default that the option's help names
+_CAPTIONING_BATCH = 8  # It bounds how many photos are in memory at once.
+
 
 @rows.with_source
 def check(
@@ -56,25 +59,32 @@ def check(
     from vqar_reward.report.document import show
     from vqar_reward.scorers.claim_verifier import as_verifier
 
-    names = ["report.html", *[CLAIMS] * claims, *[CAPTIONS] * bool(captioner)]
-    reserve_results(output, names, [pairs, instances, references, labels], "metrics.json", "intervals")
+    file_names = ["report.html"]
+    if claims:
+        file_names.append(CLAIMS)
+    if captioner:
+        file_names.append(CAPTIONS)
+    reserve_results(output, file_names, [pairs, instances, references, labels], "metrics.json", "intervals")
     source = layout.source(pairs)
     examples = list(load_photo_set(source))
     witnesses = Witnesses.load(instances, references)
     notify_of_trigger_word(source)
     parts = count_parts((record, isinstance(record.image, InputError)) for record in source)
     coverage = Coverage(parts, max_failed)
-    coverage.spare(output / "metrics.json")
+    coverage.check_overwrite(output / "metrics.json")
     witnesses.check([example.photo.name for example in examples])
     labelled = load_claims(labels, need_photos=False) if labels else []
-    photos, captions = ([example.photo for example in examples], []) if captioner else _written(examples, pairs)
+    if captioner:
+        photos = [example.photo for example in examples]
+    else:
+        photos, captions = _written(examples, pairs)
 
     verifier = None
     if claims:
         verifier = load_reward(model or "strict", device=device, dtype=dtype, feature_cache=feature_cache)
         as_verifier(verifier).by_claims()  # It refuses a reward that cannot check claims, before any work.
     if captioner:
-        captions = _greedy_captions(photos, captioner, prompt, max_new_tokens or 96, device, dtype)
+        captions = _greedy_captions(photos, captioner, prompt, max_new_tokens or _MAX_NEW_TOKENS, device, dtype)
     missing, unread = (0, []) if captioner else _other_rows(source)
     results = Check(pairs, photos, captions, witnesses, verifier, labelled, captioner, missing, unread).write(output)
     print(*answer(results), *witnesses.notices, "Brackets hold 95% intervals.", sep="\n")
@@ -117,9 +127,11 @@ def _greedy_captions(
 
     for photo in photos:
         photo.check()
-    place = choose_device(device)
-    model, processor = load_captioner(name, dtype=encoder_dtype(dtype) or fast_dtype(place))
-    model.to(place)
-    batches = batched(tqdm(photos, "Captioning", unit=" photos"), 8)
-    written = (generate(model, processor, batch, 1, prompt, max_new_tokens=max_new_tokens) for batch in batches)
-    return [caption for captions, _ in written for caption in captions]
+    torch_device = choose_device(device)
+    model, processor = load_captioner(name, dtype=encoder_dtype(dtype) or fast_dtype(torch_device))
+    model.to(torch_device)
+    captions: list[str] = []
+    for batch in batched(tqdm(photos, "Captioning", unit=" photos"), _CAPTIONING_BATCH):
+        batch_captions, _ = generate(model, processor, batch, 1, prompt, max_new_tokens=max_new_tokens)
+        captions += batch_captions
+    return captions

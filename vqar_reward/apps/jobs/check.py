@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
@@ -54,7 +54,9 @@ class Check:
 
     def write(self, output: Path) -> dict[str, Any]:
         """Write `metrics.json`, which holds the returned figures, `report.html`, and with a verifier `claims.jsonl`."""
-        with self.verifier.resumable(output / _ANSWERS) if isinstance(self.verifier, Endpoint) else nullcontext():
+        with ExitStack() as stack:
+            if isinstance(self.verifier, Endpoint):
+                stack.enter_context(self.verifier.resumable(output / _ANSWERS))
             checked, unchecked = self._checked()
             results = self._results(checked, unchecked)
             with whole_folder(output, "metrics.json") as draft:
@@ -76,12 +78,12 @@ class Check:
         if not captions:
             raise InputError(f"Every caption of {self.source} is blank. Check the caption's column, or the captioner.")
         if not self.verifier:
-            return [Checked(photo, caption, []) for photo, caption in zip(photos, captions, strict=True)], [
-                *self.unread
-            ]
+            without_verdicts = [Checked(photo, caption, []) for photo, caption in zip(photos, captions, strict=True)]
+            return without_verdicts, list(self.unread)
         outcomes = counting.check_claims(self.verifier, photos, captions)
-        checked = [item for item in outcomes if isinstance(item, Checked)]
-        unchecked = [*self.unread, *(item for item in outcomes if isinstance(item, Unchecked))]
+        checked = [outcome for outcome in outcomes if isinstance(outcome, Checked)]
+        unchecked = list(self.unread)
+        unchecked += [outcome for outcome in outcomes if isinstance(outcome, Unchecked)]
         counting.require_countable(checked, unchecked, self.source)
         return checked, unchecked
 
@@ -104,7 +106,8 @@ class Check:
         if self.labels:
             corrected, about["labelled_claims"] = counting.corrected_counts(checked, self.labels)
             about["labellers"] = sorted({caption.labeller for caption in self.labels})
-            intervals |= corrected | {f"uncorrected_{name}": intervals[name] for name in corrected}
+            uncorrected = {f"uncorrected_{name}": intervals[name] for name in corrected}
+            intervals |= corrected | uncorrected
         values = {name: interval.value for name, interval in intervals.items()}
         return about | values | {"intervals": intervals, "versions": versions()}
 
@@ -121,12 +124,14 @@ class Check:
         rows = [[terms[name], interval] for name, interval in results["intervals"].items()]
         report.table(["", "Figure"], rows, "CHAIR-i and recall need an object to count, and CIDEr needs two photos.")
         report.paragraph(BRACKETS)
-        if found := self.witnesses.objects([item.photo.name for item in checked], [item.caption for item in checked]):
-            _add_absent_objects(report, checked, found)
+        names = [item.photo.name for item in checked]
+        captions = [item.caption for item in checked]
+        if objects_by_caption := self.witnesses.objects(names, captions):
+            _add_absent_objects(report, checked, objects_by_caption)
         if unchecked:
             which = "Captions" if len(unchecked) <= _SHOWN_FAILURES else f"The first {_SHOWN_FAILURES} captions"
             report.heading(f"{which} that could not be checked")
-            causes = [[Term(Path(item.where).name, item.error)] for item in unchecked[:_SHOWN_FAILURES]]
+            causes = [[Term(Path(failure.where).name, failure.error)] for failure in unchecked[:_SHOWN_FAILURES]]
             report.table(["Photo, and the cause"], causes)
         if self.verifier:
             report.paragraph(f"The verifier is {self.verifier.description}.")
@@ -159,11 +164,12 @@ def answer(results: dict[str, Any]) -> Iterator[str]:
 
 
 def _counts(results: dict[str, Any], size: str) -> Iterator[str]:
+    intervals = results["intervals"]
     if "true_facts" in results:
-        true, false = (show(results["intervals"][name], 2) for name in ("true_facts", "false_facts"))
+        true, false = show(intervals["true_facts"], 2), show(intervals["false_facts"], 2)
         yield f"By the reward's estimate, a caption tells {true} true facts and {false} false ones."
         yield f"About {results['filler']:.0%} of its words are filler."
-    true, false = (show(results["intervals"][name], 2) for name in ("true_claims", "false_claims"))
+    true, false = show(intervals["true_claims"], 2), show(intervals["false_claims"], 2)
     yield f"A caption makes {true} true claims and {false} false ones, on average over {size}."
     if "labelled_claims" in results:
         yield f"That is a verifier's count, corrected by {_labelled(results['labelled_claims'], results['labellers'])}."
@@ -181,29 +187,35 @@ def _how_often_it_errs(errors: dict[str, Any] | None) -> str:
 
 
 def _labelled(claims: int, labellers: list[str]) -> str:
-    return f"{claims:,} {'claims labelled by people' if labellers == ['people'] else 'model-labelled claims'}"
+    kind = "claims labelled by people" if labellers == ["people"] else "model-labelled claims"
+    return f"{claims:,} {kind}"
 
 
 def _most_false(checked: Sequence[Checked]) -> Iterator[Card]:
     def false_claims(item: Checked) -> float:
         return sum(1 - verdict.score for verdict in item.doubted)
 
-    for item in sorted(filter(false_claims, checked), key=false_claims, reverse=True)[:_GALLERY_PHOTOS]:
+    faulty = [item for item in checked if false_claims(item)]
+    for item in sorted(faulty, key=false_claims, reverse=True)[:_GALLERY_PHOTOS]:
         label = f"{len(item.doubted)} of {counted(len(item.verdicts), 'claim')} doubted"
         yield Card(item.photo, [(label, marked(item.caption, item.doubted_phrases))])
 
 
-def _add_absent_objects(report: Report, checked: list[Checked], found: list[Objects]) -> None:
+def _add_absent_objects(report: Report, checked: list[Checked], objects_by_caption: list[Objects]) -> None:
     report.heading("Objects that people did not find")
     report.paragraph(
         "CHAIR knows only the labelled kinds of object, and no colour, count or action. People's labels also miss "
         "small objects, so some of its faults are none."
     )
-    faulty = [(item, objects.absent) for item, objects in zip(checked, found, strict=True) if objects.absent]
+    faulty = []
+    for item, objects in zip(checked, objects_by_caption, strict=True):
+        if objects.absent:
+            faulty.append((item, objects.absent))
     cards: list[Card] = []
     for item, absent in sorted(faulty, key=lambda pair: -len(pair[1])):
         if len(cards) < _GALLERY_PHOTOS and _can_be_shown(item.photo):
-            label = f"Not found: {', '.join(dict.fromkeys(mention.category for mention in absent))}"
+            categories = dict.fromkeys(mention.category for mention in absent)
+            label = f"Not found: {', '.join(categories)}"
             spans = [(mention.start, mention.end) for mention in absent]
             cards.append(Card(item.photo, [(label, marked(item.caption, spans))]))
     if cards:
@@ -213,10 +225,10 @@ def _add_absent_objects(report: Report, checked: list[Checked], found: list[Obje
 
 
 def _as_row(item: Checked, output: Path) -> dict[str, Any]:
-    claims = [
-        Labelled(verdict.claim, label, counting.phrases_of(verdict) if label == "false" and verdict.doubts else ())
-        for verdict, label in zip(item.verdicts, labels_of(item.verdicts), strict=True)
-    ]
+    claims = []
+    for verdict, label in zip(item.verdicts, labels_of(item.verdicts), strict=True):
+        false_phrases = counting.phrases_of(verdict) if label == "false" and verdict.doubts else ()
+        claims.append(Labelled(verdict.claim, label, false_phrases))
     row = claims_row(_file_of(item.photo, output), item.caption, claims, "model")
     for cell, verdict in zip(row["claims"], item.verdicts, strict=True):
         cell["score"] = round(verdict.score, 4)

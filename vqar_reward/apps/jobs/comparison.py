@@ -56,8 +56,8 @@ def compare(
     for name, table in tables.items():
         sizes[name]["counted"] = int(table.photo.isin(shared.index).sum())
 
-    def lead(own: str, rival: str) -> np.ndarray:
-        return (shared[own] - shared[rival]).to_numpy().round(_DECIMALS)
+    def lead(captioner: str, rival: str) -> np.ndarray:
+        return (shared[captioner] - shared[rival]).to_numpy().round(_DECIMALS)
 
     first, *others = jobs
     figures: dict[str, dict[str, Any]] = {name: {"score": mean_interval(shared[name].to_numpy())} for name in jobs}
@@ -68,17 +68,25 @@ def compare(
     people = None
     if ratings is not None:
         people = "choices" if "rival" in ratings else "ratings"
-        won = (_won_by_choices if people == "choices" else _won_by_ratings)(tables, ratings)
+        won = _won_by_choices(tables, ratings) if people == "choices" else _won_by_ratings(tables, ratings)
         for name in others:
             shares = won(name, first)
             figures[name] |= {"human_win_rate": share_interval(shares), "rated_photos": len(shares)}
-        best["people"] = _best(jobs, lambda own, rival: won(own, rival) - 0.5)
+        best["people"] = _best(jobs, lambda captioner, rival: won(captioner, rival) - 0.5)
     witnesses = witnesses or Witnesses()
-    for name, witnessed in _by_counts(tables, shared.index, witnesses, reward).items():
-        figures[name] |= witnessed
-    about = {"format_version": FORMAT_VERSION, "model": reward.description, "versions": versions(), "people": people}
-    results = about | {"photos": len(shared), "left_out_photos": left_out, "captions": sizes}
-    results |= {"best": best, "captioners": figures}
+    for name, counted_figures in _by_counts(tables, shared.index, witnesses, reward).items():
+        figures[name] |= counted_figures
+    results: dict[str, Any] = {
+        "format_version": FORMAT_VERSION,
+        "model": reward.description,
+        "versions": versions(),
+        "people": people,
+        "photos": len(shared),
+        "left_out_photos": left_out,
+        "captions": sizes,
+        "best": best,
+        "captioners": figures,
+    }
 
     report = comparison_report(results, tables, by_photo, witnesses.notices)
     with whole_folder(output, "metrics.json") as draft:
@@ -90,10 +98,9 @@ def compare(
 def _best(names: Collection[str], lead: Duel) -> dict[str, Any]:
     """The captioner whose smallest lead over another is the largest, and its lead over each of them."""
 
-    def smallest_lead(own: str) -> float:
-        return min(
-            (leads.mean() for rival in names if rival != own and len(leads := lead(own, rival))), default=-np.inf
-        )
+    def smallest_lead(captioner: str) -> float:
+        leads_by_rival = [lead(captioner, rival) for rival in names if rival != captioner]
+        return min((leads.mean() for leads in leads_by_rival if len(leads)), default=-np.inf)
 
     best = max(names, key=smallest_lead)
     return {"name": best, "leads": {rival: mean_interval(lead(best, rival)) for rival in names if rival != best}}
@@ -105,20 +112,20 @@ def _by_counts(
     """Each captioner's figures on `photos`, with each one's paired difference from the first captioner's."""
     totals = {}
     for name, table in tables.items():
-        own = table[table.photo.isin(photos)]
-        captions = [record.caption for record in own.record]
-        counts = witnesses.measure([photo.name for photo in own.file], captions)
+        rows = table[table.photo.isin(photos)]
+        captions = [record.caption for record in rows.record]
+        counts = witnesses.measure([photo.name for photo in rows.file], captions)
         if reward.checks_truth:
-            counts = counting.claim_counts(own.checked.to_list()) | counts
-        totals[name] = {key: totals_by_photo(rows, own.photo) for key, rows in counts.items()}
+            counts = counting.claim_counts(rows.checked.to_list()) | counts
+        totals[name] = {key: totals_by_photo(key_counts, rows.photo) for key, key_counts in counts.items()}
     first, *_ = tables
     figures: dict[str, dict[str, Interval]] = {name: {} for name in tables}
-    for name, measured in totals.items():
-        for key, own_totals in measured.items():
-            paired = compare_ratios({"own": own_totals, "first": totals[first][key]})
-            figures[name] |= {key: paired["own"]} | (
-                {} if name == first else {f"{key}_difference": paired["difference"]}
-            )
+    for name, totals_by_key in totals.items():
+        for key, key_totals in totals_by_key.items():
+            paired = compare_ratios({"captioner": key_totals, "first": totals[first][key]})
+            figures[name][key] = paired["captioner"]
+            if name != first:
+                figures[name][f"{key}_difference"] = paired["difference"]
     return figures
 
 
@@ -128,24 +135,32 @@ def _wins(leads: np.ndarray) -> np.ndarray:
 
 def _won_by_ratings(tables: Mapping[str, pd.DataFrame], ratings: pd.DataFrame) -> Duel:
     """By the mean share of yes, on the photos where both captioners have a rated caption."""
-    known = ratings.rating.groupby(pair_keys(ratings)).mean()
-    means = {
-        name: known.reindex(list(zip(table.photo, table.text, strict=True))).groupby(level=0).mean()
-        for name, table in tables.items()
-    }
-    return lambda own, rival: _wins((means[own] - means[rival]).dropna().to_numpy())
+    rating_by_pair = ratings.rating.groupby(pair_keys(ratings)).mean()
+    photo_means = {}
+    for name, table in tables.items():
+        pairs = list(zip(table.photo, table.text, strict=True))
+        photo_means[name] = rating_by_pair.reindex(pairs).groupby(level=0).mean()
+
+    def won(captioner: str, rival: str) -> np.ndarray:
+        leads = photo_means[captioner] - photo_means[rival]
+        return _wins(leads.dropna().to_numpy())
+
+    return won
 
 
 def _won_by_choices(tables: Mapping[str, pd.DataFrame], choices: pd.DataFrame) -> Duel:
     """Each photo's share of the choices between a caption of one and a caption of the other."""
     texts = {side: choices[side].map(normalise) for side in ("caption", "rival")}
     one_way = choices[["share", "votes"]].assign(photo=photo_keys(choices), text=texts["caption"], other=texts["rival"])
-    both_ways = pd.concat([one_way, one_way.assign(share=1 - one_way.share, text=one_way.other, other=one_way.text)])
+    other_way = one_way.assign(share=1 - one_way.share, text=one_way.other, other=one_way.text)
+    both_ways = pd.concat([one_way, other_way])
     written = {name: table[["photo", "text"]].drop_duplicates() for name, table in tables.items()}
 
-    def won(own: str, rival: str) -> np.ndarray:
-        met = both_ways.merge(written[own]).merge(written[rival].rename(columns={"text": "other"}))
-        return ((met.share * met.votes).groupby(met.photo).sum() / met.votes.groupby(met.photo).sum()).to_numpy(float)
+    def won(captioner: str, rival: str) -> np.ndarray:
+        duels = both_ways.merge(written[captioner]).merge(written[rival].rename(columns={"text": "other"}))
+        votes_won = (duels.share * duels.votes).groupby(duels.photo).sum()
+        votes = duels.votes.groupby(duels.photo).sum()
+        return (votes_won / votes).to_numpy(float)
 
     return won
 
@@ -169,11 +184,11 @@ def _counted_captions(name: str, job: Job, reward: Scorer) -> tuple[pd.DataFrame
     table["photo"] = [photo.key for photo in table.file]
     if reward.checks_truth:
         outcomes = counting.check_claims(reward, table.file.to_list(), [record.caption for record in table.record])
-        unchecked += [item for item in outcomes if isinstance(item, Unchecked)]
+        unchecked += [outcome for outcome in outcomes if isinstance(outcome, Unchecked)]
         table["checked"] = pd.Series(outcomes, dtype=object)
-        table = table.loc[[isinstance(item, Checked) for item in outcomes]]
+        table = table.loc[[isinstance(outcome, Checked) for outcome in outcomes]]
         counting.require_countable(table.checked.to_list(), unchecked, name)
     if table.empty:
         raise InputError(f"Every caption of {name} is blank or failed. Check its column of captions, and its photos.")
-    claims = sum(item.claims for item in unchecked)
+    claims = sum(failure.claims for failure in unchecked)
     return table, {"blank": blank, "unchecked": len(unchecked), "unchecked_claims": claims}

@@ -34,23 +34,23 @@ def answer(results: Results) -> Iterator[str]:
     short = _short_names(figures)
     first, *others = figures
     if photos < MIN_PHOTOS:
-        means = ", ".join(f"{own['score'].value:.2f} for {short[name]}" for name, own in figures.items())
+        means = ", ".join(f"{figures[name]['score'].value:.2f} for {short[name]}" for name in figures)
         yield f"With {counted(photos, 'photo')}, there are too few to tell which is better: that needs {MIN_PHOTOS}."
         yield f"On these, the mean score is {means}."
     elif len(others) > 1:
         yield from _best(results, short)
     for name in others:
-        own = figures[name]
-        names = (short[name], short[first])
-        if "true_claims" in own:
+        captioner_figures = figures[name]
+        if "true_claims" in captioner_figures:
             yield from _claims_compared(results, name, first, short)
-        if (lead := own["difference"]).has_bounds:
-            verdict = _verdict(lead, *names)
-            yield f"By the reward's score, {verdict} on {photos:,} photos: the lead of {names[0]} is {show(lead)}."
-        if "rated_photos" in own:
-            yield _people_compared(own, results["people"], *names)
-        if "chair_i" in own:
-            yield from _objects_compared(own, figures[first], names[0])
+        lead = captioner_figures["difference"]
+        if lead.has_bounds:
+            verdict = _verdict(lead, short[name], short[first])
+            yield f"By the reward's score, {verdict} on {photos:,} photos: the lead of {short[name]} is {show(lead)}."
+        if "rated_photos" in captioner_figures:
+            yield _people_compared(captioner_figures, results["people"], short[name], short[first])
+        if "chair_i" in captioner_figures:
+            yield from _objects_compared(captioner_figures, figures[first], short[name])
     if left_out:
         yield f"This leaves out {counted(left_out, 'photo')} for which some captioner has no scored caption."
     for name, sizes in results["captions"].items():
@@ -72,7 +72,11 @@ def comparison_report(
             f"{left_out} of {len(by_photo)} photos are left out, because some file has no scored caption for them: "
             f"{lacking}. A captioner that skipped its hardest photos looks better than it is."
         )
-    rows = [[term, *(own.get(key, "") for own in figures)] for key, term in _ROWS.items() if key in figures[-1]]
+
+    def cells(key: str) -> list[Any]:
+        return [captioner_figures.get(key, "") for captioner_figures in figures]
+
+    rows = [[term, *cells(key)] for key, term in _ROWS.items() if key in figures[-1]]
     report.table(header, rows, "no photo has a rated caption from both.")
     report.paragraph(f"{BRACKETS} A captioner that was tuned or reranked with this reward is flattered by it.")
 
@@ -84,12 +88,11 @@ def comparison_report(
     )
     for notice in notices:
         report.notice(notice)
-    rows = [
-        [label, *(own.get(f"{key}{suffix}", "") for own in figures)]
-        for key, term in (counting.TERMS | TERMS).items()
-        if key in figures[0]
-        for label, suffix in ((term, ""), ("Change from the first", "_difference"))
-    ]
+    rows = []
+    for key, term in (counting.TERMS | TERMS).items():
+        if key in figures[0]:
+            rows.append([term, *cells(key)])
+            rows.append(["Change from the first", *cells(f"{key}_difference")])
     report.table(header, rows, "there is no object to count, or only one photo.")
     report.heading("Photos on which they differ most")
     report.gallery(_cards(tables, by_photo.dropna(), short))
@@ -100,11 +103,11 @@ def comparison_report(
 def _best(results: Results, short: Mapping[str, str]) -> Iterator[str]:
     for judge, best in results["best"].items():
         by = "By the reward's score" if judge == "reward" else f"By people's {results['people']}"
-        close = [short[name] for name, lead in best["leads"].items() if not lead.low > 0]
+        close_rivals = [short[name] for name, lead in best["leads"].items() if not lead.low > 0]
         if not all(lead.has_bounds for lead in best["leads"].values()):
             yield f"{by}, there are too few photos to tell which is best."
-        elif close:
-            yield f"{by}, {short[best['name']]} comes first, but is not clearly ahead of {' or '.join(close)}."
+        elif close_rivals:
+            yield f"{by}, {short[best['name']]} comes first, but is not clearly ahead of {' or '.join(close_rivals)}."
         else:
             yield f"{by}, {short[best['name']]} is the best: it clearly beats each of the others."
 
@@ -113,14 +116,15 @@ def _verdict(lead: Interval, name: str, rival: str) -> str:
     return lead.verdict(f"{name} beats {rival}", f"{rival} beats {name}", f"neither {name} nor {rival} clearly wins")
 
 
-def _people_compared(own: Figures, people: str, name: str, rival: str) -> str:
-    won = own["human_win_rate"]
-    photos = counted(own["rated_photos"], "photo")
-    if not own["rated_photos"]:
+def _people_compared(figures: Figures, people: str, name: str, rival: str) -> str:
+    won = figures["human_win_rate"]
+    photos = counted(figures["rated_photos"], "photo")
+    if not figures["rated_photos"]:
         return f"People's {people} cover no photo for both {name} and {rival}."
     if not won.has_bounds:
         return f"People's {people} cover {photos}, too few to tell: on these, {name} has a win rate of {won.value:.0%}."
-    verdict = _verdict(Interval(*(bound - 0.5 for bound in won)), name, rival)
+    lead = Interval(won.value - 0.5, won.low - 0.5, won.high - 0.5)  # over an even split
+    verdict = _verdict(lead, name, rival)
     return f"By people's {people}, {verdict}: {name} has a win rate of {won.value:.0%} on {photos}."
 
 
@@ -132,44 +136,52 @@ def _claims_compared(results: Results, name: str, rival: str, short: Mapping[str
     for kind in ("true", "false"):
         key = f"{kind}_{unit}"
         change = figures[name][f"{key}_difference"]
-        said, rivals = (figures[captioner][key].value for captioner in (name, rival))
-        behind = results["captions"][name if said < rivals else rival]
-        could_catch_up = behind["unchecked_claims"] / behind["counted"] > abs(said - rivals)
+        count = figures[name][key].value
+        rival_count = figures[rival][key].value
+        behind = results["captions"][name if count < rival_count else rival]
+        could_catch_up = behind["unchecked_claims"] / behind["counted"] > abs(count - rival_count)
         if change.has_bounds and not could_catch_up:
             how = change.verdict("more", "fewer", "not clearly more or fewer")
-            counts = f"{said:.2f} a caption against {rivals:.2f}"
+            counts = f"{count:.2f} a caption against {rival_count:.2f}"
             yield f"{short[name]} {verb} {how} {kind} {unit} than {short[rival]}: {counts}."
         else:
-            yield f"{short[name]} {verb} {said:.2f} {kind} {unit} a caption, and {short[rival]} {rivals:.2f}."
+            yield f"{short[name]} {verb} {count:.2f} {kind} {unit} a caption, and {short[rival]} {rival_count:.2f}."
         if could_catch_up:
             yield "The captions that could not be checked could reverse that order."
     if "filler" in figures[name]:
-        filler, rivals = (figures[captioner]["filler"].value for captioner in (name, rival))
-        yield f"Filler is {filler:.0%} of its words against {rivals:.0%}."
+        filler = figures[name]["filler"].value
+        rival_filler = figures[rival]["filler"].value
+        yield f"Filler is {filler:.0%} of its words against {rival_filler:.0%}."
 
 
-def _objects_compared(own: Figures, first: Figures, name: str) -> Iterator[str]:
-    change = own["chair_s_difference"]
-    how = change.verdict(" more often:", " less often:", " neither clearly more nor less often:")
-    said = {key: (own[key].value, first[key].value) for key in ("chair_s", "object_recall", "words")}
-    yield "By people's labels, {} names an absent object{} in {:.1%} of captions against {:.1%}.".format(
-        name, how if change.has_bounds else "", *said["chair_s"]
+def _objects_compared(figures: Figures, first: Figures, name: str) -> Iterator[str]:
+    change = figures["chair_s_difference"]
+    how = ""
+    if change.has_bounds:
+        how = change.verdict(" more often:", " less often:", " neither clearly more nor less often:")
+    yield (
+        f"By people's labels, {name} names an absent object{how} "
+        f"in {figures['chair_s'].value:.1%} of captions against {first['chair_s'].value:.1%}."
     )
-    yield "It names {:.0%} of the objects against {:.0%}, in {:.1f} words against {:.1f}.".format(
-        *said["object_recall"], *said["words"]
+    yield (
+        f"It names {figures['object_recall'].value:.0%} of the objects against {first['object_recall'].value:.0%}, "
+        f"in {figures['words'].value:.1f} words against {first['words'].value:.1f}."
     )
 
 
 def _cards(tables: Mapping[str, pd.DataFrame], means: pd.DataFrame, short: Mapping[str, str]) -> Iterator[Card]:
-    for photo in (means.max(axis=1) - means.min(axis=1)).nlargest(_GALLERY_PHOTOS).index:
+    gaps = means.max(axis=1) - means.min(axis=1)
+    for photo in gaps.nlargest(_GALLERY_PHOTOS).index:
         lines = []
         for name, table in tables.items():
-            own = table[table.photo == photo]
-            texts = [f"{row.record.caption} ({row.score:.2f})" for row in own.itertuples()]
-            more = [f"and {len(texts) - _CARD_CAPTIONS} more"] * (len(texts) > _CARD_CAPTIONS)
+            rows = table[table.photo == photo]
+            texts = [f"{row.record.caption} ({row.score:.2f})" for row in rows.itertuples()]
+            shown = texts[:_CARD_CAPTIONS]
+            if len(texts) > _CARD_CAPTIONS:
+                shown.append(f"and {len(texts) - _CARD_CAPTIONS} more")
             label = f"{short[name]}, mean score {means[name][photo]:.2f}"
-            lines.append((label, " | ".join(texts[:_CARD_CAPTIONS] + more)))
-        yield Card(own.file.iloc[0], lines)
+            lines.append((label, " | ".join(shown)))
+        yield Card(rows.file.iloc[0], lines)  # Any captioner's copy of the photo will do.
 
 
 def _short_names(names: Collection[str]) -> dict[str, str]:

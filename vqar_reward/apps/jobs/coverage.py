@@ -13,7 +13,7 @@ from vqar_reward.files import OutputRecord
 
 logger = logging.getLogger(__name__)
 
-SHOWN_FAILURES = 10
+SHOWN_FAILURES = 10  # The log names this many, and only counts the rest.
 
 
 class Part(NamedTuple):
@@ -61,7 +61,7 @@ class Coverage(NamedTuple):
         is_short = bool(self.damaged) or self.failed_share > self.max_failed
         return is_short and self.rows - self.failed < rows_behind(output)
 
-    def spare(self, output: Path) -> None:
+    def check_overwrite(self, output: Path) -> None:
         """Call it before `output` is written. It raises if that `would_lose` rows."""
         if self.would_lose(output):
             raise IncompleteError(
@@ -94,6 +94,7 @@ def count_parts(outcomes: Iterable[tuple[Record, bool]]) -> list[Part]:
     damaged = set()
     for record, has_failed in outcomes:
         is_row = not isinstance(record.image, Damage)
+        # Adding 0 still lists the file, which matters for a shard that holds nothing but damage.
         rows[record.source] += is_row
         failed[record.source] += is_row and has_failed
         if not is_row:
@@ -108,4 +109,5 @@ def rows_behind(output: Path) -> int:
 
 def listed(names: Sequence[str]) -> str:
     more = len(names) - SHOWN_FAILURES
-    return ", ".join(names[:SHOWN_FAILURES]) + (f" and {more:,} more" if more > 0 else "")
+    shown = ", ".join(names[:SHOWN_FAILURES])
+    return f"{shown} and {more:,} more" if more > 0 else shown

@@ -18,37 +18,42 @@ from vqar_reward.scorers.claim_verifier import ByClaims, ClaimVerifier
 from vqar_reward.scorers.scorer import Scorer
 from vqar_reward.text.health import is_cut_off, repeats_a_phrase
 
-_PAIRS = 12
-_FAILURES = 50
+_SHOWN_PAIRS = 12  # from each end
+_SHOWN_FAILURES = 50
 _FORM_COST = 0.9  # Form is a reason only if it left less than this share of the score that the content earned.
 
 
 def write_gallery(job: Job, logits: np.ndarray, reward: Scorer, path: Path, kept: np.ndarray | None = None) -> None:
     """`kept` marks the rows that a filter or a reranking chose."""
-    order = np.argsort(-logits, kind="stable")[: np.isfinite(logits).sum()].tolist()
-    ends = {"Every pair, from the highest score to the lowest": order}
-    if len(order) > 2 * _PAIRS:
-        ends = {"The highest scores": order[:_PAIRS], "The lowest scores": order[::-1][:_PAIRS]}
-    records = {at: row.record for at, row in enumerate(job) if any(at in rows for rows in ends.values())}
+    scored_count = np.isfinite(logits).sum()  # Failed rows are NaN, which sorts last.
+    order = np.argsort(-logits, kind="stable")[:scored_count].tolist()
+    sections = {"Every pair, from the highest score to the lowest": order}
+    if len(order) > 2 * _SHOWN_PAIRS:
+        sections = {"The highest scores": order[:_SHOWN_PAIRS], "The lowest scores": order[::-1][:_SHOWN_PAIRS]}
+    shown = {index for indices in sections.values() for index in indices}
+    records = {index: row.record for index, row in enumerate(job) if index in shown}
 
     gives_verdicts = reward.checks_truth and isinstance(reward, ClaimVerifier)
 
-    def card(at: int) -> Card:
-        photo = job.photo(records[at])
-        caption = records[at].caption
-        label = f"Score {expit(logits[at]):.2f}, row {records[at].row}"
-        label += "" if kept is None else ", kept" if kept[at] else ", not kept"
+    def card(index: int) -> Card:
+        photo = job.photo(records[index])
+        caption = records[index].caption
+        label = f"Score {expit(logits[index]):.2f}, row {records[index].row}"
+        if kept is not None:
+            label += ", kept" if kept[index] else ", not kept"
         if not isinstance(reward, Explainer):
             checked = check_claims(reward, [photo], [caption])[0] if gives_verdicts else None
             if not isinstance(checked, Checked):
                 return Card(photo, [(label, caption)])
-            return Card(
-                photo, [(label, marked(caption, checked.doubted_phrases)), ("Why", " ".join(_findings(checked)))]
-            )
+            why = " ".join(_findings(checked))
+            return Card(photo, [(label, marked(caption, checked.doubted_phrases)), ("Why", why)])
         explained = reward.explain(photo, caption)
         doubted = [(claim["start"], claim["end"]) for claim in explained["claims"] if claim["score"] < SUPPORTED]
         why = " ".join(_reasons(caption, explained, len(doubted), reward.checks_truth))
-        return Card(photo, [(label, marked(caption, doubted)), *[("Why", why)] * bool(why)])
+        lines: list[tuple[str, str]] = [(label, marked(caption, doubted))]
+        if why:
+            lines.append(("Why", why))
+        return Card(photo, lines)
 
     report = Report("Caption scores", _answer(job, logits, kept, reward))
     report.paragraph(
@@ -58,12 +63,13 @@ def write_gallery(job: Job, logits: np.ndarray, reward: Scorer, path: Path, kept
     )
     if isinstance(reward, Explainer) or gives_verdicts:
         report.paragraph("Highlights and reasons show what the reward doubted. It errs too, so look at the photo.")
-    for title, rows in ends.items():
-        if rows:
+    for title, indices in sections.items():
+        if indices:
             report.heading(title)
-            report.gallery(map(card, rows))
-    if failed := list(islice((row for row in job if row.error), _FAILURES)):
-        report.heading("Rows that failed" if len(failed) < _FAILURES else f"The first {_FAILURES} rows that failed")
+            report.gallery(map(card, indices))
+    if failed := list(islice((row for row in job if row.error), _SHOWN_FAILURES)):
+        which = "Rows" if len(failed) < _SHOWN_FAILURES else f"The first {_SHOWN_FAILURES} rows"
+        report.heading(f"{which} that failed")
         report.table(["Row, and the cause"], [[Term(f"Row {row.record.row}", row.error or "")] for row in failed])
     report.paragraph(f"The reward is {reward.description}.")
     report.write(path)
@@ -79,11 +85,13 @@ def _answer(job: Job, logits: np.ndarray, kept: np.ndarray | None, reward: Score
         yield f"By the reward, people would accept {scores.mean():.0%} of {captions}."
     if len(scores) > 1:
         yield f"Scores run from {scores.min():.2f} to {scores.max():.2f}."
-    if kept is not None and (chosen := expit(logits[kept & np.isfinite(logits)])).size:
-        size = counted(len(chosen), "row")
-        yield f"The job kept {size}, with a mean score of {chosen.mean():.2f} and a lowest of {chosen.min():.2f}."
-    elif kept is not None:
-        yield "The job kept none."
+    if kept is not None:
+        chosen = expit(logits[kept & np.isfinite(logits)])
+        if chosen.size:
+            size = counted(len(chosen), "row")
+            yield f"The job kept {size}, with a mean score of {chosen.mean():.2f} and a lowest of {chosen.min():.2f}."
+        else:
+            yield "The job kept none."
     if failed := len(logits) - len(scores):
         yield f"Rows that could not be scored: {failed:,}."
     if not reward.checks_truth:

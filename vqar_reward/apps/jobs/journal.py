@@ -43,10 +43,9 @@ class Journal:
         return Entry([Result(**fields) for fields in saved["results"]], saved["notes"])
 
     def write(self, name: str, results: list[Result], **notes: Any) -> None:
-        unset = Result._field_defaults
-        fields = [{key: value for key, value in one._asdict().items() if value is not unset[key]} for one in results]
+        saved = {"format_version": FORMAT_VERSION, "notes": notes, "results": list(map(_fields_that_are_set, results))}
         with whole_file(self._path(name)) as draft:
-            draft.write_text(json.dumps({"format_version": FORMAT_VERSION, "notes": notes, "results": fields}))
+            draft.write_text(json.dumps(saved))
 
     def forget(self) -> None:
         shutil.rmtree(self.folder)
@@ -62,3 +61,8 @@ class Journal:
 
     def _path(self, name: str) -> Path:
         return self.folder / f"{name}.json"
+
+
+def _fields_that_are_set(result: Result) -> dict[str, Any]:
+    defaults = Result._field_defaults
+    return {name: value for name, value in result._asdict().items() if value is not defaults[name]}

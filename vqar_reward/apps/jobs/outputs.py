@@ -36,14 +36,15 @@ def write_table(
     """The `kept` rows in their order, with `columns`, and with `error` if any of them failed."""
 
     def chosen() -> Iterator[Scored]:
-        return (row for at, row in enumerate(rows()) if kept is None or kept[at])
+        return (row for index, row in enumerate(rows()) if kept is None or kept[index])
 
     added = [*columns, "error"] if any(row.error for row in chosen()) else list(columns)
     first = next(iter(rows()))
     for name in set(added).intersection(first.record.cells):
         logger.warning("The input's `%s` column is kept as `%s`.", name, _free_name(name, first.record.cells))
     # Text needs no declared type, and a list of captions has become text.
-    untyped = {*added, *(name for name, cell in first.record.cells.items() if isinstance(cell, str))}
+    text_columns = [name for name, cell in first.record.cells.items() if isinstance(cell, str)]
+    untyped = {*added, *text_columns}
     types = [field for field in _source_types(source) if field.name not in untyped]
     types += [pyarrow.field(name, TYPES[name]) for name in added]
     with whole_output(path) as draft:
@@ -54,9 +55,9 @@ def as_row(scored: Scored, added: Sequence[str]) -> Row:
     """Its cells, and then the `added` ones of `grade`, `score`, `pruned` and `error`."""
     cells = scored.record.cells
     score = None if scored.error else float(expit(np.float32(scored.logit)))
-    found = {"grade": scored.result.grade, "score": score, "pruned": scored.pruned, "error": scored.error}
+    added_cells = {"grade": scored.result.grade, "score": score, "pruned": scored.pruned, "error": scored.error}
     row = {_free_name(name, cells) if name in added else name: cell for name, cell in cells.items()}
-    return row | {name: found[name] for name in added}
+    return row | {name: added_cells[name] for name in added}
 
 
 def pruned_copy(row: Scored) -> Copy:
@@ -71,7 +72,8 @@ def reserve_folder(folder: Path, inputs: list[Path], resumes: bool) -> None:
             raise InputError(f"{folder} would be read as part of the input. Write it outside {source}.")
     is_free = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
     reserve([folder], inputs, lambda _: True)
-    if not (is_free or (resumes and (folder / MARK).is_dir())):
+    can_resume = resumes and (folder / MARK).is_dir()
+    if not (is_free or can_resume):
         raise InputError(f"{folder} is not empty. Choose a new --output folder.")
 
 
@@ -85,16 +87,21 @@ def write_folder(source: Source, copies: Iterable[tuple[Scored, Copy]], folder: 
         for image, group in groupby(copies, lambda item: item[0].record.image):
             rows = list(group)
             photo = image.relative_to(root)
-            kept = [copy.caption or row.record.cells["caption"] for row, copy in rows if copy.is_kept]
-            if not kept:
+            kept_captions = [copy.caption or row.record.cells["caption"] for row, copy in rows if copy.is_kept]
+            if not kept_captions:
                 continue
             (draft / photo).parent.mkdir(parents=True, exist_ok=True)
-            for path in map(photo.with_name, (photo.name, *families[photo])):
-                shutil.copy2(root / path, draft / path, follow_symlinks=(root / path).exists())  # or a dead link
-            is_changed = any(kept) and " ".join(kept).split() != text_beside(image, source.encoding).split()
-            if is_changed and (text := text_file(draft / photo)):
-                text.unlink()  # The copy of a read-only file is read-only too.
-                text.write_text("".join(f"{line}\n" for line in kept), encoding=source.encoding or "utf-8")
+            for name in (photo.name, *families[photo]):
+                path = photo.with_name(name)
+                # A dead link cannot be followed, so it is copied as a link.
+                shutil.copy2(root / path, draft / path, follow_symlinks=(root / path).exists())
+            if not any(kept_captions):
+                continue
+            is_changed = " ".join(kept_captions).split() != text_beside(image, source.encoding).split()
+            if is_changed and (caption_file := text_file(draft / photo)):
+                caption_file.unlink()  # The copy of a read-only file is read-only too.
+                text = "".join(f"{caption}\n" for caption in kept_captions)
+                caption_file.write_text(text, encoding=source.encoding or "utf-8")
 
 
 def _free_name(name: str, row: Row) -> str:

@@ -34,9 +34,10 @@ class Task(NamedTuple):
         def grade(photos: list[Photo], captions: list[str]) -> list[Result]:
             results = []
             for start in range(0, len(captions), AT_ONCE):
-                pairs = photos[start : start + AT_ONCE], captions[start : start + AT_ONCE]
-                both = zip(_log_odds(reward, *pairs), reward.grades(*pairs).tolist(), strict=True)
-                results += [Result(logit=logit, grade=grade) for logit, grade in both]
+                batch = slice(start, start + AT_ONCE)
+                logits = _log_odds(reward, photos[batch], captions[batch])
+                grades = reward.grades(photos[batch], captions[batch]).tolist()
+                results += [Result(logit=logit, grade=grade) for logit, grade in zip(logits, grades, strict=True)]
             return results
 
         return cls(reward, f"{reward.fingerprint} grades", grade)
@@ -53,10 +54,13 @@ class Task(NamedTuple):
     def results(self, pairs: list[Pair], known: Mapping[str | None, Result]) -> list[Result]:
         """One for each pair. Only those whose digest is not `known` are worked on."""
         digests = [digest(self.fingerprint, photo.key, caption) for photo, caption in pairs]
-        new = [pair for pair, key in zip(pairs, digests, strict=True) if key not in known]
-        found = iter(each_pair(self.work, new, lambda error: Result(error=str(error))) if new else [])
-        results = [known[key] if key in known else next(found) for key in digests]
-        return [one if one.error else one._replace(digest=key) for one, key in zip(results, digests, strict=True)]
+        new_pairs = [pair for pair, key in zip(pairs, digests, strict=True) if key not in known]
+        new_results = iter(each_pair(self.work, new_pairs, lambda error: Result(error=str(error))) if new_pairs else [])
+        results = []
+        for key in digests:
+            result = known[key] if key in known else next(new_results)
+            results.append(result if result.error else result._replace(digest=key))
+        return results
 
 
 def _log_odds(scorer: Scorer, photos: list[Photo], captions: list[str]) -> list[float]:

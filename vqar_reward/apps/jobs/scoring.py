@@ -33,8 +33,10 @@ from vqar_reward.text.words import checked
 
 logger = logging.getLogger(__name__)
 
-CHUNK_ROWS = 256
-MAX_DOWNLOAD_BYTES = 50 << 20
+CHUNK_ROWS = 256  # The journal is written after each chunk, so this bounds the work that a killed process loses.
+_MEGABYTE = 1024 * 1024
+MAX_DOWNLOAD_BYTES = 50 * _MEGABYTE  # A download is held in memory.
+_DOWNLOAD_TIMEOUT_SECONDS = 30
 
 
 class Scored(NamedTuple):
@@ -69,7 +71,7 @@ class Scored(NamedTuple):
 class _Chunk(NamedTuple):
     number: int
     records: list[Record]
-    pairs: dict[int, Pair]  # by their rows' places
+    pairs: dict[int, Pair]  # by their indices in `records`
     failures: dict[int, Result]  # of the other rows
 
 
@@ -85,11 +87,12 @@ class Job:
         resumed = 0
         with tqdm(self.source, "Scoring", unit=" rows", disable=not processes.is_main_process, delay=1) as records:
             chunks = enumerate(batched(records, CHUNK_ROWS))
-            for chunk in self._read_ahead(islice(chunks, processes.process_index, None, processes.num_processes)):
+            process_chunks = islice(chunks, processes.process_index, None, processes.num_processes)
+            for chunk in self._prefetched(process_chunks):
                 known = _by_digest(self.journal.read(str(chunk.number)).results)
                 rows = _scored(task, chunk, known)
                 self.journal.write(str(chunk.number), [row.result for row in rows])
-                self._check(rows)
+                self._stop_at_error(rows)
                 resumed += sum(row.result.digest in known for row in rows)
         if resumed:
             logger.info("Kept the scores of %d rows from an earlier run.", resumed)
@@ -98,13 +101,16 @@ class Job:
     def results(self, task: Task, earlier: Iterable[Result]) -> Iterator[Scored]:
         """Do every row now and in this process, for a caller that journals them as one entry."""
         known = _by_digest(earlier)
-        for chunk in self._read_ahead(enumerate(batched(self.source, CHUNK_ROWS))):
-            self._check(rows := _scored(task, chunk, known))
+        for chunk in self._prefetched(enumerate(batched(self.source, CHUNK_ROWS))):
+            rows = _scored(task, chunk, known)
+            self._stop_at_error(rows)
             yield from rows
 
     def __iter__(self) -> Iterator[Scored]:
         for number, records in enumerate(batched(self.source, CHUNK_ROWS)):
-            yield from map(Scored._make, zip(records, self.journal.read(str(number)).results, strict=True))
+            results = self.journal.read(str(number)).results
+            for record, result in zip(records, results, strict=True):
+                yield Scored(record, result)
 
     def report(self) -> list[Part]:
         """Name the rows that failed, and count those of each file. It raises if all did."""
@@ -123,8 +129,10 @@ class Job:
         fixes = [(row.error.rpartition(". ")[2], row) for row in islice(rows, CHUNK_ROWS) if row.error]
         commonest, _ = Counter(fix for fix, _ in fixes).most_common(1)[0]
         row = next(row for fix, row in fixes if fix == commonest)
-        lacks_folder = f"{row.error}".endswith("does not exist. Check the path.") and not self.source.images
-        return f"{row.record.where}: {row.error}" + " --images names the folder of the photos." * lacks_folder
+        cause = f"{row.record.where}: {row.error}"
+        if cause.endswith("does not exist. Check the path.") and not self.source.images:
+            cause += " --images names the folder of the photos."
+        return cause
 
     def logits(self) -> np.ndarray:
         """One for each row, and NaN where it failed."""
@@ -144,29 +152,30 @@ class Job:
     def _reported(self) -> Iterator[tuple[Record, bool]]:
         failures = 0
         for record, result in self:
-            failures += bool(result.error)
-            if result.error and (failures <= SHOWN_FAILURES or result.is_damage):
-                logger.warning("%s: %s", record.where, result.error)
+            if result.error:
+                failures += 1
+                if failures <= SHOWN_FAILURES or result.is_damage:
+                    logger.warning("%s: %s", record.where, result.error)
             yield record, bool(result.error)
 
-    def _read_ahead(self, chunks: Iterable[tuple[int, list[Record]]]) -> Iterator[_Chunk]:
+    def _prefetched(self, chunks: Iterable[tuple[int, list[Record]]]) -> Iterator[_Chunk]:
         """The next one's photos are hashed and checked while the model works on this one."""
 
-        def with_pairs(numbered: tuple[int, list[Record]]) -> _Chunk:
-            chunk = _Chunk(*numbered, {}, {})
-            photos = dict[Path | str, Photo]()
-            for at, record in enumerate(chunk.records):
+        def with_pairs(number: int, records: list[Record]) -> _Chunk:
+            chunk = _Chunk(number, records, pairs={}, failures={})
+            photos: dict[Path | str, Photo] = {}
+            for index, record in enumerate(records):
                 try:
-                    chunk.pairs[at] = self._pair(record, photos)
+                    chunk.pairs[index] = self._pair(record, photos)
                 except InputError as error:
-                    chunk.failures[at] = Result(error=str(error), is_damage=isinstance(error, Damage))
+                    chunk.failures[index] = Result(error=str(error), is_damage=isinstance(error, Damage))
             return chunk
 
         # On Ctrl-C, an executor would wait for its thread, which may have hundreds of stalled downloads before it.
         with ThreadPool(1) as pool:
             started: deque[AsyncResult[_Chunk]] = deque()
-            for numbered in chunks:
-                started.append(pool.apply_async(with_pairs, [numbered]))
+            for number, records in chunks:
+                started.append(pool.apply_async(with_pairs, (number, records)))
                 if len(started) > 1:
                     yield started.popleft().get()
             yield from (reading.get() for reading in started)
@@ -182,13 +191,16 @@ class Job:
         if name not in photos:
             photo = self.photo(record)
             photo.check()
-            _ = photo.key
+            _ = photo.key  # It is hashed now, in the thread that prefetches.
             photos[name] = photo
         return photos[name], record.caption
 
-    def _check(self, rows: list[Scored]) -> None:
-        for row in (row for row in rows if self.stop_on_error and row.error):
-            raise InputError(f"{row.record.where}: {row.error} Without --stop-on-error, the job goes on past it.")
+    def _stop_at_error(self, rows: list[Scored]) -> None:
+        if not self.stop_on_error:
+            return
+        for row in rows:
+            if row.error:
+                raise InputError(f"{row.record.where}: {row.error} Without --stop-on-error, the job goes on past it.")
 
 
 @contextmanager
@@ -205,9 +217,10 @@ def finished(
         job.run(task, processes)
     if not processes.is_main_process:
         raise SystemExit(0)
-    coverage = Coverage([part for job in jobs for part in job.report()], min(job.max_failed for job in jobs))
+    parts = [part for job in jobs for part in job.report()]
+    coverage = Coverage(parts, min(job.max_failed for job in jobs))
     for output in outputs:
-        coverage.spare(output)
+        coverage.check_overwrite(output)
     yield coverage
     for output in outputs:
         coverage.note(output)
@@ -221,16 +234,17 @@ def _by_digest(results: Iterable[Result]) -> dict[str | None, Result]:
 
 
 def _scored(task: Task, chunk: _Chunk, known: dict[str | None, Result]) -> list[Scored]:
-    results = chunk.failures | dict(zip(chunk.pairs, task.results(list(chunk.pairs.values()), known), strict=True))
-    return [Scored(record, results[at]) for at, record in enumerate(chunk.records)]
+    pair_results = task.results(list(chunk.pairs.values()), known)
+    results = chunk.failures | dict(zip(chunk.pairs, pair_results, strict=True))
+    return [Scored(record, results[index]) for index, record in enumerate(chunk.records)]
 
 
 def _download(url: str) -> bytes:
     try:
-        with urllib.request.urlopen(url, timeout=30) as response:
+        with urllib.request.urlopen(url, timeout=_DOWNLOAD_TIMEOUT_SECONDS) as response:
             content = response.read(MAX_DOWNLOAD_BYTES + 1)
     except (OSError, ValueError, HTTPException) as error:
         raise InputError(f"{url} could not be downloaded: {error}.") from None
     if len(content) > MAX_DOWNLOAD_BYTES:
-        raise InputError(f"{url} is larger than the limit of {MAX_DOWNLOAD_BYTES >> 20} MB. Resize it.")
+        raise InputError(f"{url} is larger than the limit of {MAX_DOWNLOAD_BYTES // _MEGABYTE} MB. Resize it.")
     return content

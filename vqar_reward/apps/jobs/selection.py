@@ -22,8 +22,9 @@ class Rule(NamedTuple):
 
 def best_of_each_photo(grades: np.ndarray, records: Iterable[Record]) -> np.ndarray:
     """Earlier rows win ties. A photo whose rows all failed keeps its first, so that the error is seen."""
-    keys = np.fromiter((record.photo_id for record in records), np.uint64)
+    photo_ids = np.fromiter((record.photo_id for record in records), np.uint64)
     best_first = np.argsort(-grades, kind="stable")
+    _, first_of_each_photo = np.unique(photo_ids[best_first], return_index=True)
     kept = np.zeros(len(grades), dtype=bool)
-    kept[best_first[np.unique(keys[best_first], return_index=True)[1]]] = True
+    kept[best_first[first_of_each_photo]] = True
     return kept

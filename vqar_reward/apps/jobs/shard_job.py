@@ -31,8 +31,8 @@ from vqar_reward.files import OutputRecord, reserve, whole_output
 logger = logging.getLogger(__name__)
 
 Writer = Callable[[Path, list[Result], Path], int]  # writes a shard's output there, and counts the samples in it
-_ADDED = ("score", "error")
-_LAST_COLUMNS = dict.fromkeys(OWN_COLUMNS, TEXT) | {name: TYPES[name] for name in _ADDED}
+_ADDED_COLUMNS = ("score", "error")
+_LAST_COLUMNS = dict.fromkeys(OWN_COLUMNS, TEXT) | {name: TYPES[name] for name in _ADDED_COLUMNS}
 
 
 class _Outcome(NamedTuple):
@@ -60,36 +60,39 @@ class ShardJob:
             raise InputError(f"{count} shards are named {name}.tar, and their outputs would be one. Run them apart.")
         reserve_folder(folder, self._shards, resumes=True)
         # Hashing every output would read terabytes, so each is checked for changes only when it is to be replaced.
-        reserve(filter(Path.exists, map(self._output, self._shards)), (), lambda path: OutputRecord(path).path.exists())
+        outputs = [self._output(shard) for shard in self._shards]
+        reserve(filter(Path.exists, outputs), (), lambda path: OutputRecord(path).path.exists())
 
     def score(self, task: Task, processes: PartialState) -> None:
         """Write a table for each shard. All have the same columns, so they are written once all are scored."""
-        own = self._all_scored(task, processes)
-        found = joined(_unpacked(self._entry(shard).notes["columns"]) for shard in self._shards)
-        fields = [field for field in found if field.name not in _LAST_COLUMNS]
+        process_shards = self._all_scored(task, processes)
+        all_fields = joined(_unpacked(self._entry(shard).notes["columns"]) for shard in self._shards)
+        fields = [field for field in all_fields if field.name not in _LAST_COLUMNS]
         schema = pyarrow.schema([*fields, *_LAST_COLUMNS.items()])
 
         def write(shard: Path, results: list[Result], target: Path) -> int:
-            write_parquet(target, (as_row(row, _ADDED) for row in self._rows(shard, results)), schema)
+            write_parquet(target, (as_row(row, _ADDED_COLUMNS) for row in self._rows(shard, results)), schema)
             return sum(not result.is_damage for result in results)
 
-        self._write(own, _packed(schema), write, processes)
+        self._write(process_shards, _packed(schema), write, processes)
 
     def filter(self, task: Task, rule: Rule, processes: PartialState) -> None:
         """Copy the samples that the rule keeps."""
-        own: Iterable[Path] = self._scored(task, processes)
+        process_shards: Iterable[Path] = self._scored(task, processes)
         masks: dict[Path, np.ndarray] = {}
         if rule.threshold is None:  # The best share is that of all shards together.
-            own = self._all_scored(task, processes)
+            process_shards = self._all_scored(task, processes)
             logits = [_logits(self._entry(shard).results) for shard in self._shards]
             ends = np.cumsum(list(map(len, logits)))
-            masks = dict(zip(self._shards, np.split(rule.mask(np.concatenate(logits)), ends[:-1]), strict=True))
+            whole_mask = rule.mask(np.concatenate(logits))
+            masks = dict(zip(self._shards, np.split(whole_mask, ends[:-1]), strict=True))
 
         def write(shard: Path, results: list[Result], target: Path) -> int:
             kept = masks[shard] if masks else rule.mask(_logits(results))
             return self._copy(shard, target, list(map(Copy, kept.tolist())))
 
-        self._write(own, digest(rule, [zlib.crc32(mask.tobytes()) for mask in masks.values()]), write, processes)
+        checksums = [zlib.crc32(mask.tobytes()) for mask in masks.values()]
+        self._write(process_shards, digest(rule, checksums), write, processes)
 
     def prune(self, task: Task, processes: PartialState) -> None:
         """Copy the samples that keep a claim."""
@@ -104,22 +107,23 @@ class ShardJob:
         processes.wait_for_everyone()  # Every process has reserved the folder before any writes to it.
         if processes.is_main_process:
             task.reward.announce(caption for shard in self._shards for caption in self._job(shard).captions())
-        own = self._shards[processes.process_index :: processes.num_processes]
-        for shard in tqdm(own, "Scoring", unit=" shards", disable=not processes.is_main_process, delay=1):
-            (earlier, notes) = self._entry(shard)
+        process_shards = self._shards[processes.process_index :: processes.num_processes]
+        for shard in tqdm(process_shards, "Scoring", unit=" shards", disable=not processes.is_main_process, delay=1):
+            earlier, notes = self._entry(shard)
             stamp = self._stamp(task, shard)
             if notes.get("stamp") != stamp or any(result.error for result in earlier):
                 rows = list(self._job(shard).results(task, earlier))
                 if self._suffix == ".parquet":
-                    notes["columns"] = _packed(schema_of(as_row(row, _ADDED) for row in rows))
-                self._journal.write(self._output(shard).name, [row.result for row in rows], **notes | {"stamp": stamp})
+                    notes["columns"] = _packed(schema_of(as_row(row, _ADDED_COLUMNS) for row in rows))
+                notes["stamp"] = stamp
+                self._journal.write(self._output(shard).name, [row.result for row in rows], **notes)
             yield shard
 
     def _all_scored(self, task: Task, processes: PartialState) -> list[Path]:
         """This process's shards, once the journal has the results of every process's."""
-        own = list(self._scored(task, processes))
+        process_shards = list(self._scored(task, processes))
         processes.wait_for_everyone()
-        return own
+        return process_shards
 
     def _stamp(self, task: Task, shard: Path) -> str:
         """While it holds, the shard is not read again. No copy can have another file's inode and time of change."""
@@ -144,7 +148,8 @@ class ShardJob:
             return _Outcome(shard, part, None)
         made_from = digest(notes["stamp"], rule, results)
         if notes.get("made_from") != made_from or not output.exists():
-            self._journal.write(output.name, results, **notes | {"made_from": None})  # in case it is killed here
+            notes["made_from"] = None  # If the job is killed while it writes, the next run writes again.
+            self._journal.write(output.name, results, **notes)
             with whole_output(output) as draft:
                 notes |= {"made_from": made_from, "written": writer(shard, results, draft)}
             coverage.note(output)
@@ -167,8 +172,9 @@ class ShardJob:
             raise InputError(f"None of the {coverage.rows:,} samples could be scored. {cause}")
         written = sum(outcome.written or 0 for outcome in outcomes)
         logger.info("Wrote %s of %s samples to %s", f"{written:,}", coverage.total, self._folder)
-        present = {path for suffix in (".tar", ".parquet") for path in self._folder.glob(f"[!.]*{suffix}")}
-        if others := sorted(path.name for path in present.difference(map(self._output, self._shards))):
+        present = {*self._folder.glob("[!.]*.tar"), *self._folder.glob("[!.]*.parquet")}
+        outputs = {self._output(shard) for shard in self._shards}
+        if others := sorted(path.name for path in present - outputs):
             logger.warning("The folder also holds files that are not from this run: %s.", listed(others))
         coverage.conclude()
 
@@ -177,7 +183,8 @@ class ShardJob:
         return sum(copy.is_kept for copy in copies)
 
     def _rows(self, shard: Path, results: list[Result]) -> Iterator[Scored]:
-        return map(Scored._make, zip(self._job(shard).source, results, strict=True))
+        records = self._job(shard).source
+        return (Scored(record, result) for record, result in zip(records, results, strict=True))
 
     def _job(self, shard: Path) -> Job:
         return Job(replace(self._source, name=shard), self._journal, self._stop_on_error)
@@ -191,11 +198,15 @@ class ShardJob:
 
 def _reported(shard: Path, results: list[Result]) -> Part:
     damage = [result.error for result in results if result.is_damage]
-    failed = [(at, one.error) for at, one in enumerate(results, start=1) if one.error and not one.is_damage]
+    failed = [
+        (number, result.error)
+        for number, result in enumerate(results, start=1)
+        if result.error and not result.is_damage
+    ]
     for error in damage[:SHOWN_FAILURES]:
         logger.warning("%s", error)
-    for at, error in failed[:SHOWN_FAILURES]:
-        logger.warning("%s, sample %d: %s", shard, at, error)
+    for number, error in failed[:SHOWN_FAILURES]:
+        logger.warning("%s, sample %d: %s", shard, number, error)
     return Part(shard.name, len(results) - len(damage), len(failed), bool(damage))
 
 

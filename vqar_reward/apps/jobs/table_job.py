@@ -51,14 +51,15 @@ class TableJob:
 
     def rerank(self, task: Task, processes: PartialState) -> None:
         with self._finished(task, processes) as coverage:
-            kept = best_of_each_photo(np.fromiter((row.grade for row in self.job), np.float32), self.job.source)
+            grades = np.fromiter((row.grade for row in self.job), np.float32)
+            kept = best_of_each_photo(grades, self.job.source)
             write_table(self.job.source, self.job.__iter__, self.output.path, ("grade", "score"), kept)
             self._write_gallery(task, kept)
             logger.info("Wrote the best %s of %s rows to %s", f"{kept.sum():,}", coverage.total, self.output.path)
 
     def prune(self, task: Task, processes: PartialState) -> None:
         job = self.job
-        (path, is_folder) = self.output
+        path, is_folder = self.output
         with self._finished(task, processes) as coverage:
             if is_folder:
                 write_folder(job.source, ((row, pruned_copy(row)) for row in job), path)
