@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from vqar_reward.apps.rating import ratings_report as findings
-from vqar_reward.apps.rating import reliability
+from vqar_reward.apps.rating import ratings_report, reliability
 from vqar_reward.apps.rating.pooling import POOLINGS
 from vqar_reward.data.ratings import load_ratings, pair_keys, pool, task_of
 from vqar_reward.data.sources import Source, SourceLike
@@ -46,7 +45,9 @@ def aggregate(
     """
     source = Source.of(ratings, images)
     output = Path(output)
-    tables = [f"{name}.jsonl" for name in ("all", *SPLITS)] + [_VOTES] * is_store(Path(source))
+    tables = [f"{name}.jsonl" for name in ("all", *SPLITS)]
+    if is_store(Path(source)):
+        tables.append(_VOTES)
     reserve_results(output, [*tables, "report.html"], [source, retest], "metrics.json", "alpha")
     task = task_of(source)
     if retest and task != "votes":
@@ -66,23 +67,28 @@ def aggregate(
     }
     results |= figures | reliability.summary(tallies)
     if task == "votes":
-        results["retest"] = _retest(
-            pool(answers, source), load_ratings(replace(source, name=retest)) if retest else None
-        )
-    for warning in findings.warnings(results):
+        first_round = pool(answers, source)
+        second_round = load_ratings(replace(source, name=retest)) if retest else None
+        results["retest"] = _retest(first_round, second_round)
+    for warning in ratings_report.warnings(results):
         logger.warning("Warning: %s", warning)
 
     rows = rows.assign(image=[str(Path(image).absolute()) for image in rows.image])
     with whole_folder(output, "metrics.json") as draft:
-        write_rows(draft / "all.jsonl", rows.to_dict("records").copy, {})
+        _write_table(draft / "all.jsonl", rows)
         for name in SPLITS:
-            write_rows(draft / f"{name}.jsonl", rows[splits == name].to_dict("records").copy, {})
+            _write_table(draft / f"{name}.jsonl", rows[splits == name])
         if _VOTES in tables:
             votes = [row for row in Store(Path(source)).votes() if row["rater"] not in dropped]
             write_rows(draft / _VOTES, lambda: votes, {})
         (draft / "metrics.json").write_text(to_json(results, indent=2))
-        findings.ratings_report(results).write(draft / "report.html")
+        ratings_report.ratings_report(results).write(draft / "report.html")
     return results
+
+
+def _write_table(path: Path, table: pd.DataFrame) -> None:
+    rows = table.to_dict("records")
+    write_rows(path, lambda: rows, {})
 
 
 def _named_raters(tallies: pd.DataFrame, asked: Collection[str], source: Source) -> list[str]:
@@ -102,4 +108,5 @@ def _retest(first: pd.DataFrame, second: pd.DataFrame | None) -> dict[str, float
     both = pd.concat(rounds, axis=1, join="inner").to_numpy()
     if not len(both):
         raise InputError("The second round shares no pair with the first. Rate the same photos and captions again.")
-    return reliability.retest_differences(*both.T)
+    first_ratings, second_ratings = both.T
+    return reliability.retest_differences(first_ratings, second_ratings)

@@ -12,6 +12,7 @@ from vqar_reward.text.sentences import Span
 from vqar_reward.text.words import normalise
 
 _UNSPACED = r"\u3040-\u30ff\u3400-\u9fff"  # Chinese and Japanese, where each character can be marked
+# A word is one such character, or else runs from a letter or digit to the next space, less its closing punctuation.
 _WORD = re.compile(rf"[{_UNSPACED}]|(?=[^\W_])[^\s{_UNSPACED}]*[^\s{_UNSPACED}.,;:!?*\u3001\u3002\uff0c]")
 
 
@@ -31,14 +32,18 @@ def marks_in(vote: str) -> list[Span]:
 
 def label_claims(caption: str, raters: Sequence[Sequence[Span]]) -> Iterator[Labelled]:
     """A claim is false if most raters marked some word of it, and unsure if half did. A true copy is a repeat."""
-    said = set()
+    earlier_texts: set[str] = set()
     for claim in split_claims(caption):
-        lead = 2 * sum(is_marked((claim.start, claim.end), marks) for marks in raters) - len(raters)
-        if lead > 0:
+        text = normalise(claim.text)
+        marked_by = sum(is_marked((claim.start, claim.end), marks) for marks in raters)
+        unmarked_by = len(raters) - marked_by
+        if marked_by > unmarked_by:
             yield Labelled(claim, "false", _phrases(claim, raters))
+        elif marked_by == unmarked_by:
+            yield Labelled(claim, "unsure")
         else:
-            yield Labelled(claim, "unsure" if lead == 0 else "repeat" if normalise(claim.text) in said else "true")
-        said.add(normalise(claim.text))
+            yield Labelled(claim, "repeat" if text in earlier_texts else "true")
+        earlier_texts.add(text)
 
 
 def _phrases(claim: Claim, raters: Sequence[Sequence[Span]]) -> tuple[Span, ...]:
@@ -46,8 +51,14 @@ def _phrases(claim: Claim, raters: Sequence[Sequence[Span]]) -> tuple[Span, ...]
     words = _words_of(claim)
     counts = Counter(word for word in words for marks in raters if is_marked(word, marks))
     most = max(counts.values(), default=0)
-    runs = [list(run) for is_false, run in groupby(words, lambda word: 2 * counts[word] > most) if is_false]
-    return tuple((run[0][0], run[-1][1]) for run in runs)
+    phrases = []
+    for is_false, group in groupby(words, lambda word: 2 * counts[word] > most):
+        if is_false:
+            run = list(group)
+            start, _ = run[0]
+            _, end = run[-1]
+            phrases.append((start, end))
+    return tuple(phrases)
 
 
 def _words_of(claim: Claim) -> list[Span]:

@@ -45,7 +45,8 @@ def _checked_vote(vote: str, caption: str) -> str:
         raise InputError(f"the vote is {vote!r}. Use skip, or the false words' places, such as [[2, 5]] or [].")
     inside_words = {place for start, end in markable_words(caption) for place in range(start + 1, end)}
     for start, end in marks_in(vote):
-        if end > len(caption) or {start, end} & inside_words or not re.fullmatch(r"\S+", caption[start:end]):
+        cuts_a_word = start in inside_words or end in inside_words
+        if end > len(caption) or cuts_a_word or not re.fullmatch(r"\S+", caption[start:end]):
             raise InputError(
                 f"the mark [{start}, {end}] is not on one word. Restore the caption as raters saw it, or pass the "
                 ".sqlite file."

@@ -19,7 +19,7 @@ from vqar_reward.data.splits import SPLITS, split_of
 from vqar_reward.data.store import Task, content_of
 from vqar_reward.errors import InputError
 
-_MOST_BARS = 9
+_MOST_BARS = 9  # With eight votes a pair there are nine ratings, and each still gets a bar.
 
 
 class Pooled(NamedTuple):
@@ -42,19 +42,19 @@ def _pool_votes(tallies: pd.DataFrame, source: Source) -> Pooled:
     columns = {"yes": yes, "no": (pairs.votes - yes).astype(int)} if has_counts else {"rating": pairs.rating}
     eighths = np.bincount((pairs.rating * 8).round().astype(int), minlength=9)
 
-    def statistics(own: pd.DataFrame) -> dict[str, float]:
+    def statistics(split_pairs: pd.DataFrame) -> dict[str, float]:
         return {
-            "photos": own.image.nunique(),
-            "captions": own.caption.nunique(),
-            "pairs": len(own),
-            "votes": int(own.votes.sum()) if has_counts else np.nan,
-            "mean_rating": float(own.rating.mean()),
-            "accepted": float((own.rating > 0.5).mean()),
+            "photos": split_pairs.image.nunique(),
+            "captions": split_pairs.caption.nunique(),
+            "pairs": len(split_pairs),
+            "votes": int(split_pairs.votes.sum()) if has_counts else np.nan,
+            "mean_rating": float(split_pairs.rating.mean()),
+            "accepted": float((split_pairs.rating > 0.5).mean()),
         }
 
     figures = {
         **_sizes(pairs, tallies, ["image", "caption"]),
-        "histogram": {f"{n}/8": int(count) for n, count in enumerate(eighths)},
+        "histogram": {f"{eighth}/8": int(count) for eighth, count in enumerate(eighths)},
         "shares": _shares(pairs.rating, has_counts),
         "splits": {name: statistics(pairs[splits == name]) for name in SPLITS},
     }
@@ -63,21 +63,21 @@ def _pool_votes(tallies: pd.DataFrame, source: Source) -> Pooled:
 
 def _pool_marks(answers: pd.DataFrame, source: Source) -> Pooled:
     rows = []
-    for (image, caption), own in answers.groupby(["image", "caption"], sort=False):
-        marks = [marks_in(vote) for vote in own.vote if vote != "skip"]
-        if marks and len(own) - len(marks) <= MAX_SKIPS:
-            rows.append(
-                claims_row(image, caption, label_claims(caption, marks), "people") | {"source": own.source.iloc[0]}
-            )
+    for (image, caption), caption_answers in answers.groupby(["image", "caption"], sort=False):
+        marks = [marks_in(vote) for vote in caption_answers.vote if vote != "skip"]
+        skips = len(caption_answers) - len(marks)
+        if marks and skips <= MAX_SKIPS:
+            row = claims_row(image, caption, label_claims(caption, marks), "people")
+            rows.append(row | {"source": caption_answers.source.iloc[0]})
     if not rows:
         raise InputError(f"{source} holds no usable marks: no caption has an answer, and two skips at most. Rate more.")
     table = pd.DataFrame(rows)
     table["split"] = _splits(table.image)
 
-    def statistics(own: pd.DataFrame) -> dict[str, float]:
-        labels = [claim["label"] for claims in own.claims for claim in claims]
+    def statistics(split_rows: pd.DataFrame) -> dict[str, float]:
+        labels = [claim["label"] for claims in split_rows.claims for claim in claims]
         counts = {"claims": len(labels), "false": labels.count("false"), "unsure": labels.count("unsure")}
-        return {"photos": own.image.nunique(), "captions": len(own)} | counts
+        return {"photos": split_rows.image.nunique(), "captions": len(split_rows)} | counts
 
     splits = {name: statistics(table[table.split == name]) for name in SPLITS}
     figures = _sizes(table, answers, ["image", "caption"]) | {"splits": splits}
@@ -91,8 +91,9 @@ def _by_claim(answers: pd.DataFrame) -> pd.DataFrame:
         is_skipped = answer.vote == "skip"
         for claim in split_claims(answer.caption):
             is_false = not is_skipped and is_marked((claim.start, claim.end), marks_in(answer.vote))
-            votes = map(int, (not (is_skipped or is_false), is_false, is_skipped))
-            rows.append((answer.image, f"{claim.start} {answer.caption}", answer.rater, *votes))
+            is_true = not (is_skipped or is_false)
+            claim_key = f"{claim.start} {answer.caption}"
+            rows.append((answer.image, claim_key, answer.rater, int(is_true), int(is_false), int(is_skipped)))
     return pd.DataFrame(rows, columns=["image", "caption", "rater", "yes", "no", "skips"])
 
 
@@ -100,15 +101,15 @@ def _pool_choices(answers: pd.DataFrame, source: Source) -> Pooled:
     duels = pool_choices(answers, source)
     splits = _splits(answers.image)
     duels["split"] = duels.image.map(dict(zip(answers.image, splits, strict=True)))
-    votes = np.array(CHOICES)[answers[["yes", "no", "ties", "skips"]].to_numpy().argmax(1)]
+    one_hot = answers[["yes", "no", "ties", "skips"]].to_numpy()  # in the order of `CHOICES`
+    votes = np.array(CHOICES)[one_hot.argmax(1)]
 
-    def statistics(own: pd.DataFrame) -> dict[str, float]:
-        counts = {"votes": int(own.votes.sum()), "ties": int(own.ties.sum())}
-        return {"photos": own.image.nunique(), "pairs": len(own)} | counts
+    def statistics(split_duels: pd.DataFrame) -> dict[str, float]:
+        counts = {"votes": int(split_duels.votes.sum()), "ties": int(split_duels.ties.sum())}
+        return {"photos": split_duels.image.nunique(), "pairs": len(split_duels)} | counts
 
-    figures = _sizes(duels, answers, DUEL) | {
-        "splits": {name: statistics(duels[duels.split == name]) for name in SPLITS}
-    }
+    by_split = {name: statistics(duels[duels.split == name]) for name in SPLITS}
+    figures = _sizes(duels, answers, DUEL) | {"splits": by_split}
     tallies = answers.assign(caption=answers.groupby(DUEL).ngroup())
     return Pooled(answers[[*DUEL, "rater"]].assign(vote=votes), splits, tallies, figures)
 
@@ -119,17 +120,23 @@ def _sizes(kept: pd.DataFrame, answers: pd.DataFrame, columns: list[str]) -> dic
 
 def _splits(images: pd.Series) -> pd.Series:
     """Copies of a photo stay together, as they do in training."""
-    return images.map(split_of).groupby(images.map(cache(content_of))).transform("first")
+    splits = images.map(split_of)
+    contents = images.map(cache(content_of))
+    return splits.groupby(contents).transform("first")
 
 
 def _shares(ratings: pd.Series, has_counts: bool) -> dict[str, int]:
     """How many pairs have each rating, or where there are many, each fifth of the scale."""
+
+    def label_of(share: float) -> str:
+        return str(Fraction(share).limit_denominator()) if has_counts else f"{share:.3g}"
+
     if ratings.nunique() <= _MOST_BARS:
-        name = (lambda share: str(Fraction(share).limit_denominator())) if has_counts else "{:.3g}".format
-        counts = ratings.sort_values().map(name).value_counts(sort=False)
+        counts = ratings.sort_values().map(label_of).value_counts(sort=False)
         return {label: int(count) for label, count in counts.items()}
-    fifths = np.bincount(np.minimum((ratings * 5).round(9).astype(int), 4), minlength=5)
-    return {f"{at / 5:g}\u2013{(at + 1) / 5:g}": int(count) for at, count in enumerate(fifths)}
+    fifths = (ratings * 5).round(9).astype(int)  # Rounding keeps a rating that lies on an edge from falling below it.
+    fifth_counts = np.bincount(np.minimum(fifths, 4), minlength=5)  # A rating of 1 belongs to the last.
+    return {f"{fifth / 5:g}\u2013{(fifth + 1) / 5:g}": int(count) for fifth, count in enumerate(fifth_counts)}
 
 
 POOLINGS: dict[Task, Pooling] = {

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-MAX_PAIRS = 100_000
+MAX_PAIRS = 100_000  # All are held in memory, and every photo is opened before the page starts.
 _TOO_MANY = f"There are over {MAX_PAIRS:,} pairs, which is the limit. Rate a sample."
 
 
@@ -38,7 +38,7 @@ class _Candidate:
 
     text: str
     authors: list[str] = field(default_factory=list)
-    files: set[int] = field(default_factory=set)
+    files: set[int] = field(default_factory=set)  # the indices of the sources that have it
 
     @property
     def source(self) -> str:
@@ -51,14 +51,15 @@ def read_pairs(sources: Iterable[Source], task: Task = "votes", known: Sequence[
     if not by_photo:
         raise InputError("There is nothing to rate. Each row needs an `image` and a `caption`.")
     arrange = _duels if task == "pairs" else _singles
-    pairs = list(islice((pair for image, own in by_photo.items() for pair in arrange(image, own)), MAX_PAIRS + 1))
+    all_pairs = (pair for image, candidates in by_photo.items() for pair in arrange(image, candidates))
+    pairs = list(islice(all_pairs, MAX_PAIRS + 1))
     if len(pairs) > MAX_PAIRS:
         raise InputError(_TOO_MANY)
     images = dict.fromkeys(pair.image for pair in pairs)
     if not pairs:
         raise InputError("No photo has two different captions to choose from. Pass every captioner's file at once.")
-    if alone := len(by_photo) - len(images):
-        logger.warning("Left out %d photos that do not have two different captions.", alone)
+    if left_out := len(by_photo) - len(images):
+        logger.warning("Left out %d photos that do not have two different captions.", left_out)
     for image in tqdm(images, desc="Checking photos", delay=2):
         Photo(image).open()
     return pairs
@@ -72,34 +73,37 @@ def uncertain_first(pairs: list[Pair], reward: "Scorer") -> list[Pair]:
     train = [pair for pair in pairs if split_of(pair.image.name) == "train"]
     photos = [pair.image for pair in train]
     captions = [pair.caption for pair in train]
-    ranks = rankdata(-expit(as_ensemble(reward).ensemble_logits(photos, captions, progress=True)).std(1), "ordinal")
+    logits = as_ensemble(reward).ensemble_logits(photos, captions, progress=True)
+    disagreement = expit(logits).std(1)
+    ranks = rankdata(-disagreement, "ordinal")
     places = {pair: float(rank) / len(train) for pair, rank in zip(train, ranks, strict=True)}
     return [pair._replace(place=places.get(pair, pair.place)) for pair in pairs]
 
 
 def _candidates(sources: Iterable[Source], task: Task, known: Sequence[Path]) -> dict[Path, list[_Candidate]]:
     content = cache(content_of)
-    paths = {content(image): image for image in reversed(known)}
-    found: dict[tuple[Path, str], _Candidate] = {}
-    empty = 0
-    for file, source in enumerate(sources):
+    path_by_content = {content(image): image for image in reversed(known)}
+    candidates: dict[tuple[Path, str], _Candidate] = {}
+    empty_rows = 0
+    for file_index, source in enumerate(sources):
         for record in source:
             if not isinstance(record.image, Path):
                 raise InputError(f"{record.where}: the image cell must hold a path. Save the photos as files.")
             if not _has_text(record, task):
-                empty += 1
+                empty_rows += 1
                 continue
             image = record.image.parent.resolve() / record.image.name  # A link's own name decides its split.
-            key = paths.setdefault(content(image), image), spelling(record.caption, task)
-            candidate = found.setdefault(key, _Candidate(record.caption))
+            first_copy = path_by_content.setdefault(content(image), image)
+            key = first_copy, spelling(record.caption, task)
+            candidate = candidates.setdefault(key, _Candidate(record.caption))
             candidate.authors.append(_origin(source, record.cells))
-            candidate.files.add(file)
-            if len(found) > MAX_PAIRS:
+            candidate.files.add(file_index)
+            if len(candidates) > MAX_PAIRS:
                 raise InputError(_TOO_MANY)
-    if empty and found:
-        logger.warning("Left out %d rows with no caption.", empty)
+    if empty_rows and candidates:
+        logger.warning("Left out %d rows with no caption.", empty_rows)
     by_photo = defaultdict(list)
-    for (image, _), candidate in found.items():
+    for (image, _), candidate in candidates.items():
         by_photo[image].append(candidate)
     return by_photo
 
@@ -114,19 +118,25 @@ def _has_text(record: Record, task: Task) -> bool:
 
 def _singles(image: Path, candidates: list[_Candidate]) -> Iterator[Pair]:
     """A photo's captions stay together. Scattered, an unfinished queue would hold few photos with two rated."""
-    for one in candidates:
-        yield Pair(image, one.text, one.source, _place(image) + 1e-9 * position(normalise(one.text)))
+    for candidate in candidates:
+        offset = 1e-9 * position(normalise(candidate.text))  # It shuffles them, and is too small to part them.
+        yield Pair(image, candidate.text, candidate.source, _place(image) + offset)
 
 
 def _duels(image: Path, candidates: list[_Candidate]) -> Iterator[Pair]:
     """Captions from different files, or else any two. Every photo has its first turn before any has its second."""
-    has_rival_files = len(set().union(*(one.files for one in candidates))) > 1
-    duels = (
-        duel for duel in combinations(candidates, 2) if not has_rival_files or len(duel[0].files | duel[1].files) > 1
-    )
-    shuffled = sorted(islice(duels, MAX_PAIRS + 1), key=lambda duel: position(image.name + duel[0].text + duel[1].text))
-    for turn, (one, other) in enumerate(shuffled):
-        yield Pair(image, one.text, one.source, turn + _place(image), other.text, other.source)
+    files = {file for candidate in candidates for file in candidate.files}
+    duels: Iterator[tuple[_Candidate, _Candidate]] = combinations(candidates, 2)
+    if len(files) > 1:
+        duels = ((first, second) for first, second in duels if len(first.files | second.files) > 1)
+
+    def random_position(duel: tuple[_Candidate, _Candidate]) -> float:
+        first, second = duel
+        return position(image.name + first.text + second.text)
+
+    shuffled = sorted(islice(duels, MAX_PAIRS + 1), key=random_position)
+    for turn, (first, second) in enumerate(shuffled):
+        yield Pair(image, first.text, first.source, turn + _place(image), second.text, second.source)
 
 
 def _place(image: Path) -> float:

@@ -12,10 +12,12 @@ from vqar_reward.data.store import Store, Task, rater_name
 from vqar_reward.errors import InputError, import_extra
 from vqar_reward.text.words import is_right_to_left
 
-flask, _ = (import_extra(name, "rate", "The rating page") for name in ("flask", "waitress"))
+flask = import_extra("flask", "rate", "The rating page")
+import_extra("waitress", "rate", "The rating page")  # `web.listen` needs it, and its absence should show at once.
 
 MAX_NAME_LENGTH = 64
 _MAX_FORM_BYTES = 65_536  # The longest caption fits, with every word marked.
+_PHOTO_SIDE = 1280  # pixels at most. It trades detail against the time that a page takes to load.
 _NOTICES = {
     "stale": "That page was out of date, so nothing was changed.",
     "full": "That page was out of date: others had finished its pair, so your answer was not needed.",
@@ -44,14 +46,15 @@ def make_app(
     if token is None:
         web.trust_own_name_only(app, host)
     # Browsers share cookies between the ports of a host, so each study names its own.
-    cookie = f"vqar_reward_{hashlib.sha256((token or '').encode()).hexdigest()[:8]}"
+    token_hash = hashlib.sha256((token or "").encode()).hexdigest()
+    cookie = f"vqar_reward_{token_hash[:8]}"
 
     @app.before_request
     def require_token() -> Any:
         if token is None:
             return None
-        given = flask.request.args.get("token", flask.request.cookies.get(cookie, ""))
-        if not web.is_token(given, token):
+        sent_token = flask.request.args.get("token", flask.request.cookies.get(cookie, ""))
+        if not web.is_token(sent_token, token):
             flask.abort(403, "Open the whole link that you were given, with its token.")
         if "token" not in flask.request.args:
             return None
@@ -95,16 +98,16 @@ def make_app(
     @app.post("/undo")
     def undo() -> Any:
         rater = _rater()
-        return (
-            _back_to_page(rater) if store.undo(flask.request.form["ticket"]) else _back_to_page(rater, notice="stale")
-        )
+        if store.undo(flask.request.form["ticket"]):
+            return _back_to_page(rater)
+        return _back_to_page(rater, notice="stale")
 
     @app.get("/photo/<ticket>")
     def photo(ticket: str) -> Any:
         """Encoded afresh: raters see what the reward sees, and neither the file's name nor its metadata."""
         picture = Photo(store.photo(ticket) or flask.abort(404)).open()
         buffer = io.BytesIO()
-        picture.thumbnail((1280, 1280))
+        picture.thumbnail((_PHOTO_SIDE, _PHOTO_SIDE))
         picture.save(buffer, "JPEG", quality=90, comment=b"")
         return flask.Response(buffer.getvalue(), mimetype="image/jpeg")
 

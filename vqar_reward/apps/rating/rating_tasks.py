@@ -28,8 +28,10 @@ def _pieces(ticket: Ticket) -> list[tuple[str, bool]]:
 
 
 def _marks(ticket: Ticket, button: str, marked: Collection[int]) -> str | None:
-    marks = [word for at, word in enumerate(markable_words(ticket.pair.caption)) if at in marked]
-    return as_vote(marks) if bool(marks) == (button == "false") else None
+    words = markable_words(ticket.pair.caption)
+    marks = [word for index, word in enumerate(words) if index in marked]
+    says_false = button == "false"
+    return as_vote(marks) if bool(marks) == says_false else None
 
 
 def _sides(ticket: Ticket) -> dict[str, str]:
@@ -37,6 +39,10 @@ def _sides(ticket: Ticket) -> dict[str, str]:
     pair = ticket.pair
     is_swapped = position(f"{ticket.rater} {pair.image.name} {pair.caption} {pair.rival}") < 0.5
     return {"a": "rival", "b": "caption"} if is_swapped else {"a": "caption", "b": "rival"}
+
+
+def _captions_by_side(ticket: Ticket) -> dict[str, str]:
+    return {side: plain_style(getattr(ticket.pair, field)) for side, field in _sides(ticket).items()}
 
 
 QUESTIONS: dict[Task, Question] = {
@@ -60,7 +66,7 @@ QUESTIONS: dict[Task, Question] = {
         "Which caption is better for the image?",
         "You will see one photo and two captions at a time. Choose the better caption, or a tie if neither is better.",
         {"a": ("A", "a"), "b": ("B", "b"), "tie": ("TIE", "t")},
-        shown=lambda ticket: {side: plain_style(getattr(ticket.pair, own)) for side, own in _sides(ticket).items()},
+        shown=_captions_by_side,
         vote=lambda ticket, button, _: _sides(ticket).get(button, button),
     ),
 }

@@ -14,10 +14,10 @@ from vqar_reward.report.document import Chart, Report, counted
 
 Results = Mapping[str, Any]
 
-_CHANCE_ALPHA = 0.2
-_GOOD_ALPHA = 2 / 3
+_CHANCE_ALPHA = 0.2  # Below it, raters are said to agree little more than by chance.
+_GOOD_ALPHA = 2 / 3  # the least from which Krippendorff would draw conclusions
 _MIN_SHARED = 10  # With fewer things that two raters judged, alpha says nothing.
-_NAMED_RATERS = 5
+_NAMED_RATERS = 5  # in a sentence
 _JUDGED = {"votes": "pair", "claims": "claim", "pairs": "pair"}
 _RULES = {
     "votes": "A pair's rating is its share of yes, and it is accepted above one half.",
@@ -25,10 +25,15 @@ _RULES = {
     "pairs": "A pair is two captions of one photo. The compare command gives each captioner's win rate.",
 }
 _TITLES = {"mean_rating": "Mean rating", "accepted": "Share accepted"}
+_RATER_COLUMNS = {
+    "votes": {"answers": "Answers", "share_yes": "Share of yes"},
+    "claims": {"answers": "Claims", "share_yes": "Share left unmarked"},
+    "pairs": {"answers": "Answers"},
+}
 
 
 def answer(results: Results) -> Iterator[str]:
-    yield _what_was_said(results)
+    yield _summary_sentence(results)
     alpha = results["alpha"]
     noun = _JUDGED[results["task"]]
     if math.isnan(alpha):
@@ -38,14 +43,17 @@ def answer(results: Results) -> Iterator[str]:
         yield f"Several raters judged only {counted(results['shared'], noun)}, too few to tell how far they agree."
         return
     outliers = _outliers(results)
-    without = results["alpha_without_outliers"]
+    others_alpha = results["alpha_without_outliers"]
     if _outliers_are_to_blame(results):
         yield f"{_named(outliers)} {'disagrees' if len(outliers) == 1 else 'disagree'} with the other raters."
-        yield f"The others agree {_how(without)}: Krippendorff's alpha is {without:.2f}, and {alpha:.2f} with everyone."
+        yield (
+            f"The others agree {_how_well(others_alpha)}: Krippendorff's alpha is {others_alpha:.2f}, "
+            f"and {alpha:.2f} with everyone."
+        )
         flags = " ".join(f"--drop-rater {shlex.quote(name)}" for name in outliers)
         yield f"Talk the task over, or leave those votes out with {flags}."
     else:
-        yield f"They agree {_how(alpha)}: Krippendorff's alpha is {alpha:.2f}, where 0 is chance and 1 is always."
+        yield f"They agree {_how_well(alpha)}: Krippendorff's alpha is {alpha:.2f}, where 0 is chance and 1 is always."
         if 0 < len(outliers) < len(results["raters"]):
             yield f"Agreement with the others is lowest for {_named(outliers)}."
 
@@ -59,7 +67,7 @@ def warnings(results: Results) -> Iterator[str]:
     alpha = results["alpha"]
     if alpha < _CHANCE_ALPHA and results["shared"] >= _MIN_SHARED and not _outliers_are_to_blame(results):
         yield (
-            f"Raters agree {_how(alpha)} (alpha {alpha:.2f}), so a reward can learn little from these votes. "
+            f"Raters agree {_how_well(alpha)} (alpha {alpha:.2f}), so a reward can learn little from these votes. "
             "Check that they understood the question."
         )
     if empty := [name for name, row in results["splits"].items() if not row["photos"]]:
@@ -81,12 +89,12 @@ def ratings_report(results: Results) -> Report:
     report.table(header, rows, "the split is empty, or the ratings are shares and not votes.")
     if task == "votes":
         report.charts(Chart(plots.bars(results["shares"], "Share of yes", "Pairs"), "How many pairs have each rating"))
-    _reliability(report, results)
-    _raters(report, results)
+    _add_reliability(report, results)
+    _add_raters(report, results)
     return report
 
 
-def _what_was_said(results: Results) -> str:
+def _summary_sentence(results: Results) -> str:
     splits = results["splits"].values()
 
     def total(key: str) -> int:
@@ -95,9 +103,8 @@ def _what_was_said(results: Results) -> str:
     captions = counted(results["pairs"], "caption")
     photos = counted(total("photos"), "photo")
     if results["task"] == "claims":
-        return (
-            f"Raters found {total('false'):,} of {counted(total('claims'), 'claim')} false, in {captions} of {photos}."
-        )
+        claims = counted(total("claims"), "claim")
+        return f"Raters found {total('false'):,} of {claims} false, in {captions} of {photos}."
     if results["task"] == "pairs":
         size = f"{counted(total('votes'), 'choice')} on {counted(results['pairs'], 'pair')} of captions of {photos}"
         return f"Raters made {size}, with a tie in {total('ties') / total('votes'):.0%}."
@@ -105,7 +112,7 @@ def _what_was_said(results: Results) -> str:
     return f"Raters accepted {accepted:.0%} of {captions} of {photos}."
 
 
-def _how(alpha: float) -> str:
+def _how_well(alpha: float) -> str:
     if alpha < _CHANCE_ALPHA:
         return "little more than by chance" if alpha > 0 else "no more than by chance"
     return "in part" if alpha < _GOOD_ALPHA else "well"
@@ -125,7 +132,7 @@ def _named(raters: list[str]) -> str:
     return ", ".join(f'"{name}"' for name in raters[:_NAMED_RATERS]) + more
 
 
-def _reliability(report: Report, results: Results) -> None:
+def _add_reliability(report: Report, results: Results) -> None:
     report.heading("Reliability")
     judged = f"{_JUDGED[results['task']].title()}s with two votes or more"
     figures = {"Krippendorff's alpha": results["alpha"], judged: results["shared"]}
@@ -143,9 +150,10 @@ def _reliability(report: Report, results: Results) -> None:
     report.table(["Figure", "Value"], figures.items(), missing)
 
 
-def _raters(report: Report, results: Results) -> None:
+def _add_raters(report: Report, results: Results) -> None:
     report.heading("Raters")
-    if not (raters := results["raters"]):
+    raters = results["raters"]
+    if not raters:
         report.paragraph("Not available: the ratings have no `rater` column. --rater-column names another.")
         return
     report.paragraph(
@@ -154,11 +162,7 @@ def _raters(report: Report, results: Results) -> None:
     )
     if outliers := _outliers(results):
         report.notice(f"These raters disagree with the others: {', '.join(outliers)}.")
-    columns = {
-        "votes": {"answers": "Answers", "share_yes": "Share of yes"},
-        "claims": {"answers": "Claims", "share_yes": "Share left unmarked"},
-        "pairs": {"answers": "Answers"},
-    }[results["task"]] | {"agreement": "Agreement"}
+    columns = _RATER_COLUMNS[results["task"]] | {"agreement": "Agreement"}
     rows = [[name, *(row[key] for key in columns)] for name, row in raters.items()]
     missing = f"agreement needs {reliability.MIN_VOTES_OF_A_KIND} answers of each kind, with three raters each."
     report.table(["Rater", *columns.values()], rows, missing)

@@ -8,8 +8,8 @@ import pandas as pd
 
 from vqar_reward.data.ratings import MAX_SKIPS
 
-MIN_VOTES_OF_A_KIND = 5
-LOW_AGREEMENT = 0.6
+MIN_VOTES_OF_A_KIND = 5  # With fewer, a rater's share of agreement is mostly luck.
+LOW_AGREEMENT = 0.6  # a little above the 0.5 that guessing scores
 _ANSWERS = ["yes", "no", "ties"]
 # A rater spoils a small team's votes if they gave this share of them, and alpha would be this much higher without.
 _LARGE_SHARE = 0.1
@@ -55,10 +55,14 @@ def interval_alpha(votes: np.ndarray, sums: np.ndarray, squares: np.ndarray) -> 
     moments = np.array([votes, sums, squares], dtype=float)
     moments = moments[:, moments[0] > 1]
 
-    def disagreement(own: np.ndarray) -> np.ndarray:
-        return (own[0] * own[2] - own[1] ** 2) / (own[0] - 1)
+    def disagreement(totals: np.ndarray) -> np.ndarray:
+        count, total, total_of_squares = totals
+        return (count * total_of_squares - total**2) / (count - 1)
 
-    if not moments.size or np.isclose(expected := disagreement(moments.sum(1)), 0):
+    if not moments.size:
+        return math.nan
+    expected = disagreement(moments.sum(1))
+    if np.isclose(expected, 0):
         return math.nan
     return float(1 - disagreement(moments).sum() / expected)
 
@@ -66,7 +70,7 @@ def interval_alpha(votes: np.ndarray, sums: np.ndarray, squares: np.ndarray) -> 
 def retest_differences(first: np.ndarray, second: np.ndarray) -> dict[str, float]:
     """Of two rounds' shares of yes for the same pairs."""
     differences = pd.Series(first - second, dtype=float)
-    close = differences.abs().round(9) <= 0.25
+    close = differences.abs().round(9) <= 0.25  # Rounding keeps a difference of exactly a quarter inside.
     return {
         "pairs": len(differences),
         "mean": differences.mean(),
@@ -80,19 +84,22 @@ def rater_agreement(tallies: pd.DataFrame) -> pd.DataFrame:
 
     Guessing, or always giving one answer, scores 0.5 however rare good captions are.
     """
-    cast = tallies[tallies.rater != ""]
-    own = cast.groupby(["image", "caption", "rater"])[[*cast.filter(_ANSWERS), "skips"]].sum()
-    lean = (own.yes - own.no).round(9)  # Grades are fractions, whose sums are not exact.
-    others = np.sign((lean.groupby(["image", "caption"]).transform("sum") - lean).round(6))
-
-    judged = (lean != 0).groupby(["image", "caption"]).transform("sum") > 2  # Of two who differ, either may be right.
+    pair = ["image", "caption"]
+    named = tallies[tallies.rater != ""]
+    votes = named.groupby([*pair, "rater"])[[*named.filter(_ANSWERS), "skips"]].sum()
+    lean = (votes.yes - votes.no).round(9)  # Grades are fractions, whose sums are not exact.
+    others_lean = (lean.groupby(pair).transform("sum") - lean).round(6)
+    others_side = np.sign(others_lean)  # 1 where most of the pair's other raters said yes, and -1 where most said no
+    took_a_side = lean != 0
+    has_three_raters = took_a_side.groupby(pair).transform("sum") > 2  # Of two who differ, either may be right.
 
     def agrees(side: int) -> pd.Series:
-        met = (others == side) & (lean != 0) & judged
-        count = met.groupby("rater").sum()
-        return ((met & (np.sign(lean) == side)).groupby("rater").sum() / count).where(count >= MIN_VOTES_OF_A_KIND)
+        is_tested = (others_side == side) & took_a_side & has_three_raters
+        tested = is_tested.groupby("rater").sum()
+        agreed = (is_tested & (np.sign(lean) == side)).groupby("rater").sum()
+        return (agreed / tested).where(tested >= MIN_VOTES_OF_A_KIND)
 
-    totals = own.groupby("rater").sum()
+    totals = votes.groupby("rater").sum()
     agreement = (agrees(1) + agrees(-1)) / 2
     return pd.DataFrame(
         {
@@ -120,4 +127,6 @@ def _alpha(tallies: pd.DataFrame) -> float:
 
 
 def _shared(tallies: pd.DataFrame) -> int:
-    return int((_totals(tallies, _ANSWERS).sum(axis=1).round() > 1).sum())
+    """How many pairs have two votes or more."""
+    votes_by_pair = _totals(tallies, _ANSWERS).sum(axis=1).round()
+    return int((votes_by_pair > 1).sum())

@@ -16,6 +16,9 @@ from vqar_reward.errors import InputError
 
 logger = logging.getLogger(__name__)
 
+_HASH_ROUNDS = 100_000  # They slow down guessing a token from its stored hash. A change would void the stored ones.
+_SHOWN_FAULTS = 5
+
 
 def next_study(store: Store, token: str | None, is_new_token: bool, **asked: Any) -> Study:
     """The stored study, with those of its fields that are `asked` for. Nothing is written."""
@@ -29,7 +32,8 @@ def next_study(store: Store, token: str | None, is_new_token: bool, **asked: Any
     if token is None:
         return study
     salt = before.token_hash.partition(":")[0] or secrets.token_hex(16)
-    token_hash = f"{salt}:{hashlib.pbkdf2_hmac('sha256', token.encode(errors='replace'), salt.encode(), 100_000).hex()}"
+    digest = hashlib.pbkdf2_hmac("sha256", token.encode(errors="replace"), salt.encode(), _HASH_ROUNDS)
+    token_hash = f"{salt}:{digest.hex()}"
     if before.token_hash not in ("", token_hash) and not is_new_token:
         raise InputError(
             f"{store.path} was served with another token, which raters' links hold. Pass that one, or add "
@@ -53,5 +57,5 @@ def check_photos(photos: Sequence[Path]) -> None:
             "Warning: raters can only skip %d of the study's %d photos. %s",
             len(faults),
             len(photos),
-            " ".join(faults[:5]),
+            " ".join(faults[:_SHOWN_FAULTS]),
         )
