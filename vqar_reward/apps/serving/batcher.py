@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 from vqar_reward.data.images import Photo
 from vqar_reward.data.pairs import each_pair
 
+# These bound the queue, whose photos are all in memory.
 MAX_REQUESTS = 512
 MAX_WAITING_PAIRS = 8192
-_BATCH_PAIRS = 512
+_BATCH_PAIRS = 512  # A batch takes no more requests once it has this many, since all of them wait for its end.
 
 Pair = tuple[Photo, Any]  # with a caption, or its claims
 Work = Callable[[list[Photo], list[Any]], list]
@@ -53,9 +54,13 @@ class Batcher:
             pairs = [pair for request in batch for pair in request.pairs]
             try:
                 results = iter(each_pair(work, pairs))
-                answers = [partial(r.answer.set_result, [next(results) for _ in r.pairs]) for r in batch]
+                answers = []
+                for request in batch:
+                    request_results = [next(results) for _ in request.pairs]
+                    answers.append(partial(request.answer.set_result, request_results))
             except Exception as error:  # Such as a GPU out of memory. Those who wait must hear of it.
                 answers = [partial(request.answer.set_exception, error) for request in batch]
+            # They leave the queue before they are answered, so that a client which asks again at once finds room.
             with self._changed:
                 del self._waiting[: len(batch)]
             for answer in answers:

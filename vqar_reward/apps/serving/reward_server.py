@@ -26,11 +26,14 @@ from vqar_reward.scorers.scorer import Scorer
 from vqar_reward.text.chat_output import answer
 from vqar_reward.text.words import checked
 
-flask, _ = (import_extra(name, "serve", "The server") for name in ("flask", "waitress"))
+flask = import_extra("flask", "serve", "The server")
+import_extra("waitress", "serve", "The server")  # `web.listen` needs it, and its absence should show before the work.
 
-# in a request
+_MEGABYTE = 1024 * 1024
+# These bound one request, which is held in memory whole.
 MAX_PAIRS = 1024
-MAX_BYTES = 64 << 20
+MAX_BYTES = 64 * _MEGABYTE
+_POLL_SECONDS = 0.05  # between looks at whether the server may stop
 _CONNECTIONS = batcher.MAX_REQUESTS
 _CLIPPED_AT = 10.0  # by OpenRLHF, on either side of zero
 # Those that stand for a photo. A prompt has one or a few, and in a query they have become many.
@@ -46,21 +49,25 @@ class Server:
         app = make_app(reward, token, host, self.stopping)
         # Each connection has a thread and a place in the queue. Further ones wait in the system's backlog.
         limits = {"threads": _CONNECTIONS, "connection_limit": _CONNECTIONS, "backlog": 4096, "channel_timeout": 30}
-        limits["max_request_body_size"] = (
-            8 * MAX_BYTES
-        )  # waitress hangs up past this, so Flask refuses first, in words.
+        # waitress hangs up past this, so Flask refuses first, in words.
+        limits["max_request_body_size"] = 8 * MAX_BYTES
         self._listener = web.listen(app, host, port, map=self._connections, asyncore_use_poll=True, **limits)
         self.address = web.address(self._listener, host, port)
 
     def run(self, when_ready: Callable[[], None] = lambda: None) -> None:
         """Serve until SIGINT, SIGTERM or `stopping`, and then answer what was accepted."""
-        for number in (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ():
-            signal.signal(number, lambda *_: self.stopping.set())
+        if threading.current_thread() is threading.main_thread():  # No other thread may handle signals.
+            for signal_number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(signal_number, lambda *_: self.stopping.set())
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
         threading.Thread(target=self._listener.run, daemon=True).start()
         when_ready()
-        while not self.stopping.is_set() or any(map(web.is_answering, list(self._connections.values()))):
-            time.sleep(0.05)
+        while not self.stopping.is_set() or self._is_answering():
+            time.sleep(_POLL_SECONDS)
+
+    def _is_answering(self) -> bool:
+        connections = list(self._connections.values())  # It is a copy, since the listener's thread changes them.
+        return any(map(web.is_answering, connections))
 
 
 def make_app(reward: Scorer, token: str | None = None, host: str = "127.0.0.1", stopping: Any = None) -> Any:
@@ -72,6 +79,7 @@ def make_app(reward: Scorer, token: str | None = None, host: str = "127.0.0.1", 
         web.trust_own_name_only(app, host)
 
     def results(pairs: list[batcher.Pair | str], work: batcher.Work) -> list:
+        """A pair that could not be read is already its error's text, and keeps its place."""
         try:
             done = iter(queue.results([pair for pair in pairs if not isinstance(pair, str)], work))
         except batcher.Busy:
@@ -87,21 +95,23 @@ def make_app(reward: Scorer, token: str | None = None, host: str = "127.0.0.1", 
         work = _Work(question, scorers[_flag(body, "form", True)], by_claims, cost)
         return results(_pairs(body["images"], _captions(body)), work)
 
-    def reply(found: list, **columns: Callable[[Any], Any]) -> dict:
+    def reply(outcomes: list, **columns: Callable[[Any], Any]) -> dict:
         """Each column has a cell for each pair, which is null where that has an error."""
-        errors = [result if isinstance(result, str) else None for result in found]
-        cells = {name: [None if isinstance(one, str) else cell(one) for one in found] for name, cell in columns.items()}
+        cells: dict[str, Any] = {}
+        for name, cell_of in columns.items():
+            cells[name] = [None if isinstance(outcome, str) else cell_of(outcome) for outcome in outcomes]
+        errors = [outcome if isinstance(outcome, str) else None for outcome in outcomes]
         return cells | {"errors": errors, "fingerprint": fingerprint}
 
     @app.before_request
     def admit() -> None:
-        given = flask.request.headers.get("Authorization", "").removeprefix("Bearer ")
-        if token and flask.request.path != "/health" and not web.is_token(given, token):
+        sent_token = flask.request.headers.get("Authorization", "").removeprefix("Bearer ")
+        if token and flask.request.path != "/health" and not web.is_token(sent_token, token):
             flask.abort(401, "Send the token as `Authorization: Bearer TOKEN`, or set VQAR_REWARD_TOKEN.")
         if stopping and stopping.is_set():
             flask.abort(503, "The server is stopping.")
         if (flask.request.content_length or 0) > MAX_BYTES:
-            flask.abort(413, f"A request holds {MAX_BYTES >> 20} MB at most. Split it, or resize its photos.")
+            flask.abort(413, f"A request holds {MAX_BYTES // _MEGABYTE} MB at most. Split it, or resize its photos.")
 
     @app.get("/health")
     def health() -> dict:
@@ -110,15 +120,16 @@ def make_app(reward: Scorer, token: str | None = None, host: str = "127.0.0.1", 
     @app.get("/reward")
     def about() -> dict:
         _, _, thresholds, photos = reward.calibration
-        known: dict[str, Any] = {
+        properties: dict[str, Any] = {
             "thresholds": dict(thresholds),
             "trained_photos": list(photos),
             "checks_truth": reward.checks_truth,
             "has_fitted_grade": reward.has_fitted_grade,
             "midpoint": reward.midpoint,
         }
-        known |= {"prices": reward.prices._asdict()} if isinstance(reward, ClaimVerifier | ByClaims) else {}
-        return {"description": reward.description, "fingerprint": fingerprint, **known}
+        if isinstance(reward, ClaimVerifier | ByClaims):
+            properties["prices"] = reward.prices._asdict()
+        return {"description": reward.description, "fingerprint": fingerprint, **properties}
 
     @app.post("/score")
     def score() -> dict:
@@ -134,22 +145,27 @@ def make_app(reward: Scorer, token: str | None = None, host: str = "127.0.0.1", 
             flask.abort(400, "This server's reward gives no claims. Start it with --model strict.")
         body = _body("images", "captions")
         spans = _body("spans", "images", "captions")["spans"] if "spans" in body else [None] * len(body["captions"])
-        pairs = zip(_pairs(body["images"], body["captions"]), spans, strict=True)
-        asked = [pair if isinstance(pair, str) else (pair[0], _claims(pair[1], own)) for pair, own in pairs]
-        return reply(
-            results(asked, as_verifier(reward).verify), claims=lambda verdicts: list(map(_described, verdicts))
-        )
+        asked: list[batcher.Pair | str] = []
+        for pair, caption_spans in zip(_pairs(body["images"], body["captions"]), spans, strict=True):
+            if isinstance(pair, str):
+                asked.append(pair)
+            else:
+                photo, caption = pair
+                asked.append((photo, _claims(caption, caption_spans)))
+        outcomes = results(asked, as_verifier(reward).verify)
+        return reply(outcomes, claims=lambda verdicts: list(map(_described, verdicts)))
 
     @app.post("/get_reward")
     def for_openrlhf() -> dict:
         """A query is the prompt and the response. The label is the only place for the photo."""
         body = _body("query", "prompts", "labels")
-        captions = [_response(*texts) for texts in zip(body["query"], body["prompts"], strict=True)]
-        found = results(_pairs(body["labels"], captions), _Work(_grades_and_scores, reward))
-        for error in (result for result in found if isinstance(result, str)):  # Its form has no place for one.
-            flask.abort(400, error)
-        grades = [grade for grade, _ in found]
-        scores = [score for _, score in found]
+        captions = [_response(query, prompt) for query, prompt in zip(body["query"], body["prompts"], strict=True)]
+        outcomes = results(_pairs(body["labels"], captions), _Work(_grades_and_scores, reward))
+        for outcome in outcomes:
+            if isinstance(outcome, str):  # OpenRLHF's reply has no place for one pair's error.
+                flask.abort(400, outcome)
+        grades = [grade for grade, _ in outcomes]
+        scores = [score for _, score in outcomes]
         logs = {"vqar_grade": grades, "vqar_score": scores}
         return {"rewards": list(map(_within_clip, grades)), "scores": scores, "extra_logs": logs}
 
@@ -196,7 +212,7 @@ def _body(*names: str) -> dict:
     body = flask.request.get_json(force=True, silent=True)
     if not (isinstance(body, dict) and all(isinstance(body.get(name), list) for name in names)):
         flask.abort(400, f"Send a JSON object with the lists {', '.join(names)}.")
-    if len(body.get("images", ())) == 1:
+    if len(body.get("images", ())) == 1:  # One photo serves every caption: a 0 refers to it, as `_pairs` reads them.
         body["images"] = body["images"] + [0] * (len(body[names[-1]]) - 1)
     if len({len(body[name]) for name in names}) > 1:
         flask.abort(400, f"The lists {', '.join(names)} must be equally long.")
@@ -204,7 +220,8 @@ def _body(*names: str) -> dict:
 
 
 def _flag(body: dict, name: str, default: bool) -> bool:
-    if not isinstance(value := body.get(name, default), bool):
+    value = body.get(name, default)
+    if not isinstance(value, bool):
         flask.abort(400, f"`{name}` is true or false.")
     return value
 
@@ -229,7 +246,8 @@ def _claims(caption: str, spans: Any) -> list[Claim]:
         claims = [Claim(caption[start:end], start, end) for start, end in spans]
     except (TypeError, ValueError):
         flask.abort(400, "`spans` holds a list of [start, end] for each caption.")
-    if sum(len(claim.text) or len(caption) + 1 for claim in claims) > len(caption):
+    has_empty_claim = any(not claim.text for claim in claims)
+    if has_empty_claim or sum(len(claim.text) for claim in claims) > len(caption):
         flask.abort(400, "A caption's spans must lie within it, and apart.")
     return claims
 
@@ -242,8 +260,9 @@ def _pairs(images: list, captions: list) -> list[batcher.Pair | str]:
     if len(captions) > MAX_PAIRS:
         flask.abort(413, f"A request holds {MAX_PAIRS} pairs at most. Split it.")
     photos: list[Photo | str] = []
-    for at, image in enumerate(images):
-        photos.append(photos[image] if type(image) is int and 0 <= image < at else _photo(image, at))
+    for index, image in enumerate(images):
+        refers_to_earlier = type(image) is int and 0 <= image < index  # That saves sending a photo twice.
+        photos.append(photos[image] if refers_to_earlier else _photo(image, index))
     pairs: list[batcher.Pair | str] = []
     for photo, caption in zip(photos, captions, strict=True):
         try:
@@ -253,25 +272,27 @@ def _pairs(images: list, captions: list) -> list[batcher.Pair | str]:
     return pairs
 
 
-def _photo(image: Any, at: int) -> Photo | str:
+def _photo(image: Any, index: int) -> Photo | str:
     try:
         text = re.sub(r"^data:image/[\w.+-]+;base64,", "", image).replace("\n", "")
-        photo = Photo(base64.b64decode(text, validate=True), f"number {at}")
+        photo = Photo(base64.b64decode(text, validate=True), f"number {index}")
         photo.check()
     except InputError as error:
         return str(error)
     except (TypeError, ValueError, binascii.Error):
-        return f"Photo number {at} is not base64. Send the file's bytes; a path or a URL is never opened."
+        return f"Photo number {index} is not base64. Send the file's bytes; a path or a URL is never opened."
     return photo
 
 
 def _response(query: Any, prompt: Any) -> str:
     if not (isinstance(query, str) and isinstance(prompt, str)):
         flask.abort(400, "Each query and prompt is a text.")
-    whole = _PHOTO_TOKEN.sub("", query)
-    start = "".join(_PHOTO_TOKEN.sub("", prompt).split())
+    query_text = _PHOTO_TOKEN.sub("", query)
+    unspaced_prompt = "".join(_PHOTO_TOKEN.sub("", prompt).split())
     # Decoding also changes the spaces around those tokens. The response keeps its own, since lines part its claims.
-    places = [at for at, char in enumerate(whole) if not char.isspace()][: len(start)]
-    if "".join(whole[at] for at in places) != start:
+    non_space_indices = [index for index, char in enumerate(query_text) if not char.isspace()]
+    prompt_indices = non_space_indices[: len(unspaced_prompt)]
+    if "".join(query_text[index] for index in prompt_indices) != unspaced_prompt:
         flask.abort(400, "A query must start with its prompt, or the caption cannot be told from it.")
-    return answer(whole[places[-1] + 1 if places else 0 :]).strip()
+    response_start = prompt_indices[-1] + 1 if prompt_indices else 0
+    return answer(query_text[response_start:]).strip()
