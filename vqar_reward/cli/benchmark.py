@@ -26,19 +26,20 @@ def benchmark(
     feature_cache: options.FeatureCache = None,
 ) -> None:
     """Compare scorers with each other and with cosine on public sets, with paired intervals and the cost of each."""
-    from vqar_reward.apps.benchmarking import benchmark_report as page
-    from vqar_reward.apps.benchmarking import compare_scorers as run
+    from vqar_reward.apps.benchmarking import benchmark_report, compare_scorers
     from vqar_reward.evaluation.baseline import cosine_for
     from vqar_reward.report.document import show
     from vqar_reward.scorers.claim_verifier import as_verifier
 
-    run.find_sets(data, sets or ())  # Both fail before the models load.
+    # Missing sets, or an output that is taken, should fail before the models load.
+    compare_scorers.find_sets(data, sets or ())
     if output:
-        run.reserve_output(output)
+        compare_scorers.reserve_output(output)
     names = dict.fromkeys(model or ["fast", "strict"])
     scorers = {name: options.load_reward(name, device, dtype, feature_cache) for name in names}
     if by_claims:
-        if not (verifiers := {name: scorer for name, scorer in scorers.items() if scorer.checks_truth}):
+        verifiers = {name: scorer for name, scorer in scorers.items() if scorer.checks_truth}
+        if not verifiers:
             raise InputError("--by-claims needs a model that checks claims. Add --model strict.")
         for name, verifier in verifiers.items():
             by_grade = as_verifier(verifier).by_claims()
@@ -47,15 +48,21 @@ def benchmark(
     loading = options.backbone_options(device, dtype, feature_cache)
     # The baseline comes last.
     scorers["cosine"] = scorers.pop("cosine") if "cosine" in scorers else cosine_for(first, **loading)
-    scorers = {name: scorer if form else scorer.without_form() for name, scorer in scorers.items()}
+    if not form:
+        scorers = {name: scorer.without_form() for name, scorer in scorers.items()}
 
-    results = run.benchmark(scorers, data, output, sets=sets or (), photos=photos)
-    for found in results["sets"].values():
-        print(f"\n{found['title']}. {found['about']} {page.size(found)}")
-        if rows := {one["name"]: page.cells(one) for one in found["measures"].values()}:
-            options.print_table({name: {key: show(cell) for key, cell in row.items()} for name, row in rows.items()})
+    results = compare_scorers.benchmark(scorers, data, output, sets=sets or (), photos=photos)
+    for set_results in results["sets"].values():
+        print(f"\n{set_results['title']}. {set_results['about']} {benchmark_report.size(set_results)}")
+        rows = {}
+        for measure in set_results["measures"].values():
+            rows[measure["name"]] = {column: show(cell) for column, cell in benchmark_report.cells(measure).items()}
+        if rows:
+            options.print_table(rows)
     costs = (f"{name} {1000 * scorer['seconds_a_pair']:,.0f}" for name, scorer in results["scorers"].items())
     print(f"\nMilliseconds a pair, with nothing cached: {', '.join(costs)}.")
-    print(*page.notices(results), *page.answer(results), "Brackets hold 95% intervals.", sep="\n")
+    print(
+        *benchmark_report.notices(results), *benchmark_report.answer(results), "Brackets hold 95% intervals.", sep="\n"
+    )
     if output:
         print(f"The report is {output / 'report.html'}")

@@ -26,7 +26,7 @@ def calibrate(
     """Refit a reward's probabilities to your raters, or those of its claims to labelled ones. Their order stays."""
     if not (ratings or claims):
         raise InputError("There is nothing to calibrate on. Pass --ratings, --claims or both.")
-    options.reserve_model_folder(output, overwrite, ratings, model, *claims or ())
+    options.reserve_model_folder(output, overwrite, ratings, model, *(claims or ()))
 
     from vqar_reward.data.ratings import load_split
     from vqar_reward.fitting.calibration import calibrate, calibrate_claims
@@ -37,14 +37,18 @@ def calibrate(
     if labelled:  # First, since a caption's score depends on its claims'.
         figures = calibrate_claims(reward, labelled)
         print(
-            "On {claims:,} claims about {photos:,} photos, the mean score minus the share that are true went from "
-            "{bias_before:+.3f} to {bias_after:+.3f}, cross-validated by photo.".format(**figures)
+            f"On {figures['claims']:,} claims about {figures['photos']:,} photos, "
+            "the mean score minus the share that are true went from "
+            f"{figures['bias_before']:+.3f} to {figures['bias_after']:+.3f}, cross-validated by photo."
         )
     if rated is not None:
         figures = calibrate(reward, rated)
         reward.config.provenance["recalibration"]["command"] = options.command_line()
         print(f"On {figures['pairs']:,} pairs of {figures['photos']:,} photos ('after' is cross-validated by photo):")
-        options.print_table({at: {m: figures[f"{m}_{at}"] for m in ("ece", "brier")} for at in ("before", "after")})
-        print("Thresholds:", ", ".join(f"{point} {cut:.3f}" for point, cut in reward.config.thresholds.items()))
+        before = {"ece": figures["ece_before"], "brier": figures["brier_before"]}
+        after = {"ece": figures["ece_after"], "brier": figures["brier_after"]}
+        options.print_table({"before": before, "after": after})
+        thresholds = [f"{point} {threshold:.3f}" for point, threshold in reward.config.thresholds.items()]
+        print("Thresholds:", ", ".join(thresholds))
     reward.save_pretrained(output)
     print(f"Saved the reward to {output}")

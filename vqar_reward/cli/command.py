@@ -10,10 +10,10 @@ class Command(TyperCommand):
     """It refuses two values for an option that takes one. Typer would keep the last, without a word."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        given = self._every_value(ctx, args)
+        values_by_name = self._every_value(ctx, args)
         for option in self.params:
             if option.param_type_name == "option" and not option.multiple:
-                values = set(given.get(option.name, ()))
+                values = set(values_by_name.get(option.name, ()))
                 if len(values) > 1:
                     flags = " or ".join(option.opts + option.secondary_opts)
                     ctx.fail(f"{flags} takes one value, and got {len(values)}. Pass it once.")

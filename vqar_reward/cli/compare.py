@@ -39,11 +39,13 @@ def compare(
         source = Source(ratings, reading.images, encoding=reading.encoding)
         rated = load_choices(source) if task_of(source) == "pairs" else load_ratings(source)
     witnesses = Witnesses.load(instances, references)
-    journals = {name: rows.journal_of(output / str(place)) for place, name in enumerate(captions)}
+    journals = {name: rows.journal_of(output / str(index)) for index, name in enumerate(captions)}
     with rows.scored(journals, reading, outputs=[output / "metrics.json"]) as (jobs, reward):
         results = compare(dict(zip(captions, jobs, strict=True)), reward, output, rated, witnesses)
         print(*answer(results), "Brackets hold 95% intervals.", sep="\n")
         figures = results["captioners"]
-        keys = figures[captions[-1]]
-        options.print_table({key: {name: show(row.get(key, "")) for name, row in figures.items()} for key in keys})
+        table = {}
+        for key in figures[captions[-1]]:  # The first captioner lacks the figures that compare with it.
+            table[key] = {name: show(captioner_figures.get(key, "")) for name, captioner_figures in figures.items()}
+        options.print_table(table)
         print(f"The report is {output / 'report.html'}")

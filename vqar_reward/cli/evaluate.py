@@ -40,8 +40,7 @@ def evaluate(
         raise InputError("Pass either --ratings, with --pascal50s if you like, or --claims. Each has its own report.")
 
     from vqar_reward import Scorer, evaluate
-    from vqar_reward.evaluation import claim_accuracy as of_claims
-    from vqar_reward.evaluation import side_by_side
+    from vqar_reward.evaluation import claim_accuracy, side_by_side
     from vqar_reward.evaluation.evaluation_report import answer, cells
     from vqar_reward.report.document import show
 
@@ -57,24 +56,21 @@ def evaluate(
             sentences = side_by_side.claims_answer(side_by_side.evaluate_verifiers(verifiers, labelled, output))
         else:
             (verifier,) = verifiers.values()
-            sentences = of_claims.answer(of_claims.evaluate_claims(verifier, labelled, output))
+            sentences = claim_accuracy.answer(claim_accuracy.evaluate_claims(verifier, labelled, output))
         print(*sentences, f"The report is {output / 'report.html'}", sep="\n")
         return
 
-    results = evaluate(
-        {name: reward if form else reward.without_form() for name, reward in load("fast").items()},
-        grades.source(ratings),
-        output,
-        pascal50s=pascal50s,
-        perturbed=perturbed,
-    )
+    rewards = load("fast")
+    if not form:
+        rewards = {name: reward.without_form() for name, reward in rewards.items()}
+    results = evaluate(rewards, grades.source(ratings), output, pascal50s=pascal50s, perturbed=perturbed)
     print(*answer(results), "Brackets hold 95% intervals.", sep="\n")
-    options.print_table(
-        {
-            f"{section} {measure}": {scorer: show(value) for scorer, value in cells(results, section, measure).items()}
-            for section, measures in _HEADLINES.items()
-            if section in results
-            for measure in measures
-        }
-    )
+    table = {}
+    for section, measures in _HEADLINES.items():
+        if section not in results:
+            continue
+        for measure in measures:
+            by_scorer = cells(results, section, measure)
+            table[f"{section} {measure}"] = {scorer: show(value) for scorer, value in by_scorer.items()}
+    options.print_table(table)
     print(f"The report is {output / 'report.html'}")

@@ -42,17 +42,18 @@ def filter(
     reward, processes = rows.start(reading)
     if threshold is None and top_share is None:
         threshold = _stored_threshold(reward, operating_point or "f1")
-    task = Task.scoring(reward, through=None if screen is None else screened(reward, screen, reading.form))
+    screened_reward = None if screen is None else screened(reward, screen, reading.form)
+    task = Task.scoring(reward, through=screened_reward)
     job.filter(task, Rule(threshold, top_share or 0), processes)
 
 
 def _stored_threshold(reward: "Scorer", point: str) -> float:
     if point not in reward.calibration.thresholds:
         raise InputError(f"No threshold is stored for {reward.name}. Pass --threshold or --top-share.")
-    cut = reward.calibration.thresholds[point]
+    threshold = reward.calibration.thresholds[point]
     print(
-        f"The {point} threshold of {reward.name} is {cut:.3f}. It suits the raters and captions that it was "
+        f"The {point} threshold of {reward.name} is {threshold:.3f}. It suits the raters and captions that it was "
         "calibrated on; `vqar-reward calibrate` refits it to yours.",
         file=sys.stderr,
     )
-    return cut
+    return threshold

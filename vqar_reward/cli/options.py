@@ -94,7 +94,9 @@ class Grades(Columns):
         return super().source(name, rater_column=self.rater_column, **more)
 
 
-def spread(command: Callable[..., None], name: str, group: Any, flags: Mapping[str, Any] | None = None) -> Callable:
+def expand_group(
+    command: Callable[..., None], name: str, group: Any, flags: Mapping[str, Any] | None = None
+) -> Callable:
     """Replace the command's parameter `name`, a dataclass `group`, by an option for each of its fields or `flags`."""
     flags = flags or {option.name: option.type for option in fields(group)}
     added = [
@@ -104,16 +106,18 @@ def spread(command: Callable[..., None], name: str, group: Any, flags: Mapping[s
 
     @functools.wraps(command)
     def wrapper(**options: Any) -> None:
-        command(**{name: group(**{flag: options.pop(flag) for flag in flags})}, **options)
+        group_options = {flag: options.pop(flag) for flag in flags}
+        options[name] = group(**group_options)
+        command(**options)
 
-    own = [parameter for parameter in inspect.signature(command).parameters.values() if parameter.name != name]
-    wrapper.__signature__ = inspect.Signature(own + added)  # type: ignore[attr-defined]
-    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in own + added}
+    kept = [parameter for parameter in inspect.signature(command).parameters.values() if parameter.name != name]
+    wrapper.__signature__ = inspect.Signature(kept + added)  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in kept + added}
     return wrapper
 
 
 def with_grades(command: Callable[..., None]) -> Callable[..., None]:
-    return spread(command, "grades", Grades)
+    return expand_group(command, "grades", Grades)
 
 
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:
@@ -122,7 +126,7 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
         for setting in fields(Settings)
         if setting.metadata
     }
-    return spread(command, "settings", Settings, flags)
+    return expand_group(command, "settings", Settings, flags)
 
 
 def backbone_options(device: str | None, dtype: str | None, feature_cache: Path | None) -> dict[str, Any]:
@@ -141,7 +145,8 @@ def load_vqar(model: str | None, device: str | None, dtype: str | None, feature_
     """For the commands that make a new reward from it."""
     from vqar_reward import VQARReward
 
-    if not isinstance(reward := load_reward(model, device, dtype, feature_cache), VQARReward):
+    reward = load_reward(model, device, dtype, feature_cache)
+    if not isinstance(reward, VQARReward):
         raise InputError(f"{reward.name} has no weights to train or calibrate. Pass a VQAR reward as --model.")
     if reward.backbone.skips_padding:
         raise InputError("A saved reward reads padded text, so it must learn from that. Pass --model fast.")
@@ -175,12 +180,15 @@ def reserve_model_folder(folder: Path, overwrite: bool, *inputs: str | Path | No
 
 def command_line() -> str:
     """For the model card, which shows the credit as a paragraph of its own."""
-    words = pairwise(["vqar-reward", "vqar-reward", *sys.argv[1:]])
-    return shlex.join(word for before, word in words if "--credit" not in (before, word))
+    words = ["vqar-reward"]
+    for previous, word in pairwise(["vqar-reward", *sys.argv[1:]]):
+        if "--credit" not in (previous, word):  # That leaves out the flag and its value.
+            words.append(word)
+    return shlex.join(words)
 
 
 def print_table(rows: Mapping[str, Mapping[str, Any]]) -> None:
     import pandas as pd
 
     table = pd.DataFrame.from_dict(rows, orient="index")
-    print(table.to_string(float_format="{:.4f}".format, na_rep="not available"))
+    print(table.to_string(float_format=lambda value: f"{value:.4f}", na_rep="not available"))

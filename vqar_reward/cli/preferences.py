@@ -28,7 +28,9 @@ def preferences(
     from vqar_reward.data.writing import reserve_table
 
     reserve_table(output, [pairs])
-    with rows.scored({pairs: rows.journal_of(output)}, reading, grading=True, outputs=[output]) as ((job,), _):
+    journals = {pairs: rows.journal_of(output)}
+    with rows.scored(journals, reading, grading=True, outputs=[output]) as (jobs, _):
+        (job,) = jobs
         written, photos = write_preferences(job, prompt or CHAT_PROMPT, margin, output)
         print(f"Wrote a pair for {written:,} of {photos:,} photos to {output}", file=sys.stderr)
         advice = "Train with DPOConfig(max_length=None): its default cuts into the tokens of a tiled photo."

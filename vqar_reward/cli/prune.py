@@ -15,7 +15,7 @@ class Verifying(rows.Reading):
     by_claims: Annotated[bool, Option("--by-claims", hidden=True)] = False  # It changes no verdict.
 
 
-@partial(options.spread, name="reading", group=Verifying)
+@partial(options.expand_group, name="reading", group=Verifying)
 def prune(
     pairs: rows.Pairs,
     *,

@@ -41,8 +41,7 @@ def rate(
 ) -> None:
     """Serve a page on which people rate captions, mark their false words, or choose between two."""
     from vqar_reward import web
-    from vqar_reward.apps.rating import queue, restart
-    from vqar_reward.apps.rating import rating_server as server
+    from vqar_reward.apps.rating import queue, rating_server, restart
     from vqar_reward.data.store import SUFFIX, Store
 
     if output.suffix != SUFFIX:
@@ -52,14 +51,14 @@ def rate(
     if uncertain_first and study.task != "votes":
         raise InputError(f"Figures from the task `{study.task}` need a random sample. Leave out --uncertain-first.")
     restart.check_photos(store.photos())
-    waiting = queue.read_pairs(map(layout.source, pairs), study.task, store.photos()) if pairs else []
-    if uncertain_first and waiting:
-        waiting = queue.uncertain_first(waiting, options.load_reward(model, device, dtype, feature_cache))
+    new_pairs = queue.read_pairs(map(layout.source, pairs), study.task, store.photos()) if pairs else []
+    if uncertain_first and new_pairs:
+        new_pairs = queue.uncertain_first(new_pairs, options.load_reward(model, device, dtype, feature_cache))
 
-    app = server.make_app(store, study.votes_per_pair, token, study.host, study.task)
-    listener = server.make_server(app, study.host, study.port)
-    # Last, so that a start which fails changes nothing.
-    store.add(waiting, study._replace(port=int(getattr(listener, "effective_port", study.port))))
+    app = rating_server.make_app(store, study.votes_per_pair, token, study.host, study.task)
+    listener = rating_server.make_server(app, study.host, study.port)
+    bound_port = int(getattr(listener, "effective_port", study.port))  # With port 0, the system has chosen it.
+    store.add(new_pairs, study._replace(port=bound_port))  # This comes last, so that a failed start changes nothing.
     query = f"?{urlencode({'token': token})}" if token else ""
     print(f"Rate at {web.address(listener, study.host, study.port)}/{query}", flush=True)
     print(

@@ -95,11 +95,11 @@ class Reading(Layout):
 
 
 def with_source(command: Callable[..., None]) -> Callable[..., None]:
-    return options.spread(command, "layout", Layout)
+    return options.expand_group(command, "layout", Layout)
 
 
 def with_reading(command: Callable[..., None]) -> Callable[..., None]:
-    return options.spread(command, "reading", Reading)
+    return options.expand_group(command, "reading", Reading)
 
 
 def start(reading: Reading) -> tuple["Scorer", "PartialState"]:
@@ -107,7 +107,8 @@ def start(reading: Reading) -> tuple["Scorer", "PartialState"]:
     import torch
     from accelerate import PartialState
 
-    processes = PartialState(cpu=reading.device == "cpu" or not torch.accelerator.is_available(), timeout=LONGEST_WAIT)
+    is_on_cpu = reading.device == "cpu" or not torch.accelerator.is_available()
+    processes = PartialState(cpu=is_on_cpu, timeout=LONGEST_WAIT)
     return reading.load_reward(processes.device), processes
 
 
@@ -125,7 +126,8 @@ def scored(
     sources = _sources(journals, reading)
     jobs = [_checked_job(source, journal, reading) for source, journal in zip(sources, journals.values(), strict=True)]
     reward, processes = start(reading)
-    with finished(jobs, Task.grading(reward) if grading else Task.scoring(reward), processes, outputs):
+    task = Task.grading(reward) if grading else Task.scoring(reward)
+    with finished(jobs, task, processes, outputs):
         yield jobs, reward
 
 
@@ -146,7 +148,8 @@ def dataset_job(
     if rejected or gallery:
         raise InputError("--rejected and --report need one table as --output, and not a folder of shards.")
     (source,) = _sources([pairs], reading)
-    return ShardJob(source, Path(output), ".tar" if copies else ".parquet", reading.stop_on_error, reading.max_failed)
+    suffix = ".tar" if copies else ".parquet"
+    return ShardJob(source, Path(output), suffix, reading.stop_on_error, reading.max_failed)
 
 
 def table_job(
@@ -171,11 +174,13 @@ def table_job(
         return Output(Path(name))
 
     _check_apart(pairs, [name for name in (output, rejected, gallery) if name])
-    outputs = reserved(output), reserved(rejected) if rejected else None
+    main_output = reserved(output)
+    rejected_output = reserved(rejected) if rejected else None
     if gallery:
         reserve_output(gallery, [pairs])
     (source,) = _sources([pairs], reading)
-    return TableJob(_checked_job(source, journal_of(output), reading), *outputs, gallery)
+    job = _checked_job(source, journal_of(output), reading)
+    return TableJob(job, main_output, rejected_output, gallery)
 
 
 def journal_of(output: str | Path) -> Path:
@@ -189,14 +194,15 @@ def _is_folder(output: str) -> bool:
 
 def _check_apart(pairs: str, outputs: Sequence[str | Path]) -> None:
     """`outputs` are in the order in which they are written."""
-    source, *paths = (Path(name).resolve() for name in (pairs, *outputs))
-    if len({source, *paths}) <= len(paths):
+    source = Path(pairs).resolve()
+    paths = [Path(name).resolve() for name in outputs]
+    if source in paths or len(set(paths)) < len(paths):
         raise InputError("The input and each output must be different files. Choose another name.")
-    for at, path in enumerate(paths):
+    for index, path in enumerate(paths):
         if source in path.parents and (path.stem == "metadata" or path.suffix.lower() == ".parquet"):
             raise InputError(f"{path} would be read as part of the input folder. Write it outside {pairs}.")
-        if later := set(paths[at:]).intersection(path.parents):
-            raise InputError(f"{path} lies inside another output, {later.pop()}. Write it outside.")
+        if enclosing := set(paths[index:]).intersection(path.parents):
+            raise InputError(f"{path} lies inside another output, {enclosing.pop()}. Write it outside.")
 
 
 def _sources(names: Iterable[str], reading: Reading) -> list["Source"]:
@@ -223,11 +229,14 @@ def _checked_job(source: "Source", journal: Path, reading: Reading) -> "Job":
     from vqar_reward.apps.jobs.scoring import Job
     from vqar_reward.data.cells import paths_in
 
-    if (first := next(iter(source), None)) is None:
+    first = next(iter(source), None)
+    if first is None:
         raise InputError(f"{source} has no rows. It needs an image and a caption in each.")
-    # Reading all of a file now finds a broken line or another encoding. A dataset has neither, and holds its photos.
     captioned = (record.caption is not None for record in source)
-    if not (any(captioned) if source.is_dataset or source.shards else sum(captioned)):
+    # Reading all of a file now finds a broken line or another encoding. A dataset has neither, and holds its photos.
+    may_stop_early = source.is_dataset or source.shards
+    has_captions = any(captioned) if may_stop_early else sum(captioned) > 0
+    if not has_captions:
         if source.is_photo_folder:
             raise InputError(f"{source} has no captions. Put a .txt by each photo.")
         fix = f"Name one of {paths_in(first.cells)} with --caption-column."

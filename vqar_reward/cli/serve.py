@@ -26,6 +26,7 @@ def serve(
     token = token and token.strip()  # A file's last newline often comes along.
     web.check_access(host, token)
     reward = load_reward(model or ("strict" if by_claims else None), device=device, dtype=dtype)
-    reward = as_verifier(reward).by_claims() if by_claims else reward
+    if by_claims:
+        reward = as_verifier(reward).by_claims()
     server = Server(reward if form else reward.without_form(), host, port, token)
     server.run(lambda: print(f"Serving {reward.name} at {server.address}", flush=True))

@@ -14,7 +14,7 @@ from vqar_reward.fitting.settings import VARIANTS, Settings
 if TYPE_CHECKING:
     from vqar_reward import VQARReward
 
-_OF_DESCENT = "dropout", "learning_rate", "epochs", "patience", "seed"  # the settings that choices alone can use
+_CHOICE_SETTINGS = "dropout", "learning_rate", "epochs", "patience", "seed"  # those that choices alone can use
 _RIVALS = {"starting": "the starting reward", "packaged": "the packaged reward", "cosine": "cosine"}
 
 
@@ -62,8 +62,11 @@ def train(
     """Train a reward on human ratings or choices, its verifier on labelled claims, or its grade on graded captions."""
     if not (ratings or claims or choices or grade_files):
         raise InputError("There is nothing to learn from. Pass --ratings, --choices, --claims or --grades.")
-    usable = replace(Settings(), **{name: getattr(settings, name) for name in _OF_DESCENT if choices})
-    if not ratings and (settings != usable or backbone or captioned_photos or extra_captions or exploits or grid):
+    usable = Settings()  # without ratings
+    if choices:
+        usable = replace(usable, **{name: getattr(settings, name) for name in _CHOICE_SETTINGS})
+    needs_ratings = settings != usable or backbone or captioned_photos or extra_captions or exploits or grid
+    if needs_ratings and not ratings:
         raise InputError(
             "With --claims or --grades alone, no setting applies, and with --choices only existing heads learn, "
             "by --dropout, --learning-rate, --epochs, --patience and --seed. Other settings need --ratings."
@@ -85,14 +88,16 @@ def train(
 
     labelled = options.read_claims(claims, claim_images or grades.images, *SPLITS)
     grade_labels = load_grades(grade_files, grade_images or grades.images) if grade_files else None
-    model = model or ("strict" if (claims or grade_files) and not (settings.verifier or backbone) else None)
+    if not model:
+        needs_verifier = (claims or grade_files) and not (settings.verifier or backbone)
+        model = "strict" if needs_verifier else None
     about = {"command": options.command_line(), "credit": credit}
-    chosen = Source(choices, grades.images, encoding=grades.encoding) if choices else None
+    choice_source = Source(choices, grades.images, encoding=grades.encoding) if choices else None
     if not ratings:
-        table = load_choices(chosen) if chosen else None
+        choice_table = load_choices(choice_source) if choice_source else None
         reward = options.load_vqar(model, device, dtype, feature_cache)
-        if table is not None:
-            reward = train_on_choices(table, reward, settings)
+        if choice_table is not None:
+            reward = train_on_choices(choice_table, reward, settings)
             reward.config.provenance |= about
         if claims:
             reward = train_verifier(labelled, reward)
@@ -106,37 +111,41 @@ def train(
             statements=statements,
             statement_images=statement_images,
             claims=labelled,
-            choices=chosen,
+            choices=choice_source,
         )
         if backbone:
             base = build(corpus, backbone, settings, **options.backbone_options(device, dtype, feature_cache))
         else:
             base = options.load_vqar(model, device, dtype, feature_cache)
-            base = with_new_form(base, corpus, settings) if extra_captions else base
+            if extra_captions:
+                base = with_new_form(base, corpus, settings)
         reward = train(corpus, base, settings, grid=grid)
         reward.config.provenance |= about
     if grade_labels is not None:  # Last, since the grade reads all the other parts.
         reward = train_grade(grade_labels, reward)
         reward.config.provenance["grades"][-1] |= about
-    _save(reward, output, taught=bool(claims), rated=bool(ratings), chosen=bool(choices))
+    reward.save_pretrained(output)
+    _print_tests(reward, has_ratings=bool(ratings), has_choices=bool(choices), has_claims=bool(claims))
     if grade_files or choices or (ratings and not settings.freeze_heads):
         print(*_order_in_words(reward.config.provenance.get("order")), sep="\n")
     print(f"Saved the reward to {output}")
 
 
-def _save(reward: "VQARReward", output: Path, taught: bool, rated: bool, chosen: bool) -> None:
-    reward.save_pretrained(output)
+def _print_tests(reward: "VQARReward", has_ratings: bool, has_choices: bool, has_claims: bool) -> None:
+    """The test split's figures, for each kind of data that the reward has just learned from."""
     provenance = reward.config.provenance
-    if rated and provenance["test"]:
+    if has_ratings and provenance["test"]:
         print("On the test split's ratings:")
         options.print_table(provenance["test"])
-    if chosen and (figures := provenance["choices"]["test"]):
+    if has_choices and (figures := provenance["choices"]["test"]):
         print("On the test split's choices that have a winner, by the score:")
         options.print_table(figures)
-    if taught and (figures := provenance["claims"][-1].get("test")):
+    if has_claims and (figures := provenance["claims"][-1].get("test")):
         print("On the test split's claims:")
-        keys = "auc", "cosine_auc", "bias"
-        options.print_table({name: {key: row[key]["value"] for key in keys} for name, row in figures.items()})
+        table = {}
+        for name, row in figures.items():
+            table[name] = {key: row[key]["value"] for key in ("auc", "cosine_auc", "bias")}
+        options.print_table(table)
 
 
 def _order_in_words(order: dict[str, Any] | None) -> Iterator[str]:
@@ -151,6 +160,8 @@ def _order_in_words(order: dict[str, Any] | None) -> Iterator[str]:
     for name, figure in order["leads"].items():
         lead = as_interval(figure)
         rival = _RIVALS[name]
-        how = lead.verdict("It beats", "It loses to", "It is not clearly better or worse than")
-        how = how if lead.has_bounds else "There are too few photos to compare it with"
+        if lead.has_bounds:
+            how = lead.verdict("It beats", "It loses to", "It is not clearly better or worse than")
+        else:
+            how = "There are too few photos to compare it with"
         yield f"{how} {rival}, which has {accuracy[name].value:.1%}: the paired lead is {show(lead)}."
