@@ -1,6 +1,6 @@
 """What the frozen vectors say about a pair, before any human rating is consulted."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -12,7 +12,7 @@ from vqar_reward.reward.config import TERMS, VQARConfig
 from vqar_reward.runtime import to_device
 from vqar_reward.text.words import content_words
 
-CAPTION_AXES = 32
+CAPTION_AXES = 32  # the principal axes of the training captions that are stored, along which drift is measured
 
 
 class Evidence(NamedTuple):
@@ -21,7 +21,7 @@ class Evidence(NamedTuple):
     photos: Tensor  # centred unit vectors
     captions: Tensor
     terms: Tensor  # (pairs, len(TERMS))
-    labels: Tensor  # (pairs, object labels), as places in the vocabulary
+    labels: Tensor  # (pairs, object labels), as indices into the vocabulary
     label_weights: Tensor
     label_matches: Tensor  # each label's similarity to the caption
 
@@ -51,10 +51,10 @@ class Alignment(nn.Module):
 
     def __init__(self, config: VQARConfig) -> None:
         super().__init__()
-        self._places = {word: place for place, word in enumerate(config.vocabulary)}
-        self._nouns = config.nouns
+        self._word_indices = {word: index for index, word in enumerate(config.vocabulary)}
+        self._noun_count = config.nouns
         self._sharpness = config.word_sharpness
-        self._labels = max(0, min(config.object_labels, config.nouns - 1))
+        self._label_count = max(0, min(config.object_labels, config.nouns - 1))  # One more noun marks the cut.
         for name in ("photo_mean", "caption_mean", "word_mean"):
             self.register_buffer(name, torch.zeros(config.width))
         self.register_buffer("word_vectors", torch.zeros(len(config.vocabulary), config.width))
@@ -68,9 +68,9 @@ class Alignment(nn.Module):
         photos = centred(photo_vectors, self.photo_mean)
         captions = centred(caption_vectors, self.caption_mean)
         photo_words = photos @ self.word_vectors.T
-        labels, weights = _top_labels(photo_words[:, : self._nouns], self._labels)
+        labels, weights = _top_labels(photo_words[:, : self._noun_count], self._label_count)
         weights[:, :masked] = 0
-        matches = (captions @ self.word_vectors[: self._nouns].T).gather(1, labels)
+        matches = (captions @ self.word_vectors[: self._noun_count].T).gather(1, labels)
         word_sets = [set(content_words(text)) for text in texts]
         terms = {
             "cosine": (photo_vectors * caption_vectors).sum(1),
@@ -86,9 +86,10 @@ class Alignment(nn.Module):
 
     def tag(self, photo_vectors: Tensor) -> list[list[str]]:
         """Each photo's object labels, best first."""
-        similarities = centred(photo_vectors, self.photo_mean) @ self.word_vectors[: self._nouns].T
-        vocabulary = list(self._places)
-        return [[vocabulary[place] for place in row] for row in _top_labels(similarities, self._labels)[0].tolist()]
+        similarities = centred(photo_vectors, self.photo_mean) @ self.word_vectors[: self._noun_count].T
+        labels, _ = _top_labels(similarities, self._label_count)
+        vocabulary = list(self._word_indices)
+        return [[vocabulary[index] for index in photo_labels] for photo_labels in labels.tolist()]
 
     def support(self, photo_vector: Tensor, word_vectors: Tensor) -> Tensor:
         """The probability that each word describes this photo rather than another."""
@@ -100,7 +101,7 @@ class Alignment(nn.Module):
         similarities = centred(photo_vectors, self.photo_mean) @ self.word_vectors.T
         is_used = torch.zeros(similarities.shape)
         for row, words in enumerate(word_lists):
-            is_used[row, [self._places[word] for word in words if word in self._places]] = 1
+            is_used[row, self._known_indices(words)] = 1
         support = (self.word_support[0] * similarities + self.word_support[1]).sigmoid()
         return (support * to_device(is_used, support.device)).sum(1)
 
@@ -108,15 +109,19 @@ class Alignment(nn.Module):
         """Where each caption lies along the principal axes of the training captions, in standard deviations."""
         return (caption_vectors - self.caption_mean) @ self.caption_axes.T
 
+    def _known_indices(self, words: Iterable[str]) -> list[int]:
+        return [self._word_indices[word] for word in words if word in self._word_indices]
+
     def _weakest_word(self, photo_words: Tensor, word_sets: list[set[str]]) -> Tensor:
         """A soft minimum of the words' support. It reads all of a caption, however long; 0 with no known word."""
-        known = [sorted(self._places[word] for word in words if word in self._places) for words in word_sets]
-        places = to_device(
-            pad_sequence([torch.tensor(row, dtype=torch.long) for row in known], True, -1), photo_words.device
-        )
-        doubt = (-self._sharpness * photo_words.gather(1, places.clamp(min=0))).exp() * (places >= 0)
-        count = (places >= 0).sum(1)
-        return (-(doubt.sum(1) / count).log() / self._sharpness).where(count > 0, 0.0)
+        by_caption = [torch.tensor(sorted(self._known_indices(words)), dtype=torch.long) for words in word_sets]
+        indices = to_device(pad_sequence(by_caption, batch_first=True, padding_value=-1), photo_words.device)
+        is_word = indices >= 0
+        similarities = photo_words.gather(1, indices.clamp(min=0))
+        doubt = (-self._sharpness * similarities).exp() * is_word
+        count = is_word.sum(1)
+        soft_minimum = -(doubt.sum(1) / count).log() / self._sharpness
+        return soft_minimum.where(count > 0, 0.0)
 
 
 def attend(logits: Tensor, weights: Tensor) -> Tensor:

@@ -17,13 +17,14 @@ _SLOW_PAIRS = 64  # So many take the verifier up to a minute on a CPU, and progr
 
 
 def distinct(photos: list[Photo], captions: list[str]) -> tuple[list[Photo], list[str], list[int]]:
-    """Each pair that reads differently once, so that equal pairs tie exactly; and every pair's place among those."""
+    """Each pair that reads differently once, so that equal pairs tie exactly; and every pair's index among those."""
     readings = {caption: (normalise(caption), claim_texts(caption)) for caption in set(captions)}
     keys = [(photo.key, readings[caption]) for photo, caption in zip(photos, captions, strict=True)]
-    rows = {key: row for row, key in enumerate(keys)}
-    places = {key: place for place, key in enumerate(rows)}
-    kept = rows.values()
-    return [photos[row] for row in kept], [captions[row] for row in kept], [places[key] for key in keys]
+    row_of_key = {key: row for row, key in enumerate(keys)}
+    index_of_key = {key: index for index, key in enumerate(row_of_key)}
+    kept_photos = [photos[row] for row in row_of_key.values()]
+    kept_captions = [captions[row] for row in row_of_key.values()]
+    return kept_photos, kept_captions, [index_of_key[key] for key in keys]
 
 
 def by_photo(photos: Sequence[Photo], is_slow: bool, progress: bool) -> Iterator[list[int]]:
@@ -49,6 +50,7 @@ def gathered(
     results = []
     for rows in batches:
         order += rows
-        results.append([part.cpu() for part in work([photos[row] for row in rows], [captions[row] for row in rows])])
-    places = torch.tensor(order).argsort()
-    return [torch.cat(parts)[places] for parts in zip(*results, strict=True)]
+        outputs = work([photos[row] for row in rows], [captions[row] for row in rows])
+        results.append([part.cpu() for part in outputs])
+    inverse_order = torch.tensor(order).argsort()
+    return [torch.cat(parts)[inverse_order] for parts in zip(*results, strict=True)]

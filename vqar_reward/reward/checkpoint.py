@@ -40,13 +40,17 @@ class Checkpoint(NamedTuple):
 def resolve(name: str | os.PathLike | None) -> str:
     """A folder wins over a packaged reward's name."""
     name = str(PACKAGED if name is None else name)
-    return name if Path(name).is_dir() else str({"fast": PACKAGED, "strict": PACKAGED_STRICT}.get(name, name))
+    if Path(name).is_dir():
+        return name
+    packaged = {"fast": PACKAGED, "strict": PACKAGED_STRICT}
+    return str(packaged.get(name, name))
 
 
 def read(name: str, **options: Any) -> Checkpoint:
     """`options` are those of any `from_pretrained`, and may override fields of the config."""
     subfolder = options.pop("subfolder", None) or ""
-    if (newest := newest_whole(Path(name, subfolder))) != Path(name, subfolder):  # A save was cut short.
+    newest = newest_whole(Path(name, subfolder))
+    if newest != Path(name, subfolder):  # A save was cut short.
         subfolder = newest.relative_to(name).as_posix()
     hub = {key: options.pop(key) for key in (*HUB_OPTIONS, "revision", "force_download") if key in options}
 
@@ -65,7 +69,8 @@ def read(name: str, **options: Any) -> Checkpoint:
 
     copies = {}
     if config.includes_backbone:
-        for role in [Backbone.role, Verifier.role] if config.verifier else [Backbone.role]:
+        roles = [Backbone.role, Verifier.role] if config.verifier else [Backbone.role]
+        for role in roles:
             with loading(role, name):
                 copies[role] = local_folder(name, Path(subfolder, role), **hub)
     return Checkpoint(config, weights, copies, options)
@@ -85,15 +90,16 @@ def write(
     """Whole or not at all, with a copy of each of `models`."""
     if folder.is_file():  # transformers would only log this.
         raise InputError(f"{folder} is a file. Name a folder.")
-    held = newest_whole(folder)
+    previous = newest_whole(folder)
     with whole_model(folder, "config.json") as draft:
         for model in models:
             model.copy_to(draft / model.role)
         config.includes_backbone = bool(models)
         save_weights(draft)
         (draft / "README.md").write_text(model_card(config), encoding="utf-8")
-    if held != folder:  # The copies that an unfinished save left have now moved into place.
-        for role in [role for role, copy in frozen.copies.items() if copy.parent == held]:
+    if previous != folder:  # The copies that an unfinished save left have now moved into place.
+        moved_roles = [role for role, copy in frozen.copies.items() if copy.parent == previous]
+        for role in moved_roles:
             frozen.copies[role] = folder / role
             frozen.loaded.pop(role, None)
 

@@ -67,8 +67,8 @@ class VQARConfig(PreTrainedConfig):
 
     # A text is read whole up to this many words, and in pieces from that many.
     length_ramp: list[int] = field(default_factory=lambda: [40, 48])
-    longest_passage: int = 24  # words. A longer sentence is read in overlapping pieces
-    passage_words: int = 12  # of this many.
+    longest_passage: int = 24  # words. A longer sentence is read in overlapping pieces.
+    passage_words: int = 12  # in each of those pieces
     # Unrelated sentences lie near -7, and true ones that say little, such as "the lighting is soft", above this.
     off_topic: float = -4.0
 
@@ -81,7 +81,7 @@ class VQARConfig(PreTrainedConfig):
     thresholds: dict[str, float] = field(default_factory=dict)  # the best score threshold for each F-beta
     cosine_thresholds: dict[str, float] = field(default_factory=dict)
 
-    trained_photos: list[str] = field(default_factory=list)  # content hashes, with those of the next line
+    trained_photos: list[str] = field(default_factory=list)  # content hashes, including `calibration_photos`
     calibration_photos: list[str] = field(default_factory=list)  # They chose a few numbers, and no weight.
     provenance: dict = field(default_factory=dict)  # what the model card says
 

@@ -12,9 +12,10 @@ from vqar_reward.frozen.backbone import Backbone
 from vqar_reward.reward.config import VQARConfig
 from vqar_reward.runtime import batched, to_device
 
-_LONGEST_ECHO = 4  # tokens
-_RECENT = 8  # tokens
-_BATCH = 64
+_LONGEST_REPEAT = 4  # tokens in the longest n-gram that is marked when it comes again
+_RECENT = 8  # A repeat within this many tokens gets a second mark, which tells a loop from a word's later use.
+_DILATIONS = (1, 1, 2, 3)  # how far to either side each layer looks
+_BATCH = 64  # texts in one pass, which bounds its memory
 
 
 class FormCritic(nn.Module):
@@ -25,37 +26,41 @@ class FormCritic(nn.Module):
         self._config = config
         size = config.form_size
         self.word = nn.Linear(config.width, size)
-        self.marks = nn.Linear(2 * _LONGEST_ECHO + 2, size, bias=False)
-        self.norms = nn.ModuleList(nn.LayerNorm(size) for _ in range(4))
-        self.layers = nn.ModuleList(nn.Linear(3 * size, 2 * size) for _ in range(4))
+        self.marks = nn.Linear(2 * _LONGEST_REPEAT + 2, size, bias=False)
+        self.norms = nn.ModuleList(nn.LayerNorm(size) for _ in _DILATIONS)
+        self.layers = nn.ModuleList(nn.Linear(3 * size, 2 * size) for _ in _DILATIONS)
         self.fault = nn.Linear(size, 1)
 
     def forward(self, texts: Sequence[list[int]], embed: Callable[[Tensor], Tensor], dropout: float = 0.0) -> Tensor:
         """The logit that each text, given as token ids, is well formed."""
         device = self.fault.weight.device
         # A blank position on either side carries the start and the end marks.
-        tokens = pad_sequence([torch.tensor([-1, *text, -1]) for text in texts], True, -1)
-        distinct, places = (to_device(part, device) for part in tokens.clamp(min=0).unique(return_inverse=True))
-        tokens = to_device(tokens, device)
-        marks = to_device(pad_sequence([torch.tensor(_marks(text), dtype=torch.float) for text in texts], True), device)
-        inside = to_device(
-            torch.arange(tokens.shape[1]) < torch.tensor([len(text) + 2 for text in texts])[:, None], device
-        )
+        tokens = pad_sequence([torch.tensor([-1, *text, -1]) for text in texts], batch_first=True, padding_value=-1)
+        distinct_tokens, token_indices = tokens.clamp(min=0).unique(return_inverse=True)
+        distinct_tokens = to_device(distinct_tokens, device)
+        token_indices = to_device(token_indices, device)
+        is_token = to_device(tokens, device) >= 0
+        text_marks = [torch.tensor(_marks(text), dtype=torch.float) for text in texts]
+        marks = to_device(pad_sequence(text_marks, batch_first=True), device)
+        lengths = torch.tensor([len(text) + 2 for text in texts])
+        inside = to_device(torch.arange(tokens.shape[1]) < lengths[:, None], device)
 
-        embeddings = F.dropout(F.rms_norm(embed(distinct), [self.word.in_features]), dropout, training=dropout > 0)
-        states = F.embedding(places, self.word(embeddings)) * (tokens >= 0)[..., None] + self.marks(marks)
-        for norm, layer, step in zip(self.norms, self.layers, (1, 1, 2, 3), strict=True):
+        embeddings = F.rms_norm(embed(distinct_tokens), [self.word.in_features])
+        embeddings = F.dropout(embeddings, dropout, training=dropout > 0)
+        states = F.embedding(token_indices, self.word(embeddings)) * is_token[..., None] + self.marks(marks)
+        for norm, layer, step in zip(self.norms, self.layers, _DILATIONS, strict=True):
             padded = F.pad(norm(states) * inside[..., None], (0, 0, step, step))
             neighbours = torch.cat([padded[:, : -2 * step], padded[:, step:-step], padded[:, 2 * step :]], dim=2)
             states = states + F.glu(layer(neighbours))
-        return -self.fault(states)[..., 0].float().masked_fill(~inside, -torch.inf).amax(1)
+        faults = self.fault(states)[..., 0].float()
+        return -faults.masked_fill(~inside, -torch.inf).amax(1)
 
     def read(self, texts: Sequence[str], backbone: Backbone) -> Tensor:
         """The same for normalised texts."""
         distinct = sorted(set(texts), key=lambda text: (len(text), text))  # Alike lengths need little padding.
         logits = torch.cat([self(backbone.form_tokens(batch), backbone.embed) for batch in batched(distinct, _BATCH)])
-        places = {text: place for place, text in enumerate(distinct)}
-        return logits[to_device([places[text] for text in texts], logits.device)]
+        row_of_text = {text: row for row, text in enumerate(distinct)}
+        return logits[to_device([row_of_text[text] for text in texts], logits.device)]
 
     def read_sentences(self, sentences: Sequence[Sequence[str]], backbone: Backbone) -> tuple[Tensor, Tensor]:
         """For each caption's sentences: the sum of their penalties, and the probability that the worst is sound."""
@@ -79,15 +84,21 @@ class FormCritic(nn.Module):
 
 def _marks(text: list[int]) -> list[list[bool]]:
     """For each position: whether the 1 to 4 tokens that end there came before, and came lately; start; end."""
-    seen: dict[tuple[int, ...], int] = {}
+    last_ends: dict[tuple[int, ...], int] = {}
     rows = []
     for end in range(1, len(text) + 1):
         row = []
-        for size in range(1, _LONGEST_ECHO + 1):
-            gram = tuple(text[end - size : end]) if size <= end else ()
-            last = seen.get(gram) if gram else None
-            row += [last is not None, last is not None and end - last <= _RECENT]
-            seen[gram] = end
+        for size in range(1, _LONGEST_REPEAT + 1):
+            if size > end:
+                row += [False, False]
+                continue
+            ngram = tuple(text[end - size : end])
+            came_before = ngram in last_ends
+            came_lately = came_before and end - last_ends[ngram] <= _RECENT
+            row += [came_before, came_lately]
+            last_ends[ngram] = end
         rows.append([*row, False, False])
-    blank = [False] * (2 * _LONGEST_ECHO)
-    return [[*blank, True, False], *rows, [*blank, False, True]]
+    no_repeats = [False] * (2 * _LONGEST_REPEAT)
+    start_row = [*no_repeats, True, False]
+    end_row = [*no_repeats, False, True]
+    return [start_row, *rows, end_row]

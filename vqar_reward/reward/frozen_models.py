@@ -26,8 +26,9 @@ class FrozenModels:
     loaded: dict[str, Any] = field(default_factory=dict)  # by role
 
     def backbone(self, config: VQARConfig, device: torch.device) -> Backbone:
-        named = config.backbone, config.backbone_revision
-        return self._load(Backbone.role, Backbone, *named, device, skips_padding=self.skips_padding)
+        return self._load(
+            Backbone.role, Backbone, config.backbone, config.backbone_revision, device, skips_padding=self.skips_padding
+        )
 
     def plain_backbone(self, config: VQARConfig, device: torch.device) -> Backbone:
         """As it was published. Skipping the padding changes its weights, so it is then loaded a second time."""
@@ -38,8 +39,8 @@ class FrozenModels:
     def verifier(self, config: VQARConfig, device: torch.device) -> Verifier:
         if config.verifier is None:
             raise AttributeError("Only a strict reward has a verifier.")
-        asking = {"question": config.verifier_question, "depth": config.verifier_depth}
-        return self._load(Verifier.role, Verifier, config.verifier, config.verifier_revision, device, **asking)
+        options = {"question": config.verifier_question, "depth": config.verifier_depth}
+        return self._load(Verifier.role, Verifier, config.verifier, config.verifier_revision, device, **options)
 
     def use(self, model: Frozen) -> None:
         """In place of the one that would be loaded."""

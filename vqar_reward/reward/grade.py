@@ -50,7 +50,7 @@ class Grade(nn.Module):
 
 
 def fact_terms(evidence: GradeEvidence) -> Tensor:
-    """Each grows with the words, so that one line fits a caption of any length, and no words make no facts."""
+    """Each grows with the words, so that one linear fit suits a caption of any length, and no words make no facts."""
     matching_words = evidence.cosine * evidence.counted("new_words")
     by_backbone = evidence.supported_words, evidence.named_objects, matching_words
     return torch.column_stack([evidence.counts, *by_backbone, evidence.word_states])

@@ -68,25 +68,28 @@ def gather_evidence(
 ) -> GradeEvidence:
     """`states` are the verifier's, for the claims of `verdicts`. Without them, a word's state is its embedding."""
     backbone = topic.backbone
-    told = list(map(telling_part, captions, verdicts))
-    texts = [part.text for part in told]
-    told_words = [part.new_words for part in told]
+    telling_parts = list(map(telling_part, captions, verdicts))
+    texts = [part.text for part in telling_parts]
+    told_words = [part.new_words for part in telling_parts]
 
     if states is None:
         word_states = backbone.word_embeddings([word for caption_words in told_words for word in caption_words])
         new_rows: ragged.Groups = ragged.consecutive(map(len, told_words))
     else:
         word_states = states.words
-        new_rows = _new_rows(verdicts, told, states)
+        new_rows = _new_rows(verdicts, telling_parts, states)
 
     photo_vectors = backbone.photos(photos)
     labels = topic.alignment.tag(photo_vectors)
-    named = [{*map(stem, said)} & {*map(stem, seen)} for said, seen in zip(told_words, labels, strict=True)]
+    named_objects = []
+    for caption_words, photo_labels in zip(told_words, labels, strict=True):
+        shared_stems = set(map(stem, caption_words)) & set(map(stem, photo_labels))
+        named_objects.append(float(len(shared_stems)))
     form_penalty, fluency = form.read_sentences(list(map(prose, captions)), backbone)
     return GradeEvidence(
-        counts=to_device(torch.tensor([part.counts for part in told], dtype=torch.float32), backbone.device),
+        counts=to_device(torch.tensor([part.counts for part in telling_parts], dtype=torch.float32), backbone.device),
         supported_words=topic.alignment.total_support(photo_vectors, told_words),
-        named_objects=to_device([float(len(objects)) for objects in named], backbone.device),
+        named_objects=to_device(named_objects, backbone.device),
         word_states=ragged.pooled(word_states, new_rows, "sum"),
         cosine=backbone.cosines(photos, texts),
         topic=topic.of_texts(photos, texts).mean(1),
@@ -95,11 +98,13 @@ def gather_evidence(
     )
 
 
-def _new_rows(verdicts: Sequence[Sequence[Verdict]], told: Sequence[Telling], states: ClaimStates) -> list[list[int]]:
+def _new_rows(
+    verdicts: Sequence[Sequence[Verdict]], telling_parts: Sequence[Telling], states: ClaimStates
+) -> list[list[int]]:
     """For each caption, its new words' rows of `states.words`."""
     word_rows = iter(states.word_rows)
     by_caption = []
-    for caption_verdicts, part in zip(verdicts, told, strict=True):
+    for caption_verdicts, part in zip(verdicts, telling_parts, strict=True):
         rows = []
         for verdict, is_new in zip(caption_verdicts, part.is_new, strict=True):
             rows += rows_of_new_words(verdict.claim, next(word_rows), is_new)
@@ -138,6 +143,10 @@ def telling_part(caption: str, verdicts: Sequence[Verdict]) -> Telling:
 
 def prose(caption: str) -> list[str]:
     """Its sentences for the form critic, which knows no Markdown."""
-    sentences = [caption[start:end] for start, end in all_sentences(caption)]
-    plain = [text.rpartition(":**")[2].replace("**", "") for text in sentences if not is_heading(text)]
-    return list(map(normalise, plain)) or [""]
+    sentences = []
+    for start, end in all_sentences(caption):
+        sentence = caption[start:end]
+        if not is_heading(sentence):
+            _, _, without_label = sentence.rpartition(":**")  # A list's item may start with "**Label:**".
+            sentences.append(normalise(without_label.replace("**", "")))
+    return sentences or [""]

@@ -8,6 +8,7 @@ from vqar_reward.reward.alignment import Evidence, attend
 from vqar_reward.reward.config import TERMS, VQARConfig
 from vqar_reward.runtime import to_device
 
+# The terms that get a learned bilinear correction, in the order in which `Head.forward` pairs the vectors.
 _LEARNED_TERMS = [TERMS.index(name) for name in ("photo_caption", "labels_photo", "labels_caption")]
 
 
@@ -26,7 +27,9 @@ class Head(nn.Module):
         self._bilinear = config.bilinear
         self._attention = config.attention
         self._sharpness = config.word_sharpness
-        self.photo, self.caption, self.label = (nn.Linear(config.width, config.rank) for _ in range(3))
+        self.photo = nn.Linear(config.width, config.rank)
+        self.caption = nn.Linear(config.width, config.rank)
+        self.label = nn.Linear(config.width, config.rank)
         self.forms = nn.Parameter(torch.zeros(len(_LEARNED_TERMS), config.rank, config.rank))
         self.query = nn.Linear(config.rank, config.rank, bias=False)
         self.hidden = nn.Linear(len(TERMS) + config.rank, config.hidden_size)

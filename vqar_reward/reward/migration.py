@@ -11,7 +11,7 @@ from torch import Tensor
 from vqar_reward.reward.config import VQARConfig
 from vqar_reward.reward.probes import ClaimProbes
 
-# Up to version 3, the probes and the bonus were one part. The first start that fits a name counts.
+# Up to version 3, the probes and the bonus were one part. The first prefix that fits a name counts.
 _RENAMED = {
     "truth.weight": "truth_bonus.weight",
     "truth.centre": "truth_bonus.centre",
@@ -31,7 +31,7 @@ def migrate(stored: dict[str, Any], config: VQARConfig, weights: dict[str, Tenso
         blank = {f"probes.{name}": tensor for name, tensor in ClaimProbes(config).state_dict().items()}
         weights = {name: tensor for name, tensor in blank.items() if not name.startswith("probes.claim.")} | weights
 
-    # A falling line could be fitted to the baseline. The ratings to fit a rising one on are not stored.
+    # A negative slope could be fitted to the baseline. The ratings to fit a positive one on are not stored.
     if config.cosine_calibration[0] <= 0:
         config.cosine_calibration = [1.0, 0.0]
         config.cosine_thresholds = {}

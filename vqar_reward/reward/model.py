@@ -156,12 +156,16 @@ class VQARReward(Float32Model, ClaimVerifier):
 
     def verify(self, photos: Sequence[Photo], claims: ClaimsByCaption, progress: bool = False) -> list[list[Verdict]]:
         """Without a verifier, a verdict tells only whether the claim is on topic."""
-        check = (lambda *batch: self._check(*batch)[0]) if self.checks_truth else self._on_topic
         verdicts: list[list[Verdict]] = [[] for _ in claims]
         for rows in self._batches(photos, progress):
+            batch_photos = [photos[row] for row in rows]
+            batch_claims = [claims[row] for row in rows]
             with inference(self.device):
-                found = check([photos[row] for row in rows], [claims[row] for row in rows])
-            for row, caption_verdicts in zip(rows, found, strict=True):
+                if self.checks_truth:
+                    batch_verdicts = self._check(batch_photos, batch_claims)[0]
+                else:
+                    batch_verdicts = self._on_topic(batch_photos, batch_claims)
+            for row, caption_verdicts in zip(rows, batch_verdicts, strict=True):
                 verdicts[row] = caption_verdicts
         return verdicts
 
@@ -169,7 +173,9 @@ class VQARReward(Float32Model, ClaimVerifier):
         self, photos: Sequence[Photo], captions: Sequence[str], verdicts: Sequence[Sequence[Verdict]]
     ) -> np.ndarray:
         """The topic of the most telling claim, and each sentence's form. Filler and repeats can raise neither."""
-        telling = [[normalise(verdict.claim.text) for verdict in counted(found)] for found in verdicts]
+        telling = []
+        for caption_verdicts in verdicts:
+            telling.append([normalise(verdict.claim.text) for verdict in counted(caption_verdicts)])
         with inference(self.device):
             topics = self._mean_topics(photos, telling)
             form_penalties, _ = self.form.read_sentences(list(map(prose, captions)), self.backbone)
@@ -317,10 +323,10 @@ class VQARReward(Float32Model, ClaimVerifier):
             stored = checkpoint.read(name, **kwargs)
             options = stored.unused_options | PLAIN_KERNELS | {"dtype": torch.float32, "output_loading_info": True}
             with loading("reward", name):
-                reward, found = super().from_pretrained(
+                reward, loading_info = super().from_pretrained(
                     None, *args, config=stored.config, state_dict=stored.weights, **options
                 )
-        if missing := found["missing_keys"]:
+        if missing := loading_info["missing_keys"]:
             raise InputError(f"{name} lacks the tensor {min(missing)}, so its scores would be random. Copy it again.")
         reward.name_or_path = name
         reward.frozen = FrozenModels(frozen_options, unpadded, stored.copies)
@@ -407,10 +413,11 @@ class VQARReward(Float32Model, ClaimVerifier):
 
     def _on_topic(self, photos: Sequence[Photo], claims: ClaimsByCaption) -> list[list[Verdict]]:
         topics = self._mean_topics(photos, _normalised(claims))
-        return [
-            [Verdict(claim, logit - self.config.off_topic) for claim, logit in zip(*caption, strict=True)]
-            for caption in zip(claims, topics, strict=True)
-        ]
+        verdicts = []
+        for caption_claims, logits in zip(claims, topics, strict=True):
+            margins = [logit - self.config.off_topic for logit in logits]
+            verdicts.append([Verdict(claim, margin) for claim, margin in zip(caption_claims, margins, strict=True)])
+        return verdicts
 
     def _mean_topics(self, photos: Sequence[Photo], groups: Sequence[Sequence[str]]) -> list[list[float]]:
         logits = iter(self.topic().of_texts(*flattened(photos, groups)).mean(1).tolist())
@@ -420,9 +427,9 @@ class VQARReward(Float32Model, ClaimVerifier):
         """`forward` for any number of pairs, with its output on the CPU."""
         if not captions:
             return Output(*(part.cpu() for part in self._unknown(0)))
-        photos, texts, places = batching.distinct(photos, captions)
+        photos, texts, indices = batching.distinct(photos, captions)
         parts = self._in_batches(partial(self.forward, **options), photos, texts, progress)
-        output = Output(*(part[places] for part in parts))
+        output = Output(*(part[indices] for part in parts))
         self._warn_of_foreign_text(captions, output.form.tolist())
         return output
 

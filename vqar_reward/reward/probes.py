@@ -16,8 +16,8 @@ from vqar_reward.text.words import FUNCTION_WORDS, word_spans, words
 
 ClaimsByCaption = Sequence[Sequence[Claim]]
 
-_DOUBT_TERMS = 4
-_ECHO_TERMS = 6
+_DOUBT_TERMS = 4  # the columns of `doubt_terms`
+_REPEAT_TERMS = 6  # the columns of `ClaimProbes.repeat_terms`
 _RARE = -5.0  # The logit that an untaught probe gives, so that it marks no claim.
 
 
@@ -37,7 +37,7 @@ class ClaimProbes(nn.Module):
         self.word = _blank_probe(word_width)  # whether a word lies in a false phrase
         self.mix = _blank_probe(_DOUBT_TERMS)  # corrects `claim` by the doubts about its words
         self.vague = _blank_probe(claim_width, bias=_RARE)
-        self.repeat = _blank_probe(_ECHO_TERMS, bias=_RARE)
+        self.repeat = _blank_probe(_REPEAT_TERMS, bias=_RARE)
         self.register_buffer("word_mean", torch.zeros(word_width))
         self.register_buffer("word_scale", torch.ones(word_width))
         self.register_buffer("claim_mean", torch.zeros(claim_width))
@@ -52,43 +52,51 @@ class ClaimProbes(nn.Module):
         claim_logits = claim_logits + self.mix(doubt_terms(claim_logits, word_logits, states.word_rows))[:, 0]
         scale, bias = self._config.claim_calibration
         vague = self.vague(states.claims).sigmoid()
-        repeats = self.repeat(self.echo_terms(claims, states)).sigmoid()
+        repeats = self.repeat(self.repeat_terms(claims, states)).sigmoid()
 
         by_claim = torch.column_stack([scale * claim_logits + bias, vague, repeats]).tolist()
         doubts = word_logits.sigmoid().tolist()
         findings = zip(by_claim, states.word_rows, strict=True)
 
-        def verdict(place: int, claim: Claim) -> Verdict:
-            (logit, is_vague, is_repeat), rows = next(findings)
-            word_doubts = tuple(doubts[row] for row in rows_of_written_words(claim, rows))
-            return Verdict(claim, logit, is_vague, is_repeat if place else 0.0, word_doubts)
+        verdicts = []
+        for caption_claims in claims:
+            caption_verdicts = []
+            for index, claim in enumerate(caption_claims):
+                (logit, is_vague, is_repeat), word_rows = next(findings)
+                if index == 0:  # A first claim has nothing to repeat.
+                    is_repeat = 0.0
+                word_doubts = tuple(doubts[row] for row in rows_of_written_words(claim, word_rows))
+                caption_verdicts.append(Verdict(claim, logit, is_vague, is_repeat, word_doubts))
+            verdicts.append(caption_verdicts)
+        return verdicts
 
-        return [[verdict(place, claim) for place, claim in enumerate(caption_claims)] for caption_claims in claims]
-
-    def echo_terms(self, claims: ClaimsByCaption, states: ClaimStates) -> Tensor:
+    def repeat_terms(self, claims: ClaimsByCaption, states: ClaimStates) -> Tensor:
         """For each claim: how much of it its caption's earlier ones said, in the same words or in alike states."""
         word_rows = states.word_rows
         claim_rows = ragged.consecutive(map(len, claims))
         word_vectors = F.normalize((states.words - self.word_mean) / self.word_scale, dim=1)
-        gists = F.normalize(ragged.pooled(word_vectors, word_rows, "mean"), dim=1)
-        wholes = F.normalize((states.claims - self.claim_mean) / self.claim_scale, dim=1)
+        mean_word_vectors = F.normalize(ragged.pooled(word_vectors, word_rows, "mean"), dim=1)
+        claim_vectors = F.normalize((states.claims - self.claim_mean) / self.claim_scale, dim=1)
 
         all_claims = [claim for caption_claims in claims for claim in caption_claims]
-        flags = [flags for caption_claims in claims for flags in first_uses([claim.text for claim in caption_claims])]
-        new_rows = list(map(rows_of_new_words, all_claims, word_rows, flags))
+        is_new: list[list[bool]] = []  # for each word of each claim
+        for caption_claims in claims:
+            is_new += first_uses([claim.text for claim in caption_claims])
+        new_rows = list(map(rows_of_new_words, all_claims, word_rows, is_new))
         content_counts = [sum(word not in FUNCTION_WORDS for word in words(claim.text)) for claim in all_claims]
         new_shares = [len(rows) / max(1, count) for rows, count in zip(new_rows, content_counts, strict=True)]
 
-        likeness = _best_earlier_match(word_vectors, [[word_rows[row] for row in rows] for rows in claim_rows])
+        word_rows_by_caption = [[word_rows[row] for row in rows] for rows in claim_rows]
+        likeness = _best_earlier_match(word_vectors, word_rows_by_caption)
         novelty = (1 - likeness)[:, None]
-        single_rows = [[[row] for row in rows] for rows in claim_rows]
+        single_rows = [[[row] for row in rows] for rows in claim_rows]  # In the last two terms, a claim has one vector.
         terms = [
             to_device(new_shares, likeness.device),
             ragged.pooled(novelty, new_rows, "sum").log1p(),
             1 - ragged.pooled(novelty, new_rows, "mean"),
             ragged.padded(likeness, new_rows, fill=1.0).amin(1),
-            _best_earlier_match(gists, single_rows),
-            _best_earlier_match(wholes, single_rows),
+            _best_earlier_match(mean_word_vectors, single_rows),
+            _best_earlier_match(claim_vectors, single_rows),
         ]
         return torch.column_stack(terms)
 
@@ -119,7 +127,7 @@ class TruthBonus(nn.Module):
     def claims_that_count(self, claims: ClaimsByCaption, topic: Tensor) -> ClaimsByCaption:
         """Truth adds nothing to a caption about something else, so the verifier need not read that."""
         is_related = (topic > self._config.topic_ramp[0]).tolist()
-        return [caption_claims if asked else [] for caption_claims, asked in zip(claims, is_related, strict=True)]
+        return [caption_claims if related else [] for caption_claims, related in zip(claims, is_related, strict=True)]
 
 
 def doubt_terms(claim_logits: Tensor, word_logits: Tensor, word_rows: ragged.Groups) -> Tensor:
@@ -132,11 +140,12 @@ def doubt_terms(claim_logits: Tensor, word_logits: Tensor, word_rows: ragged.Gro
 def rows_of_written_words(claim: Claim, word_rows: Sequence[int]) -> list[int]:
     """The verifier reads a normalised claim, in which some words may be joined or parted. Each gets the nearest."""
     count = len(word_spans(claim.text))
-    return [word_rows[place * len(word_rows) // count] for place in range(count)]
+    return [word_rows[index * len(word_rows) // count] for index in range(count)]
 
 
 def rows_of_new_words(claim: Claim, word_rows: Sequence[int], is_new: Sequence[bool]) -> list[int]:
-    return [row for row, flag in zip(rows_of_written_words(claim, word_rows), is_new, strict=True) if flag]
+    written_rows = rows_of_written_words(claim, word_rows)
+    return [row for row, is_new_word in zip(written_rows, is_new, strict=True) if is_new_word]
 
 
 def _best_earlier_match(vectors: Tensor, rows_by_caption: Sequence[ragged.Groups]) -> Tensor:
@@ -144,14 +153,21 @@ def _best_earlier_match(vectors: Tensor, rows_by_caption: Sequence[ragged.Groups
 
     `rows_by_caption` has, for each caption, each claim's rows. Together they are all the rows, in order.
     """
-    rows = [[row for claim_rows in caption for row in claim_rows] for caption in rows_by_caption]
-    claim_numbers = [[number for number, claim in enumerate(caption) for _ in claim] for caption in rows_by_caption]
+    rows = []
+    claim_numbers = []  # for each of `rows`, which of its caption's claims it belongs to
+    for caption in rows_by_caption:
+        rows.append([row for claim_rows in caption for row in claim_rows])
+        claim_numbers.append([number for number, claim_rows in enumerate(caption) for _ in claim_rows])
     table = ragged.padded(vectors, rows, fill=0.0)
     numbers = ragged.as_table(claim_numbers, fill=len(vectors), device=vectors.device)  # Padding is never earlier.
     is_earlier = numbers[:, None, :] < numbers[:, :, None]
     best = (table @ table.mT).where(is_earlier, -1.0).amax(2)
-    used = [caption * best.shape[1] + place for caption, group in enumerate(rows) for place in range(len(group))]
-    return best.flatten()[to_device(used, vectors.device)]
+
+    filled_cells: list[int] = []
+    for table_row, caption_rows in enumerate(rows):
+        first_cell = table_row * best.shape[1]
+        filled_cells += range(first_cell, first_cell + len(caption_rows))
+    return best.flatten()[to_device(filled_cells, vectors.device)]
 
 
 def _blank_probe(width: int, bias: float = 0.0) -> nn.Linear:

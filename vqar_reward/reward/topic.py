@@ -41,7 +41,10 @@ class Topic:
 
     def of_groups(self, photos: Sequence[Photo], groups: Sequence[Sequence[str]]) -> Sequence[Tensor]:
         """The same for several texts of each photo."""
-        return self.of_texts(*flattened(photos, groups)).split(list(map(len, groups))) if groups else []
+        if not groups:
+            return []
+        logits = self.of_texts(*flattened(photos, groups))
+        return logits.split([len(group) for group in groups])
 
     def _by_best_claim(self, photos: Sequence[Photo], captions: Sequence[str]) -> Tensor:
         """The verifier will charge for a false aside, so a true one need cost nothing here."""
@@ -52,8 +55,10 @@ class Topic:
             has_several_sentences = len({claim.sentence for claim in split_claims(caption)}) > 1
             if parts and self._share_in_pieces(text):
                 groups.append(parts)
+            elif has_several_sentences:
+                groups.append([text, *parts])
             else:
-                groups.append([text, *parts] if has_several_sentences else [text])
+                groups.append([text])
         return torch.stack([logits.amax(0) for logits in self.of_groups(photos, groups)])
 
     def _by_passages(self, photos: Sequence[Photo], captions: Sequence[str]) -> Tensor:
@@ -80,8 +85,10 @@ class Topic:
         for start, end in all_sentences(text):
             for clause in text[start:end].rstrip(".!?;").split("; "):
                 words = clause.split()
-                is_run_on = len(words) > self.config.longest_passage
-                passages += windows(words, self.config.passage_words) if is_run_on else [words]
+                if len(words) > self.config.longest_passage:
+                    passages += windows(words, self.config.passage_words)
+                else:
+                    passages.append(words)
         return list(dict.fromkeys(" ".join(words) for words in passages if words)) or [text]
 
 
