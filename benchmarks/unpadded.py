@@ -31,9 +31,9 @@ from vqar_reward.reward.alignment import word_prompt
 from vqar_reward.runtime import batched
 from vqar_reward.text.words import normalise
 
-POSITIONS = 64
-HELD_OUT = 128
-BATCH = 16
+POSITIONS = 64  # the text tower's context
+HELD_OUT = 128  # texts that are not learned from, on which progress is reported
+BATCH = 16  # texts in a step
 LEAST_SPREAD = 22.0  # A position that holds a token spreads by 25 to 29, and one that only echoes it by under 20.
 LAYERS = ["q_proj", "k_proj", "v_proj", "out_proj", "fc1", "fc2"]
 
@@ -46,50 +46,60 @@ def draw_texts(data: Path, words: list[str], count: int) -> list[str]:
     people = json.loads((coco / "annotations/captions_val2017.json").read_text())["annotations"]
     machines = [row for path in sorted((coco / "results").iterdir()) for row in json.loads(path.read_text())]
     described = load_claims(Path(__file__).parent / "labels/claims.jsonl", coco / "val2017", ["train"])
-    said = load_statements(data / "flickr8k_labels/snli.jsonl", flickr.photos)
-    kinds = [
+    statements = load_statements(data / "flickr8k_labels/snli.jsonl", flickr.photos)
+    kinds = [  # each with its share of the draw, in per cent
         (30, [text for texts in flickr.split("train").values() for text in texts]),
         (30, [row["caption"] for row in people if row["image_id"] not in compared]),
         (10, [row["caption"] for row in machines if row["image_id"] not in compared]),
-        (15, [one.claim.text for row in described for one in row.claims]),
+        (15, [labelled.claim.text for row in described for labelled in row.claims]),
         (2, [row.caption for row in described]),
-        (10, [text for one in said for text in one.true + one.false]),
+        (10, [text for row in statements for text in row.true + row.false]),
         (3, [*words, *map(word_prompt, words)]),
     ]
     # Where all of val2017 is downloaded, no COCO caption is left.
-    shares, pools = zip(*((share, pool) for share, pool in kinds if pool), strict=True)
+    shares = [share for share, pool in kinds if pool]
+    pools = [pool for _, pool in kinds if pool]
     rng = random.Random(0)
-    texts = dict[str, None]()
+    texts: dict[str, None] = {}  # as an ordered set
     while len(texts) < count:
-        texts[normalise(rng.choice(rng.choices(pools, shares)[0]))] = None
+        (pool,) = rng.choices(pools, shares)
+        texts[normalise(rng.choice(pool))] = None
     return list(texts)
 
 
 @torch.no_grad()
-def waking_lengths(tower: Any, teacher: Backbone, tokens: list[int]) -> Tensor:
+def find_min_lengths(tower: Any, teacher: Backbone, tokens: list[int]) -> Tensor:
     """For each position, the shortest length at which it depends on a text's words after the first layer."""
     first, second = tower.encoder.layers[:2]
     rng = random.Random(0)
-    wakes = torch.full([POSITIONS], POSITIONS)
+    min_lengths = torch.full([POSITIONS], POSITIONS)
     for length in reversed(range(1, 41)):  # Later tokens get no position of their own.
-        states = first(tower.embeddings(teacher.padded([rng.sample(tokens, length) for _ in range(24)])), None)
-        wakes[siglip_layers.attention_input(second, states).var(0).sum(1).sqrt() > LEAST_SPREAD] = length
-    wakes[-1] = 0
-    return wakes
+        random_texts = teacher.padded([rng.sample(tokens, length) for _ in range(24)])
+        states = first(tower.embeddings(random_texts), None)
+        spreads = siglip_layers.attention_input(second, states).var(0).sum(1).sqrt()
+        min_lengths[spreads > LEAST_SPREAD] = length
+    min_lengths[-1] = 0  # The last position is the one that is read.
+    return min_lengths
 
 
 @torch.no_grad()
-def resting_means(tower: Any, tokens: Tensor, asleep: Tensor) -> Tensor:
+def mean_stand_ins(tower: Any, tokens: Tensor, is_skipped: Tensor) -> Tensor:
     """Each position's mean keys and values over the texts for which it is not computed."""
-    shares = asleep / asleep.sum(0).clamp(min=1)
-    seen = defaultdict(list)
-    watched = [getattr(layer.self_attn, name) for layer in tower.encoder.layers[1:] for name in LAYERS[1:3]]
-    hooks = [one.register_forward_hook(lambda module, _, output: seen[module].append(output)) for one in watched]
+    shares = is_skipped / is_skipped.sum(0).clamp(min=1)
+    outputs = defaultdict(list)
+
+    def keep_output(module: torch.nn.Module, _inputs: tuple, output: Tensor) -> None:
+        outputs[module].append(output)
+
+    watched = []
+    for layer in tower.encoder.layers[1:]:
+        watched += [layer.self_attn.k_proj, layer.self_attn.v_proj]
+    hooks = [module.register_forward_hook(keep_output) for module in watched]
     for batch in tokens.split(BATCH):
         siglip_layers.text_vectors(tower, batch)
     for hook in hooks:
         hook.remove()
-    means = [(torch.cat(seen[module]) * shares[..., None]).sum(0) for module in watched]
+    means = [(torch.cat(outputs[module]) * shares[..., None]).sum(0) for module in watched]
     return torch.stack(means).unflatten(0, (-1, 2))
 
 
@@ -111,7 +121,8 @@ def distil(student: Unpadded, tower: Any, lessons: Lessons, epochs: int, rate: f
     rng = random.Random(0)
     rows = range(HELD_OUT, len(lessons.lengths))
     batches = [batch for _ in range(epochs) for batch in batched(rng.sample(rows, len(rows)), BATCH)]
-    learned = [student.resting.requires_grad_(), *(weight for weight in tower.parameters() if weight.requires_grad)]
+    lora_weights = [weight for weight in tower.parameters() if weight.requires_grad]
+    learned = [student.stand_ins.requires_grad_(), *lora_weights]
     optimizer = torch.optim.Adam(learned, rate, fused=True)
     schedule = get_linear_schedule_with_warmup(optimizer, 10, len(batches))
 
@@ -148,18 +159,20 @@ def main() -> None:
     tower = AutoModel.from_pretrained(BACKBONE, revision=teacher.revision).text_model
     lessons = Lessons(draw_texts(args.data, words, args.texts), teacher)
 
-    wakes = waking_lengths(tower, teacher, [row[0] for row in teacher.form_tokens(words)])
+    min_lengths = find_min_lengths(tower, teacher, [row[0] for row in teacher.form_tokens(words)])
     sample = slice(HELD_OUT, 2 * HELD_OUT)
-    asleep = wakes > torch.tensor(lessons.lengths[sample])[:, None]
-    student = Unpadded(wakes, resting_means(tower, lessons.tokens[sample], asleep))
-    print(f"Positions computed for a text: {student.awake(lessons.lengths).sum(1).float().mean():.1f} of {POSITIONS}")
+    is_skipped = min_lengths > torch.tensor(lessons.lengths[sample])[:, None]
+    student = Unpadded(min_lengths, mean_stand_ins(tower, lessons.tokens[sample], is_skipped))
+    computed = student.is_computed(lessons.lengths).sum(1).float().mean()
+    print(f"Positions computed for a text: {computed:.1f} of {POSITIONS}")
 
     # With alpha equal to the rank, the update is the plain product of the two matrices.
     peft.inject_adapter_in_model(peft.LoraConfig(r=args.rank, lora_alpha=args.rank, target_modules=LAYERS), tower)
     distil(student, tower, lessons, args.epochs, args.learning_rate)
-    weights = peft.get_peft_model_state_dict(tower) | {"resting": student.resting.detach()}
+    # "resting" and "wakes" are the stored names under which `unpadded.adapt` finds these two.
+    weights = peft.get_peft_model_state_dict(tower) | {"resting": student.stand_ins.detach()}
     args.output.parent.mkdir(parents=True, exist_ok=True)
-    save_file({name: tensor.half() for name, tensor in weights.items()} | {"wakes": wakes}, args.output)
+    save_file({name: tensor.half() for name, tensor in weights.items()} | {"wakes": min_lengths}, args.output)
 
 
 if __name__ == "__main__":

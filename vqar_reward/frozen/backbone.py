@@ -22,7 +22,7 @@ from vqar_reward.runtime import PLAIN_KERNELS, batched, inference, to_device
 from vqar_reward.text.words import normalise
 
 Token = TypeVar("Token")
-_CHUNK = 2048  # pairs that pass through the head at once
+_CHUNK = 2048  # pairs that pass through the heads at once, which bounds their memory
 
 
 def windows(tokens: list[Token], size: int) -> list[list[Token]]:
@@ -34,7 +34,8 @@ def windows(tokens: list[Token], size: int) -> list[list[Token]]:
     if excess <= 0:
         return [tokens]
     steps = math.ceil(excess / (size // 2))
-    return [tokens[start : start + size] for start in (round(excess * i / steps) for i in range(steps + 1))]
+    starts = [round(excess * step / steps) for step in range(steps + 1)]
+    return [tokens[start : start + size] for start in starts]
 
 
 class Backbone(Frozen):
@@ -57,13 +58,12 @@ class Backbone(Frozen):
         self._unpadded = unpadded.adapt(model.text_model, self.device) if self.skips_padding else None
         siglip_layers.multiply_in(self.dtype, model.vision_model, model.text_model)
         self._model = model.to(self.device).eval().requires_grad_(False)
-        images = self._processor.image_processor
-        mean, spread = (
-            to_device(values, self.device).view(-1, 1, 1) for values in (images.image_mean, images.image_std)
-        )
-        self._gain = images.rescale_factor / spread
-        self._offset = mean / spread
-        self.photo_side = max(images.size["width"], images.size["height"])
+        image_processor = self._processor.image_processor
+        mean = to_device(image_processor.image_mean, self.device).view(-1, 1, 1)
+        std = to_device(image_processor.image_std, self.device).view(-1, 1, 1)
+        self._gain = image_processor.rescale_factor / std
+        self._offset = mean / std
+        self.photo_side = max(image_processor.size["width"], image_processor.size["height"])
         self.width: int = config.text_config.hidden_size
         self._context: int = config.text_config.max_position_embeddings
         self._tokenizer_lock = threading.Lock()  # A fast tokenizer changes its own settings on each call.
@@ -88,8 +88,8 @@ class Backbone(Frozen):
 
     def texts(self, texts: Sequence[str], progress: str | None = None) -> Tensor:
         """Unit vectors, (texts, width), for normalised texts. A long text gets the mean of its windows."""
-        found = self._text_cache.get(texts, str, self._encode_texts, 2 * self._batch_size, progress)
-        return self._stack(found)
+        vectors = self._text_cache.get(texts, str, self._encode_texts, 2 * self._batch_size, progress)
+        return self._stack(vectors)
 
     def pairs(
         self, photos: Sequence[Photo], texts: Sequence[str], progress: bool = False
@@ -102,13 +102,11 @@ class Backbone(Frozen):
         photo_rows = {key: row for row, key in enumerate(distinct_photos)}
         text_rows = {text: row for row, text in enumerate(distinct_texts)}
         for start in range(0, len(texts), _CHUNK):
-            yield (
-                photo_vectors[
-                    to_device([photo_rows[photo.key] for photo in photos[start : start + _CHUNK]], self.device)
-                ],
-                text_vectors[to_device([text_rows[text] for text in texts[start : start + _CHUNK]], self.device)],
-                texts[start : start + _CHUNK],
-            )
+            chunk_photos = photos[start : start + _CHUNK]
+            chunk_texts = texts[start : start + _CHUNK]
+            photo_indices = to_device([photo_rows[photo.key] for photo in chunk_photos], self.device)
+            text_indices = to_device([text_rows[text] for text in chunk_texts], self.device)
+            yield photo_vectors[photo_indices], text_vectors[text_indices], chunk_texts
 
     def cosines(self, photos: Sequence[Photo], texts: Sequence[str], progress: bool = False) -> Tensor:
         chunks = self.pairs(photos, list(map(normalise, texts)), progress)

@@ -24,22 +24,24 @@ class Pack(NamedTuple):
         """
         tokens = F.pad(torch.tensor(self.tokens), (0, size - len(self.tokens)))
         positions = torch.zeros(size, dtype=torch.long)
-        sees = torch.eye(size, dtype=torch.bool)
+        mask = torch.eye(size, dtype=torch.bool)
         for path in map(torch.tensor, self.paths):
             positions[path] = torch.arange(len(path))
-            sees[path[:, None], path] = torch.ones(len(path), len(path), dtype=torch.bool).tril()
-        return tokens, positions, sees
+            mask[path[:, None], path] = torch.ones(len(path), len(path), dtype=torch.bool).tril()
+        return tokens, positions, mask
 
 
 def packs(sequences: Sequence[Sequence[int]], size: int) -> Iterator[Pack]:
     """The sequences in their order. A pack is closed once it has `size` nodes."""
-    nodes: dict[tuple[int, int], int] = {}
+    nodes: dict[tuple[int, int], int] = {}  # each node's number, by its parent and its token
     paths: list[list[int]] = []
     for count, sequence in enumerate(sequences, start=1):
-        path = [-1]
+        path = []
+        node = -1  # the root
         for token in sequence:
-            path.append(nodes.setdefault((path[-1], token), len(nodes)))
-        paths.append(path[1:])
+            node = nodes.setdefault((node, token), len(nodes))
+            path.append(node)
+        paths.append(path)
         if len(nodes) >= size or count == len(sequences):
             yield Pack([token for _, token in nodes], paths)
             nodes = {}
@@ -58,14 +60,14 @@ def read_packed(
     active = list(range(len(prefixes)))  # the prefixes that have packs left, and so a row in the cache
     cache = DynamicCache()
     tables: list[Tensor] = []
-    for turn in range(max(map(len, packs_of))):
-        kept = [slot for slot, prefix in enumerate(active) if turn < len(packs_of[prefix])]
+    for pass_index in range(max(map(len, packs_of))):
+        kept = [slot for slot, prefix in enumerate(active) if pass_index < len(packs_of[prefix])]
         if len(kept) < len(active):
             cache.batch_select_indices(to_device(kept, prefixes.device))
             active = [active[slot] for slot in kept]
         # The first pass takes the prefixes along, which saves one. Later ones find them in the cache.
-        unread = prefixes if turn == 0 else prefixes[: len(active), :0]
-        current = [packs_of[prefix][turn] for prefix in active]
+        unread = prefixes if pass_index == 0 else prefixes[: len(active), :0]
+        current = [packs_of[prefix][pass_index] for prefix in active]
         states = _read_pass(decoder, cache, unread, prefixes.shape[1], current)
 
         first_row = sum(map(len, tables))
@@ -79,17 +81,19 @@ def read_packed(
 def _read_pass(decoder: Any, cache: DynamicCache, unread: Tensor, prefix_length: int, current: list[Pack]) -> Tensor:
     """The states of each pack's nodes, (packs, nodes, width). The cache then holds the prefixes and nothing else."""
     size = max(len(pack.tokens) for pack in current)
-    tokens, positions, sees = map(torch.stack, zip(*(pack.layout(size) for pack in current), strict=True))
+    layouts = [pack.layout(size) for pack in current]
+    tokens, positions, node_mask = map(torch.stack, zip(*layouts, strict=True))
     count, unread_length, _ = unread.shape
 
-    prefix_sees = torch.ones(count, unread_length, prefix_length + size, dtype=torch.bool).tril()
-    sees = torch.cat([prefix_sees, F.pad(sees, (prefix_length, 0), value=True)], dim=1)
+    # A prefix is causal, and each node sees all of its prefix.
+    prefix_mask = torch.ones(count, unread_length, prefix_length + size, dtype=torch.bool).tril()
+    mask = torch.cat([prefix_mask, F.pad(node_mask, (prefix_length, 0), value=True)], dim=1)
     positions = torch.cat([torch.arange(unread_length).expand(count, -1), prefix_length + positions], dim=1)
     embedded = decoder.get_input_embeddings()(to_device(tokens, unread.device))
     output = decoder(
         inputs_embeds=torch.cat([unread, embedded], dim=1),
         position_ids=to_device(positions, unread.device),
-        attention_mask=to_device(sees, unread.device)[:, None].to(unread.dtype).log(),  # 0 or minus infinity
+        attention_mask=to_device(mask, unread.device)[:, None].to(unread.dtype).log(),  # 0 or minus infinity
         cache=cache,
         use_cache=True,
     )

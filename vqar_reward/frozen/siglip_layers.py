@@ -7,16 +7,19 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-_GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
 SMOLVLM = ("idefics3", "smolvlm")  # model types
+# GELU's tanh approximation is x * sigmoid(slope * (x + cubic * x**3)).
+_GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
+_GELU_CUBIC = 0.044715
 _CACHED_ROWS = 64  # Activations that stay in a core's cache from one operation to the next.
 
 
 def multiply_in(dtype: torch.dtype, *towers: Any) -> None:
     """Cast the layers' matrices, which are nearly all the work. Rounding the sums between them would cost accuracy."""
-    for module in (module for tower in towers for module in tower.encoder.modules()):
-        if isinstance(module, nn.Linear):
-            module.to(dtype)
+    for tower in towers:
+        for module in tower.encoder.modules():
+            if isinstance(module, nn.Linear):
+                module.to(dtype)
 
 
 def _patch_states(tower: Any, embedded: Tensor) -> Tensor:
@@ -36,8 +39,9 @@ def photo_vectors(tower: Any, pixels: Tensor) -> Tensor:
 def smolvlm_states(model: Any, pixels: Tensor) -> Tensor:
     """What SmolVLM's language model reads of whole photos. Its vision tower is a SigLIP's."""
     tower = model.vision_model
-    patches = pixels.new_ones(len(pixels), *(side // tower.patch_size for side in pixels.shape[2:]), dtype=torch.bool)
-    embedded = tower.embeddings(pixels, patches).to(tower.post_layernorm.weight.dtype)
+    patch_grid = [side // tower.patch_size for side in pixels.shape[2:]]
+    patch_mask = pixels.new_ones(len(pixels), *patch_grid, dtype=torch.bool)
+    embedded = tower.embeddings(pixels, patch_mask).to(tower.post_layernorm.weight.dtype)
     return model.connector(tower.post_layernorm(_patch_states(tower, embedded)))
 
 
@@ -46,7 +50,8 @@ def text_vectors(tower: Any, tokens: Tensor) -> Tensor:
     states = tower.embeddings(tokens)
     for layer in layers:
         states = _apply(layer, states)
-    return tower.head(tower.final_layer_norm(_apply(last, states, start=-1)[:, 0]))  # Only this position is read.
+    last_position = _apply(last, states, start=-1)[:, 0]  # Only this position is read.
+    return tower.head(tower.final_layer_norm(last_position))
 
 
 def attention_input(layer: Any, states: Tensor) -> Tensor:
@@ -54,22 +59,28 @@ def attention_input(layer: Any, states: Tensor) -> Tensor:
 
 
 def attend(layer: Any, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-    heads = (part.unflatten(2, (layer.self_attn.num_heads, -1)).transpose(1, 2) for part in (queries, keys, values))
-    return F.scaled_dot_product_attention(*heads).transpose(1, 2).flatten(2)
+    def by_head(projected: Tensor) -> Tensor:
+        return projected.unflatten(2, (layer.self_attn.num_heads, -1)).transpose(1, 2)
+
+    attended = F.scaled_dot_product_attention(by_head(queries), by_head(keys), by_head(values))
+    return attended.transpose(1, 2).flatten(2)
 
 
 def after_attention(layer: Any, states: Tensor, attended: Tensor) -> Tensor:
     mlp = layer.mlp
     states = states + layer.self_attn.out_proj(attended)
-    return states + mlp.fc2(_activate(mlp, mlp.fc1(layer.layer_norm2(states).to(attended.dtype))))
+    normed = layer.layer_norm2(states).to(attended.dtype)
+    return states + mlp.fc2(_activate(mlp, mlp.fc1(normed)))
 
 
 def _apply(layer: Any, states: Tensor, start: int = 0) -> Tensor:
     """The layer's output for the positions from `start` on."""
     attention = layer.self_attn
     normed = attention_input(layer, states)
-    parts = attention.q_proj(normed[:, start:]), attention.k_proj(normed), attention.v_proj(normed)
-    return after_attention(layer, states[:, start:], attend(layer, *parts))
+    queries = attention.q_proj(normed[:, start:])
+    keys = attention.k_proj(normed)
+    values = attention.v_proj(normed)
+    return after_attention(layer, states[:, start:], attend(layer, queries, keys, values))
 
 
 def _activate(mlp: Any, values: Tensor) -> Tensor:
@@ -79,5 +90,6 @@ def _activate(mlp: Any, values: Tensor) -> Tensor:
     # The same function by 1 + tanh(z) = 2 sigmoid(2z). torch's tanh is slow on some CPUs: a tenth of the pass.
     slope = values.new_tensor(_GELU_SLOPE)
     for block in values.view(-1, values.shape[-1]).split(_CACHED_ROWS):
-        block.mul_(torch.addcmul(slope, block, block, value=0.044715 * _GELU_SLOPE).mul_(block).sigmoid_())
+        gate = torch.addcmul(slope, block, block, value=_GELU_CUBIC * _GELU_SLOPE).mul_(block).sigmoid_()
+        block.mul_(gate)
     return values

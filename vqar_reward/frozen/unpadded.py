@@ -22,38 +22,42 @@ WEIGHTS = Path(__file__).parents[1] / "pretrained" / "unpadded" / "text_tower.sa
 
 
 class Unpadded(NamedTuple):
-    wakes: Tensor  # for each position, the fewest tokens of a text for which it is computed
-    resting: Tensor  # each later layer's keys and values for the other positions, (layers - 1, 2, positions, width)
+    min_lengths: Tensor  # for each position, the fewest tokens of a text for which it is computed
+    # Each later layer's keys and values for the positions that are skipped, (layers - 1, 2, positions, width).
+    stand_ins: Tensor
 
-    def awake(self, lengths: Sequence[int]) -> Tensor:
+    def is_computed(self, lengths: Sequence[int]) -> Tensor:
         """Which positions to compute, (texts, positions). It is on the CPU, so that no device is waited for."""
-        return self.wakes <= torch.tensor(lengths)[:, None]
+        return self.min_lengths <= torch.tensor(lengths)[:, None]
 
     def text_vectors(self, tower: Any, tokens: Tensor, lengths: Sequence[int]) -> Tensor:
-        awake = self.awake(lengths)
+        is_computed = self.is_computed(lengths)
         embedded = tower.embeddings(tokens)
-        places = to_device(awake.flatten().nonzero()[:, 0], tokens.device)
+        computed_rows = to_device(is_computed.flatten().nonzero()[:, 0], tokens.device)
 
-        def among(resting: Tensor, computed: Tensor) -> Tensor:
-            everywhere = resting.to(computed.dtype).repeat(len(tokens), 1).index_copy_(0, places, computed)
-            return everywhere.view(embedded.shape)
+        def filled_in(computed: Tensor, stand_in: Tensor) -> Tensor:
+            """(texts, positions, width), with `stand_in` at the positions that are skipped."""
+            all_rows = stand_in.to(computed.dtype).repeat(len(tokens), 1)
+            return all_rows.index_copy_(0, computed_rows, computed).view(embedded.shape)
 
-        states = embedded.flatten(0, 1)[places]
+        states = embedded.flatten(0, 1)[computed_rows]
         for depth, layer in enumerate(tower.encoder.layers):
             attention = layer.self_attn
             normed = siglip_layers.attention_input(layer, states)
-            if depth == 0:
-                text = siglip_layers.attention_input(layer, embedded)
-                keys = attention.k_proj(text)
-                values = attention.v_proj(text)
+            if depth == 0:  # The first layer reads every token.
+                whole_text = siglip_layers.attention_input(layer, embedded)
+                keys = attention.k_proj(whole_text)
+                values = attention.v_proj(whole_text)
             else:
-                keys, values = map(among, self.resting[depth - 1], (attention.k_proj(normed), attention.v_proj(normed)))
-            queries = among(torch.zeros_like(embedded[0]), attention.q_proj(normed))
-            states = siglip_layers.after_attention(
-                layer, states, siglip_layers.attend(layer, queries, keys, values).flatten(0, 1)[places]
-            )
-        last = to_device(awake.sum(1).cumsum(0) - 1, tokens.device)  # The position that is read is always awake.
-        return tower.head(tower.final_layer_norm(states[last]))
+                stand_in_keys, stand_in_values = self.stand_ins[depth - 1]
+                keys = filled_in(attention.k_proj(normed), stand_in_keys)
+                values = filled_in(attention.v_proj(normed), stand_in_values)
+            queries = filled_in(attention.q_proj(normed), torch.zeros_like(embedded[0]))
+            attended = siglip_layers.attend(layer, queries, keys, values).flatten(0, 1)[computed_rows]
+            states = siglip_layers.after_attention(layer, states, attended)
+        # The last position is the one that is read, and it is always computed.
+        last_rows = to_device(is_computed.sum(1).cumsum(0) - 1, tokens.device)
+        return tower.head(tower.final_layer_norm(states[last_rows]))
 
 
 def digest() -> str:
@@ -67,4 +71,4 @@ def adapt(tower: Any, device: torch.device) -> Unpadded:
     for name, module in tower.named_modules():
         if f"{name}.lora_A.weight" in stored:
             module.weight += stored[f"{name}.lora_B.weight"].float() @ stored[f"{name}.lora_A.weight"].float()
-    return Unpadded(stored["wakes"], stored["resting"].to(device))
+    return Unpadded(min_lengths=stored["wakes"], stand_ins=stored["resting"].to(device))

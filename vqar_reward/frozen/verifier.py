@@ -69,7 +69,8 @@ class Verifier(Frozen):
         self._kind = model.config.model_type
         if not (is_chat(model, self._processor) and all(hasattr(self._decoder, part) for part in ("layers", "norm"))):
             raise InputError(f"{source} cannot verify claims. Use a chat model that sees photos, such as SmolVLM.")
-        del self._decoder.layers[max(1, round(self.depth * len(self._decoder.layers))) :]
+        kept_layers = max(1, round(self.depth * len(self._decoder.layers)))
+        del self._decoder.layers[kept_layers:]
         self._decoder.norm = nn.Identity()
         self._model = model.base_model.requires_grad_(False).eval()
         for module in self._model.modules():  # As in the backbone, only the matrices are rounded.
@@ -85,8 +86,9 @@ class Verifier(Frozen):
 
     def read(self, photos: Sequence[Photo], claims: Sequence[str]) -> ClaimStates:
         """For normalised claims, each with its photo. A photo is read once for all of its claims."""
-        asked = list(zip(photos, claims, strict=True))
-        tables = self._claim_cache.get(asked, lambda pair: f"{pair[0].key} {pair[1]}", self._tables, len(asked) or 1)
+        pairs = list(zip(photos, claims, strict=True))
+        tables = self._claim_cache.get(pairs, _pair_key, self._tables, len(pairs) or 1)
+        # A table's first two rows are about the whole claim, and the others about its words.
         claim_rows = [torch.empty(0, self.width), *(table[:2].view(1, -1) for table in tables)]
         word_rows = [torch.empty(0, self.width // 2), *(table[2:] for table in tables)]
         return ClaimStates(
@@ -95,22 +97,26 @@ class Verifier(Frozen):
             [len(table) - 2 for table in tables],
         )
 
-    def _tables(self, asked: list[tuple[Photo, str]]) -> list[Tensor]:
+    def _tables(self, pairs: list[tuple[Photo, str]]) -> list[Tensor]:
         """For each pair, on the CPU, a row for each of its turn's `pools`."""
         # Sorted, a photo's claims lie together, and neighbours share their first words.
-        order = sorted(range(len(asked)), key=lambda row: (asked[row][0].key, asked[row][1]))
-        photos = [asked[row][0] for row in order]
-        claims = [_harmless(asked[row][1]) for row in order]
+        order = sorted(range(len(pairs)), key=lambda row: (pairs[row][0].key, pairs[row][1]))
+        sorted_pairs = [pairs[row] for row in order]
+        photos = [photo for photo, _ in sorted_pairs]
+        claims = [_harmless(claim) for _, claim in sorted_pairs]
         turns = self._turns(claims)
 
-        half = self.dtype != torch.float32
-        precision = torch.autocast(self.device.type, self.dtype if half else None, enabled=half)
+        is_half_precision = self.dtype != torch.float32
+        autocast_dtype = self.dtype if is_half_precision else None
+        precision = torch.autocast(self.device.type, autocast_dtype, enabled=is_half_precision)
         with inference(self.device), precision, changing_shapes(self.device):
-            is_packable = self._kind in _PACKABLE
-            pooled = list(self._read_packed(photos, turns) if is_packable else self._read_singly(photos, claims, turns))
+            if self._kind in _PACKABLE:
+                pooled = list(self._read_packed(photos, turns))
+            else:
+                pooled = list(self._read_singly(photos, claims, turns))
         tables = torch.cat(pooled).cpu().split([len(turn.pools) for turn in turns])
         by_row = dict(zip(order, tables, strict=True))
-        return [by_row[row].clone() for row in range(len(asked))]  # A cached view would keep all the others alive.
+        return [by_row[row].clone() for row in range(len(pairs))]  # A cached view would keep all the others alive.
 
     def _turns(self, claims: list[str]) -> list[_Turn]:
         with self._processor_lock:
@@ -120,7 +126,7 @@ class Verifier(Frozen):
         turns = []
         for claim, tokens, offsets in zip(claims, encoded.input_ids, encoded.offset_mapping, strict=True):
             token_starts, token_ends = zip(*offsets, strict=True)
-            pools = [range(-1, 0)]
+            pools = [range(-1, 0)]  # the last token, after which the model would answer
             for start, end in [(0, len(claim)), *word_spans(claim)]:
                 first = bisect_right(token_ends, len(before) + start)
                 stop = bisect_left(token_starts, len(before) + end)
@@ -139,9 +145,13 @@ class Verifier(Frozen):
         photo_token = self._model.config.image_token_id
         for batch in batched(zip(photo_states, turns_of.values(), strict=True), at_once):
             prefixes = self._prefixes(to_device(torch.stack([states for states, _ in batch]), self.device))
-            questions = [[turn.tokens[turn.tokens.index(photo_token) + 1 :] for turn in group] for _, group in batch]
-            states, rows = read_packed(self._decoder, prefixes, questions, _PACK_TOKENS)
-            yield _pooled(states, rows, [turn for _, group in batch for turn in group])
+            batch_turns = []
+            questions = []  # for each photo, the tokens that follow it in each of its turns
+            for _, photo_turns in batch:
+                batch_turns += photo_turns
+                questions.append([turn.tokens[turn.tokens.index(photo_token) + 1 :] for turn in photo_turns])
+            states, token_rows = read_packed(self._decoder, prefixes, questions, _PACK_TOKENS)
+            yield _pooled(states, token_rows, batch_turns)
 
     def _read_singly(self, photos: list[Photo], claims: list[str], turns: list[_Turn]) -> Iterator[Tensor]:
         """Any chat model can do this, but it encodes the photo again for each claim."""
@@ -156,15 +166,19 @@ class Verifier(Frozen):
     def _prefixes(self, photo_states: Tensor) -> Tensor:
         """For each photo, the embeddings of the turn's start, up to the end of the photo."""
         embedded = self._decoder.get_input_embeddings()(to_device(self._opening, self.device))
-        photo_places = to_device((self._opening == self._model.config.image_token_id).nonzero()[:, 0], self.device)
-        return embedded.expand(len(photo_states), -1, -1).index_copy(1, photo_places, photo_states.to(embedded.dtype))
+        photo_positions = to_device((self._opening == self._model.config.image_token_id).nonzero()[:, 0], self.device)
+        for_each_photo = embedded.expand(len(photo_states), -1, -1)
+        return for_each_photo.index_copy(1, photo_positions, photo_states.to(embedded.dtype))
 
     @cached_property
     def _opening(self) -> Tensor:
+        """The tokens of the turn's start, up to the end of the photo."""
         with self._processor_lock:
-            whole = captioner_inputs(self._model, self._processor, [Image.new("RGB", (64, 64))], "?").input_ids[0]
-            short = self._processor.tokenizer(chat_text(self._processor, "?"), add_special_tokens=False).input_ids
-        return whole[: short.index(self._model.config.image_token_id) + 1 - len(short)]
+            # The processor expands the photo to many tokens, while the bare template has one for it.
+            expanded = captioner_inputs(self._model, self._processor, [Image.new("RGB", (64, 64))], "?").input_ids[0]
+            bare = self._processor.tokenizer(chat_text(self._processor, "?"), add_special_tokens=False).input_ids
+        tokens_after_photo = len(bare) - bare.index(self._model.config.image_token_id) - 1
+        return expanded[:-tokens_after_photo]
 
     def _pixels(self, photo: Photo) -> Tensor:
         untiled = tiling(self._processor, image_splitting=False)
@@ -178,14 +192,21 @@ class Verifier(Frozen):
         return torch.stack(list(self._model.get_image_features(batch, return_dict=True).pooler_output))
 
 
+def _pair_key(pair: tuple[Photo, str]) -> str:
+    photo, claim = pair
+    return f"{photo.key} {claim}"
+
+
 def _pooled(states: Tensor, token_rows: Sequence[Sequence[int]], turns: list[_Turn]) -> Tensor:
     """The turns' tables, one after another. `token_rows` has the rows of `states` for each turn's last tokens."""
-    groups = [
-        [rows[token] for token in pool] for rows, turn in zip(token_rows, turns, strict=True) for pool in turn.pools
-    ]
+    groups = []
+    for rows, turn in zip(token_rows, turns, strict=True):
+        for pool in turn.pools:
+            groups.append([rows[token] for token in pool])
     return ragged.pooled(states.float(), groups, "mean")
 
 
 def _harmless(claim: str) -> str:
     """It can neither close the question's quotes nor spell a chat model's special token."""
-    return " ".join(re.sub(r"[<>\[\]|]", " ", claim).replace('"', "'").split()) or "nothing"
+    without_brackets = re.sub(r"[<>\[\]|]", " ", claim)
+    return " ".join(without_brackets.replace('"', "'").split()) or "nothing"
