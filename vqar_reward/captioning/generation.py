@@ -17,6 +17,8 @@ from vqar_reward.text.spacing import rejoined
 logger = logging.getLogger(__name__)
 
 _USUAL_PREFIXES = BLIP_PREFIX, "a photography of"  # The second is what BLIP's model card shows.
+# For each sampling setting: the value up to which it is nearly greedy, and transformers' own default.
+_NEARLY_GREEDY = {"top_k": (1, 50), "top_p": (0.05, 1.0), "temperature": (0.2, 1.0)}
 
 
 def generate(
@@ -29,7 +31,8 @@ def generate(
     **options: Any,
 ) -> tuple[list[str], list[float]]:
     """`count` captions for each photo from the captioner's own `generate`, and their mean log-probabilities."""
-    options = options if "max_length" in options else {"max_new_tokens": MAX_NEW_TOKENS} | options
+    if "max_length" not in options:
+        options = {"max_new_tokens": MAX_NEW_TOKENS} | options
     written, log_probs = generate_tokens(captioner, processor, photos, count, prompt, image_splitting, **options)
     if written.shape[1] == options.get("max_new_tokens"):
         ends = written.new_tensor([*processor.tokenizer.all_special_ids, *stop_tokens(captioner, processor)])
@@ -49,9 +52,10 @@ def generate_tokens(
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """The same as tokens, without the prompt."""
     inputs = captioner_inputs(captioner, processor, [photo.open() for photo in photos], prompt, image_splitting)
-    sample = options.get("do_sample", False)
-    defaults = {"num_beams": 1 if sample else count, "do_sample": False}
-    defaults |= sampling_defaults(captioner) if sample else {}
+    defaults: dict[str, Any] = {"num_beams": count, "do_sample": False}
+    if options.get("do_sample", False):
+        defaults["num_beams"] = 1
+        defaults |= sampling_defaults(captioner)
     options = defaults | options | {"num_return_sequences": count, "return_dict_in_generate": True}
     options["output_scores" if options["num_beams"] > 1 else "output_logits"] = True
     with changing_shapes(captioner.device):
@@ -66,9 +70,12 @@ def generate_tokens(
 
 def sampling_defaults(captioner: Any) -> dict[str, Any]:
     """Qwen-VL's own settings make sampling nearly greedy, and so every candidate the same. These undo just that."""
-    settings = captioner.generation_config
-    undone = {"top_k": (1, 50), "top_p": (0.05, 1.0), "temperature": (0.2, 1.0)}  # if at most the first, the second
-    return {name: plain for name, (least, plain) in undone.items() if 0 < (getattr(settings, name) or 0) <= least}
+    defaults = {}
+    for name, (greedy_limit, default) in _NEARLY_GREEDY.items():
+        value = getattr(captioner.generation_config, name) or 0
+        if 0 < value <= greedy_limit:
+            defaults[name] = default
+    return defaults
 
 
 def stop_tokens(captioner: Any, processor: Any) -> list[int]:
@@ -77,7 +84,8 @@ def stop_tokens(captioner: Any, processor: Any) -> list[int]:
         return [captioner.config.text_config.sep_token_id]  # BLIP never writes its config's EOS.
     writer = captioner.language_model if captioner.config.model_type == "blip-2" else captioner
     configured = writer.generation_config.eos_token_id
-    stops = [*(configured if isinstance(configured, list) else [configured]), processor.tokenizer.eos_token_id]
+    configured_stops = configured if isinstance(configured, list) else [configured]
+    stops = [*configured_stops, processor.tokenizer.eos_token_id]
     return [token for token in dict.fromkeys(stops) if token is not None]
 
 
@@ -93,7 +101,8 @@ def read_generated(
     sequences = getattr(generated, "sequences", generated)
     log_probs = getattr(generated, "sequences_scores", None)
     if not isinstance(sequences, torch.Tensor):
-        return _without_prefix([sequences] if isinstance(sequences, str) else list(sequences), processor, prompt), None
+        texts = [sequences] if isinstance(sequences, str) else list(sequences)
+        return _without_prefix(texts, processor, prompt), None
     if processor is None:
         raise InputError("These candidates are token ids. Pass the captioner's `processor` to decode them.")
     if prompt_length is None and getattr(processor, "chat_template", None):
@@ -109,7 +118,8 @@ def _without_prefix(texts: list[str], processor: Any, prompt: str | None) -> lis
         prompt = recorded_prompt(processor) if type(processor).__name__ == "BlipProcessor" else ""
     if prompt and processor is not None:  # As the tokenizer spells it.
         (prompt,) = decode(processor, [processor.tokenizer(prompt, add_special_tokens=False).input_ids])
-    for prefix in _USUAL_PREFIXES if prompt is None else [prompt]:
+    prefixes = _USUAL_PREFIXES if prompt is None else [prompt]
+    for prefix in prefixes:
         if prefix and all(f"{text} ".startswith(f"{prefix} ") for text in texts):
             return [text.removeprefix(prefix).lstrip() for text in texts]
     return texts
@@ -123,6 +133,8 @@ def decode(processor: Any, sequences: torch.Tensor | list[list[int]]) -> list[st
 
 def _mean_log_probs(tokens: torch.Tensor, logits: torch.Tensor, stops: list[int]) -> torch.Tensor:
     """Over a caption's tokens, up to and including the one that stops it."""
-    ends = torch.isin(tokens, tokens.new_tensor(stops))
-    inside = ends.cumsum(1) - ends.long() == 0
-    return (logits.float().log_softmax(-1).gather(2, tokens[..., None])[..., 0] * inside).sum(1) / inside.sum(1)
+    is_stop = torch.isin(tokens, tokens.new_tensor(stops))
+    earlier_stops = is_stop.cumsum(1) - is_stop.long()
+    inside = earlier_stops == 0
+    log_probs = logits.float().log_softmax(-1).gather(2, tokens[..., None])[..., 0]
+    return (log_probs * inside).sum(1) / inside.sum(1)

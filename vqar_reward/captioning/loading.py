@@ -24,11 +24,11 @@ def load_captioner(name: str, revision: str | None = None, dtype: Any = "float32
     """The stock model and its processor. A LoRA adapter comes on its base model. `options` go to the model's loader."""
     hub = {key: options[key] for key in ("cache_dir", "local_files_only", "token") if key in options}
     with loading("captioner", name):
-        model, found = AutoModelForImageTextToText.from_pretrained(
+        model, loading_info = AutoModelForImageTextToText.from_pretrained(
             name, revision=revision, dtype=dtype, output_loading_info=True, **PLAIN_KERNELS | options
         )
-        if found["missing_keys"]:
-            raise InputError(f"{name} lacks weights such as {min(found['missing_keys'])}. Use a captioning checkpoint.")
+        if missing := loading_info["missing_keys"]:
+            raise InputError(f"{name} lacks weights such as {min(missing)}. Use a captioning checkpoint.")
         return model, load_processor(model, name, revision, **hub)
 
 
@@ -52,5 +52,6 @@ def load_processor(model: Any, name: str, revision: str | None, **hub: Any) -> A
     if model.config.model_type != "vision-encoder-decoder":
         return AutoProcessor.from_pretrained(name, revision=revision, **hub)
     # Most of these checkpoints store the two parts and no processor class. TrOCR's only joins them.
-    parts = (kind.from_pretrained(name, revision=revision, **hub) for kind in (AutoImageProcessor, AutoTokenizer))
-    return TrOCRProcessor(*parts)
+    image_processor = AutoImageProcessor.from_pretrained(name, revision=revision, **hub)
+    tokenizer = AutoTokenizer.from_pretrained(name, revision=revision, **hub)
+    return TrOCRProcessor(image_processor, tokenizer)

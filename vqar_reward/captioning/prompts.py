@@ -13,7 +13,7 @@ from vqar_reward.files import read_json
 CHAT_PROMPT = "Describe this image in one short sentence."
 # The published BLIP captioners were trained behind these words. Without them, their first token is noise.
 BLIP_PREFIX = "a picture of"
-MAX_NEW_TOKENS = 32
+MAX_NEW_TOKENS = 32  # room for one sentence
 MAX_PIXELS = 1024**2  # for a model that takes a photo at its own size. A phone's would be over 15,000 tokens.
 _PUBLISHED_BLIP = 30524, 30522  # its vocabulary and its start token, which a BLIP built from a BERT does not have
 # A tuned captioner's prompt is kept in its tokenizer's config, the one file that adapters and whole models both have.
@@ -34,8 +34,9 @@ def prompt_for(model: Any, processor: Any, prompt: str | None) -> str:
         return prompt
     if (recorded := recorded_prompt(processor)) is not None:
         return recorded
-    text = model.config.get_text_config()
-    is_published = model.config.model_type == "blip" and (text.vocab_size, text.bos_token_id) == _PUBLISHED_BLIP
+    text_config = model.config.get_text_config()
+    is_blip = model.config.model_type == "blip"
+    is_published = is_blip and (text_config.vocab_size, text_config.bos_token_id) == _PUBLISHED_BLIP
     return BLIP_PREFIX if is_published else ""
 
 
@@ -62,8 +63,8 @@ def resumed_prompt(checkpoint: str | Path, prompt: str | None) -> str:
 
 def chat_text(processor: Any, message: str, with_photo: bool = True) -> str:
     """The user's turn and the start of the model's, in the model's own template."""
-    turns = [_user_turn(message, with_photo)]
-    return processor.apply_chat_template(turns, add_generation_prompt=True, **without_thinking(processor))
+    messages = [_user_turn(message, with_photo)]
+    return processor.apply_chat_template(messages, add_generation_prompt=True, **without_thinking(processor))
 
 
 def without_thinking(processor: Any) -> dict[str, bool]:
@@ -74,25 +75,29 @@ def without_thinking(processor: Any) -> dict[str, bool]:
 def space_before_reply(processor: Any) -> str:
     """SmolVLM's turn starts "Assistant:" and goes on after a space, which belongs to its first token."""
     opening = chat_text(processor, "?")
-    turns = [_user_turn("?"), {"role": "assistant", "content": [{"type": "text", "text": "Reply"}]}]
-    whole = processor.apply_chat_template(turns, **without_thinking(processor))
+    messages = [_user_turn("?"), {"role": "assistant", "content": [{"type": "text", "text": "Reply"}]}]
+    whole = processor.apply_chat_template(messages, **without_thinking(processor))
     return " " if whole.startswith(f"{opening} Reply") else ""
 
 
 def _user_turn(message: str, with_photo: bool = True) -> dict[str, Any]:
-    return {"role": "user", "content": [{"type": "image"}] * with_photo + [{"type": "text", "text": message}]}
+    content = [{"type": "image"}] if with_photo else []
+    content.append({"type": "text", "text": message})
+    return {"role": "user", "content": content}
 
 
 def tiling(processor: Any, image_splitting: bool) -> dict[str, Any]:
     """Settings for the image processor. Tiles show SmolVLM small details, and cost it up to 17 times as much."""
-    images = processor.image_processor
-    if hasattr(images, "merge_size") and not image_splitting:  # Qwen-VL's kind, whose `size` is in pixels.
-        least, most = (min(images.size[edge], MAX_PIXELS) for edge in ("shortest_edge", "longest_edge"))
-        return {"size": {"shortest_edge": least, "longest_edge": most}}
-    if not hasattr(images, "do_image_splitting"):
+    image_processor = processor.image_processor
+    if hasattr(image_processor, "merge_size") and not image_splitting:  # Qwen-VL's kind, whose `size` is in pixels.
+        size = {edge: min(image_processor.size[edge], MAX_PIXELS) for edge in ("shortest_edge", "longest_edge")}
+        return {"size": size}
+    if not hasattr(image_processor, "do_image_splitting"):
         return {}
-    whole = {} if image_splitting or not hasattr(images, "max_image_size") else {"size": dict(images.max_image_size)}
-    return {"do_image_splitting": image_splitting} | whole
+    settings: dict[str, Any] = {"do_image_splitting": image_splitting}
+    if not image_splitting and hasattr(image_processor, "max_image_size"):
+        settings["size"] = dict(image_processor.max_image_size)  # The whole photo is one tile.
+    return settings
 
 
 def needed_side(model: Any, processor: Any, image_splitting: bool) -> int:
@@ -121,8 +126,9 @@ def captioner_inputs(
     if is_chat(model, processor):
         texts = [chat_text(processor, prompt or CHAT_PROMPT)] * count
         nested = [[picture] for picture in pictures]
-        start = processor.tokenizer.bos_token
-        if start and texts[0].startswith(start):  # Gemma's template writes it, and its tokenizer would add another.
+        start_token = processor.tokenizer.bos_token
+        # Gemma's template writes it, and its tokenizer would add another.
+        if start_token and texts[0].startswith(start_token):
             options["add_special_tokens"] = False
         return processor(text=texts, images=nested, **options, **tiling(processor, image_splitting))
     if not prompt:

@@ -16,10 +16,10 @@ from vqar_reward.errors import InputError
 from vqar_reward.runtime import changing_shapes
 from vqar_reward.text.sentences import all_sentences, ends_with_a_stop
 
-# Warmer samples are false far more often than greedy sentences are.
-MAX_NEW_TOKENS = 96
-TEMPERATURE = 0.5
-_PER_TOKEN = {"attention_mask": 1, "token_type_ids": 0, "mm_token_type_ids": 0}  # and each one's value for text
+MAX_NEW_TOKENS = 96  # room for a paragraph
+TEMPERATURE = 0.5  # Warmer samples are false far more often than greedy sentences are.
+# The inputs that have a value for each token, and the value that a written token gets.
+_PER_TOKEN = {"attention_mask": 1, "token_type_ids": 0, "mm_token_type_ids": 0}
 
 
 def write_by_sentence(
@@ -36,50 +36,54 @@ def write_by_sentence(
     """It ends when the captioner does, at `max_new_tokens`, or when none of `count` sentences raises the grade."""
     if not is_chat(captioner, processor):
         raise InputError("by_sentence needs a chat model. This captioner writes one sentence, so leave it out.")
-    inputs = _shown(captioner, processor, photo, prompt, image_splitting)
+    inputs = _encoded_inputs(captioner, processor, photo, prompt, image_splitting)
     stops = stop_tokens(captioner, processor)
     options = sampling_defaults(captioner) | {"temperature": TEMPERATURE, "do_sample": True, "num_beams": 1} | options
     written: list[int] = []
-    best = -np.inf
-    while len(written) < max_new_tokens and not set(written[-1:]) & set(stops):
+    best_grade = -np.inf
+    while len(written) < max_new_tokens:
         limits = {"num_return_sequences": count, "max_new_tokens": max_new_tokens - len(written)}
         drawn = _next_sentences(captioner, processor, _continued(inputs, written), stops, options | limits)
-        whole = [row for row in drawn if row[-1] in stops or _is_a_sentence(processor.decode(row))]
-        if not (whole or written):
-            warn_of_cut_captions(max_new_tokens, "max_new_tokens")
-            whole = drawn
-        if not whole:
+        sentences = [tokens for tokens in drawn if tokens[-1] in stops or _is_a_sentence(processor.decode(tokens))]
+        if not sentences:
+            if written:
+                break
+            warn_of_cut_captions(max_new_tokens, "max_new_tokens")  # A cut sentence is better than no caption.
+            sentences = drawn
+        grades = grades_of(photo, decode(processor, [written + tokens for tokens in sentences]))
+        if grades.max() <= best_grade:
             break
-        grades = grades_of(photo, decode(processor, [written + row for row in whole]))
-        if grades.max() <= best:
+        written = written + sentences[grades.argmax()]
+        best_grade = grades.max()
+        if written[-1] in stops:
             break
-        written = written + whole[grades.argmax()]
-        best = grades.max()
     return decode(processor, [written])[0]
 
 
 @torch.no_grad()
-def _shown(captioner: Any, processor: Any, photo: Photo, prompt: str | None, image_splitting: bool) -> dict[str, Any]:
+def _encoded_inputs(
+    captioner: Any, processor: Any, photo: Photo, prompt: str | None, image_splitting: bool
+) -> dict[str, Any]:
     """`generate`'s inputs, with the photo encoded once for all of its sentences."""
     batch = captioner_inputs(captioner, processor, [photo.open()], prompt, image_splitting)
     inputs = dict(batch.to(captioner.device, captioner.dtype))
     encode = captioner.base_model.get_image_features
     if "mm_encoder_outputs" not in inspect.signature(captioner.forward).parameters:
         return inputs
-    encoded = encode(
-        **{key: inputs[key] for key in inspect.signature(encode).parameters if key in inputs}, return_dict=True
-    )
-    return {key: value for key, value in inputs.items() if "pixel" not in key} | {
-        "mm_encoder_outputs": {"image": encoded}
-    }
+    photo_inputs = {key: inputs[key] for key in inspect.signature(encode).parameters if key in inputs}
+    encoded = encode(**photo_inputs, return_dict=True)
+    other_inputs = {key: value for key, value in inputs.items() if "pixel" not in key}
+    return other_inputs | {"mm_encoder_outputs": {"image": encoded}}
 
 
 def _continued(inputs: dict[str, Any], written: list[int]) -> dict[str, Any]:
+    continued = dict(inputs)
+    for key, value in _PER_TOKEN.items():
+        if key in inputs:
+            continued[key] = F.pad(inputs[key], (0, len(written)), value=value)
     tokens = inputs["input_ids"]
-    longer = {
-        key: F.pad(inputs[key], (0, len(written)), value=value) for key, value in _PER_TOKEN.items() if key in inputs
-    }
-    return inputs | longer | {"input_ids": torch.cat([tokens, tokens.new_tensor([written])], dim=1)}
+    continued["input_ids"] = torch.cat([tokens, tokens.new_tensor([written])], dim=1)
+    return continued
 
 
 def _next_sentences(
@@ -87,17 +91,17 @@ def _next_sentences(
 ) -> list[list[int]]:
     """Each one's tokens, up to its own end or the limit."""
     start = inputs["input_ids"].shape[1]
-    ends = dict[int, int]()
+    lengths: dict[int, int] = {}  # of the sentences that have ended, by their index
 
     def has_ended(tokens: Tensor, *_: Any, **__: Any) -> Tensor:
-        for at, row in enumerate(tokens[:, start:].tolist()):
-            if at not in ends and (row[-1] in stops or _is_a_sentence(processor.decode(row))):
-                ends[at] = len(row)
-        return torch.tensor([at in ends for at in range(len(tokens))], device=tokens.device)
+        for index, row in enumerate(tokens[:, start:].tolist()):
+            if index not in lengths and (row[-1] in stops or _is_a_sentence(processor.decode(row))):
+                lengths[index] = len(row)
+        return torch.tensor([index in lengths for index in range(len(tokens))], device=tokens.device)
 
     with changing_shapes(captioner.device):
         rows = captioner.generate(**inputs, **options, stopping_criteria=[has_ended])[:, start:].tolist()
-    return [row[: ends.get(at)] for at, row in enumerate(rows)]
+    return [row[: lengths.get(index)] for index, row in enumerate(rows)]
 
 
 def _is_a_sentence(text: str) -> bool:
