@@ -20,10 +20,10 @@ from vqar_reward.text.chat_output import completion_text
 KEY = "OPENAI_API_KEY"
 OPTIONS = "VQAR_REQUEST_OPTIONS"
 RETRIES = 12  # The client's pauses double up to 8 seconds, so these span more than a minute.
-LONGEST_SIDE = 1024
+LONGEST_SIDE = 1024  # pixels. It bounds the bytes and the tokens of a request.
 
-_TIMEOUT = 300
-_WORKERS = 16
+_TIMEOUT = 300  # seconds, which must cover a wait in a busy server's queue
+_WORKERS = 16  # requests in flight at once, unless the URL names a number
 _SHORTEST_SECRET = 8  # A shorter key is a placeholder, and may be a part of any word.
 _DEFAULTS = {"temperature": 0, "max_tokens": 16, "logprobs": True, "top_logprobs": 5}
 # What to change in the defaults if the server's refusal has these words. None leaves an option out.
@@ -32,7 +32,7 @@ _ALTERNATIVES: dict[str, dict[str, Any]] = {
     r"max_tokens": {"max_completion_tokens": 4096},  # It is for models whose hidden reasoning counts too.
     r"temperature": {"temperature": None},
 }
-_REFUSING_STATUSES = (400, 403, 413, 422, 451)
+_REFUSING_STATUSES = (400, 403, 413, 422, 451)  # These blame the request, and not the server.
 _ROUTE = "/chat/completions"
 _AZURE = re.compile(r"/openai/deployments/([^/]+)$")
 _OTHER_BASES = re.compile(rf"(?:/v\d\w*(?:/openai)?|/locations/[^/]+/endpoints/[^/]+|{_ROUTE})$")
@@ -107,10 +107,10 @@ class ChatClient:
                 self.reply(photo, text)
                 return
             except RewardError as error:
-                named = next((words for words in untried if re.search(words, str(error), re.IGNORECASE)), None)
-                if named is None:
+                refused = next((pattern for pattern in untried if re.search(pattern, str(error), re.IGNORECASE)), None)
+                if refused is None:
                     raise
-                self._defaults |= untried.pop(named)
+                self._defaults |= untried.pop(refused)
 
     def reply(self, photo: Photo, text: str) -> Reply:
         content = [{"type": "image_url", "image_url": {"url": _data_url(photo)}}, {"type": "text", "text": text}]
@@ -123,9 +123,9 @@ class ChatClient:
                 return Reply("", [])
             message = choices[0].get("message") or {}
             # Reasoning that never ends leaves no answer, and is then what the user needs to see.
-            said = completion_text([message]) or str(message.get("refusal") or message.get("content") or "")
+            reply_text = completion_text([message]) or str(message.get("refusal") or message.get("content") or "")
             tokens = (choices[0].get("logprobs") or {}).get("content") or []
-            return Reply(self._without_key(said), list(map(_token, tokens)))
+            return Reply(self._without_key(reply_text), list(map(_token, tokens)))
 
     def _model_card(self, name: str | None) -> dict[str, Any]:
         if name:
@@ -172,10 +172,13 @@ class ChatClient:
         return text.replace(self._key, "[key]") if len(self._key) >= _SHORTEST_SECRET else text
 
 
-def _checked_options(given: Mapping[str, Any] | None) -> dict[str, Any]:
-    name = OPTIONS if given is None else "request_options"
+def _checked_options(request_options: Mapping[str, Any] | None) -> dict[str, Any]:
+    name = OPTIONS if request_options is None else "request_options"
     try:
-        options = json.loads((os.environ.get(OPTIONS) or "{}") if given is None else json.dumps(dict(given)))
+        if request_options is None:
+            options = json.loads(os.environ.get(OPTIONS) or "{}")
+        else:
+            options = json.loads(json.dumps(dict(request_options)))  # They must be fit to send as JSON.
     except (TypeError, ValueError):
         options = None
     if not isinstance(options, dict):
@@ -185,9 +188,10 @@ def _checked_options(given: Mapping[str, Any] | None) -> dict[str, Any]:
     return options
 
 
-def _token(cell: Mapping[str, Any]) -> Token:
-    listed = cell.get("top_logprobs") or []
-    return Token(cell["token"], [(top["token"], top["logprob"]) for top in listed if top["logprob"] is not None])
+def _token(entry: Mapping[str, Any]) -> Token:
+    listed = entry.get("top_logprobs") or []
+    likeliest = [(top["token"], top["logprob"]) for top in listed if top["logprob"] is not None]
+    return Token(entry["token"], likeliest)
 
 
 @lru_cache(64)  # A photo's claims are asked about one after another.

@@ -57,7 +57,7 @@ class ClaimVerifier(Scorer):
             return super().raw_estimates(photos, captions, progress)
         prices = self.prices if false_claim_cost is None else self.prices._replace(false_claim=false_claim_cost)
         verdicts = self.verdicts(photos, captions, progress=progress)
-        tallies = [tally(one_caption, prices) for one_caption in verdicts]
+        tallies = [tally(caption_verdicts, prices) for caption_verdicts in verdicts]
         return Estimates.of_grades((tallies + self.beyond_claims(photos, captions, verdicts)).astype(np.float32))
 
     def verdicts(self, images: Images, captions: Captions, *, progress: bool = False) -> list[list[Verdict]]:
@@ -66,17 +66,20 @@ class ClaimVerifier(Scorer):
 
     def claims(self, images: Images, captions: Captions, *, progress: bool = False) -> list[list[ClaimScore]]:
         """Each caption's sentences and clauses in reading order. The fast reward scores only their topic."""
-        return [list(map(as_score, own)) for own in self.verdicts(images, captions, progress=progress)]
+        verdicts = self.verdicts(images, captions, progress=progress)
+        return [list(map(as_score, caption_verdicts)) for caption_verdicts in verdicts]
 
     def prune(
         self, images: Images, captions: Captions, *, threshold: float = SUPPORTED, progress: bool = False
     ) -> list[str]:
         """Each caption without the claims that score under `threshold`, and otherwise word for word."""
         photos, texts = as_pairs(images, captions)
-        return [
-            keep_claims(text, [verdict.claim for verdict in own], [verdict.score >= threshold for verdict in own])
-            for text, own in zip(texts, self.verdicts(photos, texts, progress=progress), strict=True)
-        ]
+        pruned = []
+        for text, verdicts in zip(texts, self.verdicts(photos, texts, progress=progress), strict=True):
+            claims = [verdict.claim for verdict in verdicts]
+            is_kept = [verdict.score >= threshold for verdict in verdicts]
+            pruned.append(keep_claims(text, claims, is_kept))
+        return pruned
 
     def by_claims(self, false_claim_cost: float | None = None) -> "ByClaims":
         """The grade as a scorer. With a `false_claim_cost` of 2, an error costs twice what it usually does."""

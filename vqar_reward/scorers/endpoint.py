@@ -30,7 +30,7 @@ from vqar_reward.scorers.trl_reward import TRLReward
 
 logger = logging.getLogger(__name__)
 
-LARGE_JOB = 100  # requests
+LARGE_JOB = 100  # From this many requests, the user is told, since each may be paid for.
 _CACHE_BYTES = 4 << 20  # a million answers
 _TURN_REASONING_OFF = (
     f"If the model reasons first, turn that off: set {OPTIONS} to "
@@ -39,7 +39,7 @@ _TURN_REASONING_OFF = (
 )
 
 
-class _Ask(NamedTuple):
+class _Request(NamedTuple):
     photo: Photo
     question: Question
 
@@ -69,20 +69,21 @@ class Endpoint(ClaimVerifier):
     def verify(
         self, photos: Sequence[Photo], claims: Sequence[Sequence[Claim]], progress: bool = False
     ) -> list[list[Verdict]]:
-        asks = [
-            [_Ask(photo, question) for question in questions.questions_about(caption_claims)]
-            for photo, caption_claims in zip(photos, claims, strict=True)
-        ]
-        logits = self._logits({ask.key: ask for caption_asks in asks for ask in caption_asks}, progress)
+        requests = []  # for each claim of each caption
+        for photo, caption_claims in zip(photos, claims, strict=True):
+            requests.append([_Request(photo, question) for question in questions.questions_about(caption_claims)])
+        distinct = {request.key: request for caption_requests in requests for request in caption_requests}
+        logits = self._logits(distinct, progress)
         return [
-            questions.verdicts_from(caption_claims, [logits[ask.key] for ask in caption_asks])
-            for caption_claims, caption_asks in zip(claims, asks, strict=True)
+            questions.verdicts_from(caption_claims, [logits[request.key] for request in caption_requests])
+            for caption_claims, caption_requests in zip(claims, requests, strict=True)
         ]
 
     def raw_logits(self, photos: list[Photo], captions: list[str], progress: bool) -> np.ndarray:
         """That of the weakest claim. It is not calibrated on people's ratings."""
-        found = [weakest(verdicts, sharpness=2.0) for verdicts in self.verdicts(photos, captions, progress=progress)]
-        return np.array(found, np.float32).clip(min=-2 * CERTAIN)
+        verdicts = self.verdicts(photos, captions, progress=progress)
+        logits = [weakest(caption_verdicts, sharpness=2.0) for caption_verdicts in verdicts]
+        return np.array(logits, np.float32).clip(min=-2 * CERTAIN)
 
     def for_training(self) -> "Endpoint":
         """To it, a claim that gets no answer is false. So one refusal ends no run, and a policy hides nothing by it."""
@@ -139,9 +140,9 @@ class Endpoint(ClaimVerifier):
         except Unanswered as error:
             raise InputError(f"{error} {_TURN_REASONING_OFF}") from None
 
-    def _logits(self, asks: Mapping[str, _Ask], progress: bool) -> dict[str, float]:
-        logits = {key: logit for key in asks if (logit := self._recall(key)) is not None}
-        new = [ask for key, ask in asks.items() if key not in logits and key not in self._failures]
+    def _logits(self, requests: Mapping[str, _Request], progress: bool) -> dict[str, float]:
+        logits = {key: logit for key in requests if (logit := self._recall(key)) is not None}
+        new = [request for key, request in requests.items() if key not in logits and key not in self._failures]
         self._say_requests(len(new))
         if new:
             # Unlike an executor's threads, these are never waited for, so Ctrl-C stops a job whose server hangs.
@@ -155,7 +156,7 @@ class Endpoint(ClaimVerifier):
                     else:
                         logits[key] = outcome
                         self._keep(key, outcome)
-        return {key: logits[key] if key in logits else self._in_place_of(self._failures[key]) for key in asks}
+        return {key: logits[key] if key in logits else self._in_place_of(self._failures[key]) for key in requests}
 
     def _in_place_of(self, failure: InputError) -> float:
         if not isinstance(failure, Unanswered):
@@ -164,11 +165,12 @@ class Endpoint(ClaimVerifier):
             raise Unanswered(f"{failure} Leave the caption out, or use another judge.")
         return -math.inf
 
-    def _outcome(self, ask: _Ask) -> tuple[str, float | InputError]:
+    def _outcome(self, request: _Request) -> tuple[str, float | InputError]:
         try:
-            return ask.key, float(np.float32(self._ask(*ask)))  # as a cache gives it
+            logit = self._ask(request.photo, request.question)
+            return request.key, float(np.float32(logit))  # as a cache gives it
         except InputError as error:
-            return ask.key, type(error)(str(error))  # Its traceback would keep the photo in memory.
+            return request.key, type(error)(str(error))  # Its traceback would keep the photo in memory.
 
     def _ask(self, photo: Photo, question: Question) -> float:
         try:
@@ -180,11 +182,14 @@ class Endpoint(ClaimVerifier):
             raise Unanswered(f"{refusal} It asked about {question.statement[:60]!r}.") from None
 
     def _recall(self, key: str) -> float | None:
-        cache = next((cache for cache in self._caches if key in cache), None)
-        return None if cache is None else cache.get([key], str, lambda _: [], 1)[0].item()
+        for cache in self._caches:
+            if key in cache:
+                (logit,) = cache.get([key], str, lambda _: [], 1)  # It is there, so nothing is computed.
+                return logit.item()
+        return None
 
     def _keep(self, key: str, logit: float) -> None:
-        for cache in self._caches:
+        for cache in self._caches:  # A cache stores what it is made to compute.
             cache.get([key], str, lambda _: torch.tensor([[logit]]), 1)
 
     def _say_requests(self, claims: int) -> None:

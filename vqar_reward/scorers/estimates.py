@@ -4,9 +4,8 @@ from typing import NamedTuple, TypedDict
 
 import numpy as np
 
-# of the labels that a fitted grade estimates. It can go past both.
-WORST_GRADE = 1.0
-BEST_GRADE = 10.0
+# The range of the labels that a fitted grade estimates. It can go past both ends.
+WORST_GRADE, BEST_GRADE = 1.0, 10.0
 FACTS = "true_facts", "false_facts", "filler"  # what labellers count in a caption
 
 
@@ -34,10 +33,10 @@ class Estimates(NamedTuple):
 
     def rows(self) -> list[dict[str, float]]:
         """A dictionary for each pair, without what is unknown."""
-        return [
-            {name: value for name, value in zip(self._fields, row, strict=True) if not np.isnan(value)}
-            for row in np.column_stack(self).tolist()
-        ]
+        rows = []
+        for values in np.column_stack(self).tolist():
+            rows.append({name: value for name, value in zip(self._fields, values, strict=True) if not np.isnan(value)})
+        return rows
 
 
 def as_aspects(scores: np.ndarray, estimates: Estimates) -> Aspects:

@@ -30,13 +30,16 @@ class Judge(Cosine):
     def specificity(self, photos: Sequence[Photo], rows: Sequence[int], captions: Sequence[str]) -> list[float]:
         """How well each caption's sentences single out its photo, which is at its row among `photos`."""
         photo_vectors = self._backbone.photos(photos)
-        found = []
+        specificities = []
         for row, caption in zip(rows, captions, strict=True):
             sentences = [normalise(caption[start:end]) for start, end in all_sentences(caption)]
             cosines = (self._backbone.texts(sentences) @ photo_vectors.T).cpu().numpy()
             lengths = [len(words(sentence)) for sentence in sentences]
-            found.append(0.0 if _is_broken(caption) else float(np.average(lead_of(row, cosines), weights=lengths)))
-        return found
+            if _is_broken(caption):
+                specificities.append(0.0)
+            else:
+                specificities.append(float(np.average(lead_of(row, cosines), weights=lengths)))
+        return specificities
 
 
 def lead_of(row: int, cosines: np.ndarray) -> np.ndarray:

@@ -36,7 +36,9 @@ _ESCAPES = str.maketrans(
     | dict.fromkeys("]\uff3d", ")")
     | dict.fromkeys("|\uff5c", " ")
 )
+# What may stand before the yes or the no: punctuation, "The final answer is", or LaTeX's "\text{".
 _LEAD = r"\W*(?:(?:the |final )*answer(?: is)?\W+)?(?:text\w*\{)?"
+# The word must stand as an answer. "No dragon" and "yes/no" do not match.
 _YES_OR_NO = re.compile(rf"{_LEAD}(yes|no)(?:\s*$|\s*[^\w\s/]|\s+(?:it|this|the|there|everything)\b|\s*\n)", re.I)
 _NO_SUCH_THING = re.compile(r"\W*no (?:such )?(\w+)", re.I)
 _NEGATION = re.compile(r"\b(?:no|not|none|nobody|nothing|never|neither|without|empty)\b|n['\u2019]t\b", re.I)
@@ -78,15 +80,20 @@ def escaped(text: str) -> str:
 
 def read_answer(question: Question, reply: str, tokens: Sequence[Token] = ()) -> float:
     """The log-odds of yes against no. They are infinite where the reply's `tokens` do not give them."""
-    word = _yes_or_no(reply) or ("no" if _denies(question.statement, reply) else None)
+    word = _yes_or_no(reply)
+    if word is None and _denies(question.statement, reply):
+        word = "no"
     if word is None:
         raise Unanswered(f"About {question.statement[:60]!r} the judge said {reply[:80]!r}, neither yes nor no.")
-    for at, token in enumerate(tokens):
+    text_before = ""
+    for token in tokens:
         # A yes or a no within the reasoning is not the answer.
-        if _bare(token.text) == word and _yes_or_no("".join(earlier.text for earlier in tokens[:at]) + word):
-            if len(token.likeliest) > 1 and not math.isnan(odds := _log_odds(token.likeliest)):
+        if _bare(token.text) == word and _yes_or_no(text_before + word):
+            odds = _log_odds(token.likeliest) if len(token.likeliest) > 1 else math.nan
+            if not math.isnan(odds):
                 return odds
             break
+        text_before += token.text
     return math.inf if word == "yes" else -math.inf
 
 
@@ -130,8 +137,8 @@ def _question(statement: str) -> Question:
 
 
 def _yes_or_no(reply: str) -> str | None:
-    found = _YES_OR_NO.match(answer(reply).rpartition("\\boxed")[2])
-    return found[1].lower() if found else None
+    match = _YES_OR_NO.match(answer(reply).rpartition("\\boxed")[2])
+    return match[1].lower() if match else None
 
 
 def _denies(statement: str, reply: str) -> bool:

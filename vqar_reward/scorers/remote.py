@@ -27,7 +27,7 @@ _TIMEOUT = 10, 600  # seconds to connect, and to answer
 # A request is closed at so many pairs or bytes, which keeps it inside the server's limits.
 _PAIRS = 256
 _BYTES = 16 << 20
-_PHOTO_BYTES = 32 << 20
+_PHOTO_BYTES = 32 << 20  # A larger photo is refused here, by its name, before it is sent.
 
 
 class Remote(ClaimVerifier):
@@ -52,12 +52,14 @@ class Remote(ClaimVerifier):
             raise InputError(f"The server at {self._url} gives no claims. Serve a VQAR reward, with this release.")
         columns = {
             "captions": list(map(_spread_out, claims)),
-            "spans": [[(c.start, c.end) for c in own] for own in claims],
+            "spans": [[(claim.start, claim.end) for claim in caption_claims] for caption_claims in claims],
         }
-        return [
-            [Verdict(c, v["logit"], v["vague"], v["repeats"], tuple(v["doubts"])) for c, v in zip(*pair, strict=True)]
-            for pair in zip(claims, self._ask("claims", "claims", photos, columns), strict=True)
-        ]
+        answers = self._ask("claims", "claims", photos, columns)
+        verdicts = []
+        for caption_claims, caption_answers in zip(claims, answers, strict=True):
+            answered = zip(caption_claims, caption_answers, strict=True)
+            verdicts.append([_verdict(claim, answer) for claim, answer in answered])
+        return verdicts
 
     def raw_estimates(
         self, photos: list[Photo], captions: list[str], progress: bool, false_claim_cost: float | None = None
@@ -65,7 +67,8 @@ class Remote(ClaimVerifier):
         if "has_fitted_grade" not in self._about:
             raise InputError(f"The server at {self._url} gives no grades. Upgrade vqar-reward there.")
         rows = self._ask("grade", "estimates", photos, {"captions": captions}, false_claim_cost=false_claim_cost)
-        return Estimates(*(np.array([row.get(name, np.nan) for row in rows], np.float32) for name in Estimates._fields))
+        columns = [np.array([row.get(name, np.nan) for row in rows], np.float32) for name in Estimates._fields]
+        return Estimates(*columns)
 
     def baseline(self) -> Scorer:
         return self._load_baseline()
@@ -101,20 +104,22 @@ class Remote(ClaimVerifier):
 
     def _ask(self, route: str, key: str, photos: Sequence[Photo], columns: dict[str, Any], **options: Any) -> list:
         """The answers' lists under `key`, joined. `columns` have a cell for each photo."""
-        found: list = []
+        results: list = []
         for images in _requests(photos):
-            done = len(found)
+            done = len(results)
             cells = {name: column[done : done + len(images)] for name, column in columns.items()}
             answer = self._call(route, {"images": images, "form": self._form} | cells | options, RETRY)
             if answer["fingerprint"] != self._about["fingerprint"]:
                 raise RewardError(f"The server at {self._url} now holds another reward. Restart it as it was.")
-            for at, error in ((at, error) for at, error in enumerate(answer["errors"]) if error):
-                raise InputError(f"The server refused {photos[done + at].name}: {error}")
-            found += answer[key]
-        return found
+            for index, error in enumerate(answer["errors"]):
+                if error:
+                    raise InputError(f"The server refused {photos[done + index].name}: {error}")
+            results += answer[key]
+        return results
 
     def _call(self, route: str, body: dict | None, retry: Retry) -> Any:
-        headers = {"Authorization": f"Bearer {token}"} if (token := web.secret("VQAR_REWARD_TOKEN")) else {}
+        token = web.secret("VQAR_REWARD_TOKEN")
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
         with requests.Session() as session:
             session.trust_env = not web.is_loopback(urlsplit(self._url).hostname or "")  # A proxy would get the token.
             session.mount(self._url, requests.adapters.HTTPAdapter(max_retries=retry))
@@ -129,9 +134,13 @@ class Remote(ClaimVerifier):
                 raise RewardError(
                     f"The server at {self._url} failed {tries} times ({cause}). Check that it is running."
                 ) from None
-        hint = " A chat model's URL ends in /v1." * (response.status_code == HTTPStatus.NOT_FOUND)
+        hint = " A chat model's URL ends in /v1." if response.status_code == HTTPStatus.NOT_FOUND else ""
         cause = f"{response.status_code} {response.text[:300].strip()}"
         raise RewardError(f"The server at {self._url} refused the request: {cause}{hint}")
+
+
+def _verdict(claim: Claim, answer: dict[str, Any]) -> Verdict:
+    return Verdict(claim, answer["logit"], answer["vague"], answer["repeats"], tuple(answer["doubts"]))
 
 
 def _spread_out(claims: Sequence[Claim]) -> str:
@@ -143,22 +152,23 @@ def _spread_out(claims: Sequence[Claim]) -> str:
 
 
 def _requests(photos: Sequence[Photo]) -> Iterator[list[str | int]]:
-    """Each photo is sent once in a request, and after that as the place where it first stands."""
+    """Each photo is sent once in a request, and after that as the index at which it first stands."""
     images: list[str | int] = []
-    places: dict[str, int] = {}
+    first_indices: dict[str, int] = {}
     size = 0
     for photo in photos:
-        if len(images) == _PAIRS or (size > _BYTES and photo.key not in places):
+        if len(images) == _PAIRS or (size > _BYTES and photo.key not in first_indices):
             yield images
             images = []
-            places = {}
+            first_indices = {}
             size = 0
-        if photo.key in places:
-            images.append(places[photo.key])
+        if photo.key in first_indices:
+            images.append(first_indices[photo.key])
             continue
-        if len(content := photo.content()) > _PHOTO_BYTES:
+        content = photo.content()
+        if len(content) > _PHOTO_BYTES:
             raise InputError(f"Photo {photo.name} is over a server's limit of {_PHOTO_BYTES >> 20} MB. Resize it.")
-        places[photo.key] = len(images)
+        first_indices[photo.key] = len(images)
         text = base64.b64encode(content).decode()
         images.append(text)
         size += len(text)

@@ -9,7 +9,7 @@ from vqar_reward.data.images import Photo
 from vqar_reward.errors import InputError
 from vqar_reward.scorers.estimates import Aspects
 
-LIKELIHOOD_WEIGHT = 0.0
+LIKELIHOOD_WEIGHT = 0.0  # By default the grade alone chooses.
 
 
 class Candidate(TypedDict):
@@ -55,17 +55,18 @@ def choose(
 
     choices: list[Choice] = []
     for first in range(0, len(captions), count):
+        order = np.argsort(-merits[first : first + count], kind="stable").tolist()
         ranked: list[Candidate] = [
             {
-                "index": at,
-                "caption": captions[first + at],
-                "score": float(scores[first + at]),
-                "grade": float(grades[first + at]),
-                "log_prob": None if log_probs is None else log_probs[first + at],
+                "index": index,
+                "caption": captions[first + index],
+                "score": float(scores[first + index]),
+                "grade": float(grades[first + index]),
+                "log_prob": None if log_probs is None else log_probs[first + index],
             }
-            for at in np.argsort(-merits[first : first + count], kind="stable").tolist()
+            for index in order
         ]
-        passing = [row for row in ranked if row["score"] >= (threshold or 0)]
+        passing = [candidate for candidate in ranked if candidate["score"] >= (threshold or 0)]
         best = (passing or ranked)[0]
         caption = best["caption"] if passing else None
         choices.append({"caption": caption, "score": best["score"], "grade": best["grade"], "candidates": ranked})

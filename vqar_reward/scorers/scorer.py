@@ -150,11 +150,12 @@ class Scorer(ABC):
         photos, texts = as_pairs(images, captions)
         scores = []
         estimates = []
-        for start in range(0, len(texts) or 1, AT_ONCE):
+        for start in range(0, len(texts) or 1, AT_ONCE):  # With no pairs, one empty batch gives the empty arrays.
             pairs = photos[start : start + AT_ONCE], texts[start : start + AT_ONCE]
             scores.append(scorer.score(*pairs, progress=progress))
             estimates.append(scorer.estimates(*pairs, progress=progress))
-        return as_aspects(np.concatenate(scores), Estimates(*map(np.concatenate, zip(*estimates, strict=True))))
+        columns = [np.concatenate(parts) for parts in zip(*estimates, strict=True)]
+        return as_aspects(np.concatenate(scores), Estimates(*columns))
 
     def rank(
         self, image: ImageLike, captions: Sequence[str], top_k: int | None = None, *, form: bool = True
@@ -167,7 +168,7 @@ class Scorer(ABC):
         scores = aspects["score"].tolist()
         grades = aspects["grade"].tolist()
         order = np.argsort(-aspects["grade"], kind="stable")[:top_k].tolist()
-        return [{"index": at, "caption": captions[at], "score": scores[at], "grade": grades[at]} for at in order]
+        return [{"index": row, "caption": captions[row], "score": scores[row], "grade": grades[row]} for row in order]
 
     def best_captions(
         self,
@@ -204,15 +205,26 @@ class Scorer(ABC):
             if likelihood_weight:
                 raise InputError("by_sentence chooses by the reward alone. Leave out likelihood_weight.")
             photos = as_photos(images)
-            settings = num_candidates, self.grades, prompt, image_splitting
-            texts = [write_by_sentence(captioner, processor, one, *settings, **generate_options) for one in photos]
+            texts = [
+                write_by_sentence(
+                    captioner,
+                    processor,
+                    photo,
+                    num_candidates,
+                    self.grades,
+                    prompt,
+                    image_splitting,
+                    **generate_options,
+                )
+                for photo in photos
+            ]
             return reranking.choose(self.aspects, photos, texts, None, 0.0, threshold)
         choices = []
         for photos in batched(as_photos(images), batch_size):
-            written = generation.generate(
+            captions, log_probs = generation.generate(
                 captioner, processor, photos, num_candidates, prompt, image_splitting, **generate_options
             )
-            choices += reranking.choose(self.aspects, photos, *written, likelihood_weight, threshold)
+            choices += reranking.choose(self.aspects, photos, captions, log_probs, likelihood_weight, threshold)
         return choices
 
     def rerank(
@@ -231,8 +243,8 @@ class Scorer(ABC):
         A BLIP's prefix is taken off where every candidate starts with it; `prompt` names an unusual one, or with ""
         keeps it. `prompt_length` tokens are cut from the start of each sequence. A chat model needs that.
         """
-        written = generation.read_generated(generated, processor, prompt_length, prompt)
-        return reranking.choose(self.aspects, as_photos(images), *written, likelihood_weight, threshold)
+        captions, log_probs = generation.read_generated(generated, processor, prompt_length, prompt)
+        return reranking.choose(self.aspects, as_photos(images), captions, log_probs, likelihood_weight, threshold)
 
     def as_trl_reward(self, pessimism: float = 0.0, token_limit: int | None = None) -> TRLReward:
         """A plain callable for TRL's `reward_funcs`, which gives the grade.
@@ -242,5 +254,6 @@ class Scorer(ABC):
         """
         if pessimism:
             self.uncertainty([], [])  # A scorer that has none should say so before the training.
-        grades, content_grades = (partial(one.grades, pessimism=pessimism) for one in (self, self.without_form()))
+        grades = partial(self.grades, pessimism=pessimism)
+        content_grades = partial(self.without_form().grades, pessimism=pessimism)
         return TRLReward(self.kind, grades, token_limit, content_grades, self.photo_side)

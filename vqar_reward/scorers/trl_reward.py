@@ -52,7 +52,8 @@ class TRLReward:
         for row in self._cut_rows(columns):
             finished[row] = whole_sentences(captions[row]) or captions[row]
         rewards = self._rewards_of(photos, finished).copy()
-        if rows := [row for row, caption in enumerate(captions) if finished[row] != caption]:
+        rows = [row for row, caption in enumerate(captions) if finished[row] != caption]
+        if rows:
             in_full = self._unfinished_rewards_of([photos[row] for row in rows], [captions[row] for row in rows])
             rewards[rows] = np.minimum(rewards[rows], in_full)
         return rewards.tolist()
@@ -65,10 +66,10 @@ class TRLReward:
 
 
 def _photos(columns: dict[str, Any]) -> list[Any]:
-    cells = next((columns[name] for name in _PHOTO_COLUMNS if columns.get(name) is not None), None)
-    if cells is None:
-        raise InputError("The VQAR reward needs the photos. Give the dataset an `image` or `images` column.")
-    return list(map(_one_photo, cells))
+    for name in _PHOTO_COLUMNS:
+        if columns.get(name) is not None:
+            return list(map(_one_photo, columns[name]))
+    raise InputError("The VQAR reward needs the photos. Give the dataset an `image` or `images` column.")
 
 
 def _one_photo(cell: Any) -> Any:
