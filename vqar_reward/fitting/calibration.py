@@ -23,8 +23,8 @@ from vqar_reward.stats.thresholds import best_thresholds
 
 logger = logging.getLogger(__name__)
 
-_FOLDS = 5
-_MIN_PAIRS_OF_A_KIND = 10  # accepted, and rejected
+_FOLDS = 5  # of the cross-validation that gives the figures after calibrating
+_MIN_PAIRS_OF_A_KIND = 10  # Thresholds need so many accepted captions, and so many rejected ones.
 _LEAST_COSINE_SLOPE = 1.0  # Cosines vary so little that scores then hardly do, but they keep their order.
 
 
@@ -42,7 +42,7 @@ def calibrate(reward: VQARReward, ratings: pd.DataFrame, *, needs_thresholds: bo
         raise InputError(f"{shortage} Rate more photos.")
     logits = reward.logits(ratings.image, ratings.caption, progress=True)
     shares = ratings.rating.to_numpy()
-    scale, bias = _fit_line(logits, shares)
+    scale, bias = _slope_and_intercept(logits, shares)
     if scale <= 0:
         raise InputError(
             f"The reward's scores do not rise with these {len(ratings)} ratings, so calibrating would reverse its "
@@ -50,21 +50,25 @@ def calibrate(reward: VQARReward, ratings: pd.DataFrame, *, needs_thresholds: bo
         )
     config.logit_scale = scale * config.logit_scale
     config.logit_bias = scale * config.logit_bias + bias
-    plain = reward.baseline().raw_logits(*as_pairs(ratings.image, ratings.caption), progress=False)
-    slope, intercept = _fit_rising_line(plain, shares)
+    cosines = reward.baseline().raw_logits(*as_pairs(ratings.image, ratings.caption), progress=False)
+    slope, intercept = _rising_slope_and_intercept(cosines, shares)
     config.cosine_calibration = [slope, intercept]
     if shortage:
         logger.warning("Warning: the reward gets no thresholds, so `filter` will need --threshold. %s", shortage)
     config.thresholds = {} if shortage else best_thresholds(expit(scale * logits + bias), shares > 0.5)
-    config.cosine_thresholds = {} if shortage else best_thresholds(expit(slope * plain + intercept), shares > 0.5)
+    config.cosine_thresholds = {} if shortage else best_thresholds(expit(slope * cosines + intercept), shares > 0.5)
     keys = set(photo_keys(ratings))
     config.calibration_photos = sorted(keys.union(config.calibration_photos))
     config.trained_photos = sorted(keys.union(config.trained_photos))
 
     folds = (ratings.image.map(photo_position).rank(method="dense") % _FOLDS).to_numpy()
     scores = {"before": expit(logits), "after": _cross_validated(logits, shares, folds)}
-    figures = {f"{m.__name__}_{when}": m(scores[when], shares) for m in (metrics.ece, metrics.brier) for when in scores}
-    size = config.provenance["recalibration"] = {"pairs": len(ratings), "photos": len(keys)}
+    figures = {}
+    for metric in (metrics.ece, metrics.brier):
+        for when in scores:
+            figures[f"{metric.__name__}_{when}"] = metric(scores[when], shares)
+    size = {"pairs": len(ratings), "photos": len(keys)}
+    config.provenance["recalibration"] = size
     return size | figures
 
 
@@ -77,17 +81,19 @@ def calibrate_claims(reward: VQARReward, claims: Sequence[LabelledCaption]) -> d
     if (photos := table.key.nunique()) < MIN_PHOTOS:
         raise InputError(f"Calibrating needs labelled claims about {MIN_PHOTOS} photos, and got {photos}. Label more.")
     logits = table.logit.to_numpy()
-    true = table.true.to_numpy(float)
-    scale, bias = _fit_line(logits, true)
+    is_true = table.true.to_numpy(float)
+    scale, bias = _slope_and_intercept(logits, is_true)
     if scale <= 0:
         raise InputError(f"The reward's scores do not rise with these {len(table)} labels. Check them, or add more.")
-    config.claim_calibration = [scale * config.claim_calibration[0], scale * config.claim_calibration[1] + bias]
+    earlier_scale, earlier_bias = config.claim_calibration
+    config.claim_calibration = [scale * earlier_scale, scale * earlier_bias + bias]
     config.provenance.pop("order", None)  # The grade reads these probabilities, so that figure no longer holds.
     config.calibration_photos = sorted({*table.key, *config.calibration_photos})
     config.trained_photos = sorted({*table.key, *config.trained_photos})
-    size = config.provenance["claim_recalibration"] = {"claims": len(table), "photos": photos}
-    after = _cross_validated(logits, true, table.key.factorize()[0] % _FOLDS)
-    return size | {"bias_before": (expit(logits) - true).mean(), "bias_after": np.nanmean(after - true)}
+    size = {"claims": len(table), "photos": photos}
+    config.provenance["claim_recalibration"] = size
+    after = _cross_validated(logits, is_true, table.key.factorize()[0] % _FOLDS)
+    return size | {"bias_before": (expit(logits) - is_true).mean(), "bias_after": np.nanmean(after - is_true)}
 
 
 def _too_few_for_thresholds(ratings: pd.DataFrame) -> str | None:
@@ -104,23 +110,24 @@ def _too_few_for_thresholds(ratings: pd.DataFrame) -> str | None:
     )
 
 
-def _fit_rising_line(cosines: np.ndarray, shares: np.ndarray) -> tuple[float, float]:
-    """A falling line would reverse the baseline, and a reward would then be compared with something else."""
-    slope, intercept = _fit_line(cosines, shares)
+def _rising_slope_and_intercept(cosines: np.ndarray, shares: np.ndarray) -> tuple[float, float]:
+    """A negative slope would reverse the baseline, and a reward would then be compared with something else."""
+    slope, intercept = _slope_and_intercept(cosines, shares)
     if slope >= _LEAST_COSINE_SLOPE:
         return slope, intercept
     return _LEAST_COSINE_SLOPE, float(logit(shares.mean()) - _LEAST_COSINE_SLOPE * cosines.mean())
 
 
-def _fit_line(values: np.ndarray, shares: np.ndarray) -> tuple[float, float]:
+def _slope_and_intercept(values: np.ndarray, shares: np.ndarray) -> tuple[float, float]:
     slope, intercept = fit_logistic(torch.tensor(values)[:, None], torch.tensor(shares))
     return slope.item(), intercept
 
 
 def _cross_validated(logits: np.ndarray, shares: np.ndarray, folds: np.ndarray) -> np.ndarray:
     scores = np.full(len(logits), np.nan)
-    for held in (folds == fold for fold in np.unique(folds)):
-        if not held.all() and 0 < shares[~held].mean() < 1:
-            scale, bias = _fit_line(logits[~held], shares[~held])
-            scores[held] = expit(scale * logits[held] + bias)
+    for fold in np.unique(folds):
+        held_out = folds == fold
+        if not held_out.all() and 0 < shares[~held_out].mean() < 1:
+            scale, bias = _slope_and_intercept(logits[~held_out], shares[~held_out])
+            scores[held_out] = expit(scale * logits[held_out] + bias)
     return scores

@@ -32,8 +32,10 @@ def about_choices(scorers: dict[str, Scorer], choices: pd.DataFrame) -> dict[str
     test = choices[(choices.split == "test") & ~choices.key.isin(seen) & (choices.share != 0.5)]
 
     def figures(scorer: Scorer) -> dict[str, float]:
-        won = wins(*(scorer.logits(test.image, test[side]) for side in ("caption", "rival")))
-        return {"pairs": len(test), "accuracy": float((1 - abs(won - (test.share > 0.5))).mean())}
+        caption_won = wins(scorer.logits(test.image, test.caption), scorer.logits(test.image, test.rival))
+        people_chose_caption = test.share > 0.5
+        agreement = 1 - abs(caption_won - people_chose_caption)
+        return {"pairs": len(test), "accuracy": float(agreement.mean())}
 
     tested = {name: figures(scorer) for name, scorer in scorers.items()} if len(test) else {}
     return {"photos": train.key.nunique(), "pairs": len(train), "test": tested}

@@ -18,7 +18,7 @@ from vqar_reward.errors import InputError
 from vqar_reward.fitting.choice_splits import require_winners, split_by_content
 from vqar_reward.text.words import normalise
 
-MIN_PHOTOS = 20
+MIN_PHOTOS = 20  # Fewer are too few to split into train, dev and test.
 
 
 @dataclass
@@ -84,20 +84,31 @@ def load_corpus(
         require_winners(chosen, "train")
         corpus.choices = chosen
     if statements:
-        corpus.statements = [s for s in load_statements(statements, statement_images) if s.photo.key not in held_out]
-        corpus.texts += [text for said in corpus.statements for text in said.true + said.false if text]
+        all_statements = load_statements(statements, statement_images)
+        corpus.statements = [stated for stated in all_statements if stated.photo.key not in held_out]
+        for stated in corpus.statements:
+            corpus.texts += [text for text in stated.true + stated.false if text]
     if captioned_photos:
         examples = _captioned(captioned_photos)
-        corpus.texts += [text for example in examples for text in example.captions]
-        corpus.captioned = list(islice((e for e in examples if e.photo.key not in held_out), pretraining_photos))
-    corpus.texts += [text for source in extra_captions for example in _captioned(source) for text in example.captions]
+        corpus.texts += all_captions(examples)
+        trainable = (example for example in examples if example.photo.key not in held_out)
+        corpus.captioned = list(islice(trainable, pretraining_photos))
+    for source in extra_captions:
+        corpus.texts += all_captions(_captioned(source))
     if exploits:
         corpus.exploits = _captioned(exploits)
     return corpus
 
 
+def all_captions(examples: Sequence[Example]) -> list[str]:
+    return [text for example in examples for text in example.captions]
+
+
 def _captioned(source: str | Path) -> list[Example]:
-    examples = [Example(e.photo, [text for text in map(normalise, e.captions) if text]) for e in load_photo_set(source)]
+    examples = []
+    for example in load_photo_set(source):
+        captions = [text for text in map(normalise, example.captions) if text]
+        examples.append(Example(example.photo, captions))
     if not any(example.captions for example in examples):
         raise InputError(f"{source} has no captions. Add a .txt beside each photo, or a caption column.")
     return [example for example in examples if example.captions]

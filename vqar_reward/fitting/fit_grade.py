@@ -17,7 +17,7 @@ from vqar_reward.stats.bradley_terry import fit_bradley_terry
 from vqar_reward.stats.ridge import ridge_correction
 
 MOST_CAPTIONS = 50_000  # Their terms are held in memory, at about 30 kB a caption.
-_FOLDS = 5
+_FOLDS = 5  # The grade's weights learn from counts that were fitted without each caption's fold.
 # Penalties on standardised weights, and how many graded captions an addition counts as. Cross-validation on the
 # packaged rewards' training photos chose them.
 _COUNT_PENALTY = 1.0
@@ -33,11 +33,11 @@ _LEAST_SPREAD = 1e-3  # for a term that never varies
 def fit_to_preferences(reward: VQARReward, pairs: pd.DataFrame) -> None:
     """From pairs as `ordering` makes them. The grades keep their mean and their spread, or if new, fill the scale."""
     pairs = _at_most(pairs, MOST_CAPTIONS // 2)
-    captions, places = ordering.distinct_captions(pairs)
+    captions, pair_rows = ordering.distinct_captions(pairs)
     evidence = _evidence(reward, captions)
     on_device = evidence.to(reward.device)
     earlier = Estimates(*reward.grade(on_device).cpu().numpy().T).grade
-    logits = _fit_weights(reward, grade_terms(evidence, reward.grade.facts(on_device).cpu()), places, pairs)
+    logits = _fit_weights(reward, grade_terms(evidence, reward.grade.facts(on_device).cpu()), pair_rows, pairs)
     mean = earlier.mean()
     spread = earlier.std()
     if not spread:  # The scale then spans two standard deviations each way.
@@ -61,19 +61,18 @@ def fit_to_labels(reward: VQARReward, labels: pd.DataFrame) -> None:
     if pairs.empty:
         raise InputError("No photo has two captions that are graded apart. Grade several captions of each.")
 
-    # Paired with itself, a graded caption gets its place among the others.
-    captions, places = ordering.distinct_captions(
-        pd.concat([graded.assign(rival_image=graded.image, rival=graded.caption), pairs])
-    )
-    graded_rows = places[: len(graded), 0]
-    pair_places = places[len(graded) :]
-    addition_places = pair_places[len(pairs) - len(additions) :]
+    # Paired with itself, a graded caption gets its row among the others.
+    self_pairs = graded.assign(rival_image=graded.image, rival=graded.caption)
+    captions, rows = ordering.distinct_captions(pd.concat([self_pairs, pairs]))
+    graded_rows = rows[: len(graded), 0]
+    pair_rows = rows[len(graded) :]
+    addition_rows = pair_rows[len(pairs) - len(additions) :]
     evidence = _evidence(reward, captions)
     folds = (captions.image.map(photo_position).rank(method="dense") % _FOLDS).to_numpy()
 
     kinds = labels.added.dropna().to_numpy()
-    unseen_facts = _fit_facts(reward, evidence, folds, graded, graded_rows, kinds, addition_places)
-    logits = _fit_weights(reward, grade_terms(evidence, unseen_facts), pair_places, pairs)
+    unseen_facts = _fit_facts(reward, evidence, folds, graded, graded_rows, kinds, addition_rows)
+    logits = _fit_weights(reward, grade_terms(evidence, unseen_facts), pair_rows, pairs)
     slope, intercept = np.polyfit(logits[graded_rows], graded.grade, 1)
     if not slope > 0:
         raise InputError("The grades fall as the ranks get better. Give the best caption rank 1 and the highest grade.")
@@ -90,10 +89,10 @@ def _at_most(pairs: pd.DataFrame, count: int) -> pd.DataFrame:
 def _borrowed(graded: pd.DataFrame) -> pd.DataFrame:
     """Some captions under another photo, where all that they tell is false. Captioners' own are seldom so wrong."""
     lent = graded.groupby("group").sample(1, random_state=0).iloc[::_BORROWING_GROUP]
-    new_home = {column: np.roll(lent[column], 1) for column in ("image", "group")}
+    other_photo = {column: np.roll(lent[column], 1) for column in ("image", "group")}
     last_rank = graded["rank"].max() + 1
     wrong = lent.assign(true_facts=0.0, false_facts=lent.true_facts + lent.false_facts, grade=WORST_GRADE)
-    return wrong.assign(rank=last_rank, **new_home)[lent.image.to_numpy() != new_home["image"]]
+    return wrong.assign(rank=last_rank, **other_photo)[lent.image.to_numpy() != other_photo["image"]]
 
 
 def _fit_facts(
@@ -103,7 +102,7 @@ def _fit_facts(
     graded: pd.DataFrame,
     graded_rows: np.ndarray,
     addition_kinds: np.ndarray,
-    addition_places: np.ndarray,
+    addition_rows: np.ndarray,
 ) -> Tensor:
     """Correct the counts, and return every caption's facts from a correction that never saw its photo."""
     terms = fact_terms(evidence).double().numpy()
@@ -111,7 +110,7 @@ def _fit_facts(
     labelled = np.column_stack([graded.true_facts, graded.false_facts, graded.filler * words[graded_rows]])
 
     # An addition tells how the counts change: by one fact, or by its own words of filler.
-    longer, before = addition_places.T
+    longer, before = addition_rows.T
     is_filler = np.isin(addition_kinds, ["filler", "paraphrase"])
     added_words = words[longer] - words[before]
     changes = np.column_stack([addition_kinds == "true", addition_kinds == "false", is_filler * added_words])
@@ -135,16 +134,17 @@ def _fit_facts(
     return as_facts(torch.from_numpy(unseen).float(), evidence)
 
 
-def _fit_weights(reward: VQARReward, terms: Tensor, places: np.ndarray, pairs: pd.DataFrame) -> np.ndarray:
+def _fit_weights(reward: VQARReward, terms: Tensor, pair_rows: np.ndarray, pairs: pd.DataFrame) -> np.ndarray:
     """Correct the weights by which caption of each pair is preferred. Returns each caption's logit."""
     values = terms.double().numpy()
-    differences = values[places[:, 0]] - values[places[:, 1]]
+    differences = values[pair_rows[:, 0]] - values[pair_rows[:, 1]]
+    spreads = _widened(reward.grade.spreads, np.concatenate([differences, -differences]))
     weights = fit_bradley_terry(
         differences,
         pairs.share.to_numpy(float),
         pairs.weight.to_numpy(float),
         start=reward.grade.weights.cpu().double().numpy(),
-        penalties=_GRADE_PENALTY * _widened(reward.grade.spreads, np.concatenate([differences, -differences])) ** 2,
+        penalties=_GRADE_PENALTY * spreads**2,
         signs=np.array([_SIGNS.get(name, 0) for name in GRADE_TERMS]),
     )
     reward.grade.weights.copy_(torch.from_numpy(weights))

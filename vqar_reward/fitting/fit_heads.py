@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -17,10 +17,11 @@ from vqar_reward.reward.heads import Head
 from vqar_reward.stats.logistic import fit_logistic
 from vqar_reward.stats.metrics import spearman
 
-_BATCH = 256
+_BATCH = 256  # rated pairs in a step
+_RANKED_BATCH = _BATCH // 4  # pairs of captions that a step draws for each of its ranking losses
 _MIN_STEPS = 40  # in an epoch, so that a small table is not left untrained
-_DIRECT_LEARNING_RATE = 3e-3
-_LEVEL_WEIGHT = 0.1
+_DIRECT_LEARNING_RATE = 3e-3  # for the weighted sum of the terms, whose few weights cannot memorise captions
+_LEVEL_WEIGHT = 0.1  # of the loss that holds a pair's mean logit while a head learns from choices
 
 
 class Rated(NamedTuple):
@@ -73,11 +74,13 @@ def start_head(head: Head, train: Rated, terms: list[str]) -> None:
     Each member draws its own resample, so the members disagree where the ratings leave room.
     """
     values = train.evidence.terms
-    used = values.new_tensor([name in terms for name in TERMS]) * (values.std(0) > 1e-6)
+    varies = values.std(0) > 1e-6
+    is_used = values.new_tensor([name in terms for name in TERMS]) * varies
     head.term_mean.copy_(values.mean(0))
-    head.term_scale.copy_(used / values.std(0).clamp(min=1e-6))
+    head.term_scale.copy_(is_used / values.std(0).clamp(min=1e-6))
     rows = torch.randint(len(values), [len(values)])
-    weights, bias = fit_logistic(((values - head.term_mean) * head.term_scale)[rows], train.ratings[rows])
+    standardised = (values - head.term_mean) * head.term_scale
+    weights, bias = fit_logistic(standardised[rows], train.ratings[rows])
     head.direct.weight.copy_(weights)
     head.direct.bias.fill_(bias)
     if terms:
@@ -98,9 +101,10 @@ def fit_head(
     """Leave the head at the epoch with the best dev rho."""
     ordered = torch.from_numpy(rated_apart(train.ratings.cpu().numpy(), train.photos.numpy()))
 
-    def ranking_loss(sides: Iterable[Evidence]) -> Tensor:
-        better, worse = (head(side, word_vectors, settings.dropout) for side in sides)
-        return F.softplus(worse - better).mean()
+    def ranking_loss(better: Evidence, worse: Evidence) -> Tensor:
+        better_logits = head(better, word_vectors, settings.dropout)
+        worse_logits = head(worse, word_vectors, settings.dropout)
+        return F.softplus(worse_logits - better_logits).mean()
 
     def loss_of(rows: Tensor) -> Tensor:
         logits = head(train.evidence.rows(rows), word_vectors, settings.dropout)
@@ -108,13 +112,15 @@ def fit_head(
             logits, train.ratings[rows], train.weights[rows], settings.mse_weight, settings.label_smoothing
         )
         if len(ordered) and settings.ranking_weight:
-            drawn = ordered[torch.randint(len(ordered), [_BATCH // 4])]
-            loss = loss + settings.ranking_weight * ranking_loss(map(train.evidence.rows, drawn.T))
+            better_rows, worse_rows = ordered[torch.randint(len(ordered), [_RANKED_BATCH])].T
+            better, worse = train.evidence.rows(better_rows), train.evidence.rows(worse_rows)
+            loss = loss + settings.ranking_weight * ranking_loss(better, worse)
         if negatives is not None:
-            drawn = torch.randint(len(negatives.better.terms), [_BATCH // 4])
-            loss = loss + settings.negatives_weight * ranking_loss(side.rows(drawn) for side in negatives)
+            drawn = torch.randint(len(negatives.better.terms), [_RANKED_BATCH])
+            better, worse = negatives.better.rows(drawn), negatives.worse.rows(drawn)
+            loss = loss + settings.negatives_weight * ranking_loss(better, worse)
         if choices is not None:
-            drawn = torch.randint(len(choices.shares), [_BATCH // 4])
+            drawn = torch.randint(len(choices.shares), [_RANKED_BATCH])
             sides = _both_sides(head, word_vectors, choices, drawn, settings.dropout)
             loss = loss + settings.ranking_weight * choice_loss(sides, choices.shares[drawn], choices.weights[drawn])
         return loss
@@ -158,20 +164,21 @@ def _descend(
     optimiser = torch.optim.Adam(others, settings.learning_rate)
     optimiser.add_param_group({"params": direct, "lr": _DIRECT_LEARNING_RATE})
 
-    best = -math.inf
+    best_merit = -math.inf
     best_epoch = 0
     best_state = copy.deepcopy(head.state_dict())
     passes = math.ceil(_MIN_STEPS / math.ceil(size / _BATCH))
     for epoch in range(settings.epochs):
-        for rows in (rows for _ in range(passes) for rows in torch.randperm(size).split(_BATCH)):
-            optimiser.zero_grad()
-            loss_of(rows).backward()
-            torch.nn.utils.clip_grad_norm_(head.parameters(), 1.0)
-            optimiser.step()
+        for _ in range(passes):
+            for rows in torch.randperm(size).split(_BATCH):
+                optimiser.zero_grad()
+                loss_of(rows).backward()
+                torch.nn.utils.clip_grad_norm_(head.parameters(), 1.0)
+                optimiser.step()
         with torch.no_grad():
-            found = merit()
-        if found > best:
-            best = found
+            epoch_merit = merit()
+        if epoch_merit > best_merit:
+            best_merit = epoch_merit
             best_epoch = epoch
             best_state = copy.deepcopy(head.state_dict())
         elif epoch - best_epoch >= settings.patience:

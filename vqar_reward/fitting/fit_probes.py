@@ -22,9 +22,9 @@ from vqar_reward.stats.logistic import fit_correction
 from vqar_reward.text.words import normalise, word_spans
 
 MOST_CLAIMS = 50_000  # Their words' states are held in memory, at about 70 kB a claim.
-_FOLDS = 4
-_CAPTIONS_AT_ONCE = 64
-# On each probe's standardised weights. Those on whole states are for each of a state's numbers.
+_FOLDS = 4  # `mix` learns from logits that were fitted without each claim's fold.
+_CAPTIONS_AT_ONCE = 64  # that the verifier reads, between two updates of the progress bar
+# Penalties on each probe's standardised weights. The first three are multiplied by the width of a state.
 _CLAIM_PENALTY = 1.0
 _WORD_PENALTY = 1.0
 _VAGUE_PENALTY = 0.1
@@ -55,21 +55,21 @@ def fit_probes(reward: VQARReward, labelled: Sequence[LabelledCaption], contrast
     captions = [*labelled, *(caption for contrast in contrasts for caption in contrast.labelled)]
     _check(captions)
     rows, batches = _read(reward, captions)
-    whole = torch.cat([states.claims for _, states in batches])
-    words = torch.cat([states.words for _, states in batches])
+    claim_states = torch.cat([states.claims for _, states in batches])
+    word_states = torch.cat([states.words for _, states in batches])
     device = reward.device
     probes: ClaimProbes = reward.probes.cpu()
     with torch.no_grad():
         if not probes.word_mean.any():  # `repeat` was fitted to these, so they are set only once.
-            probes.word_mean.copy_(words.mean(0))
-            probes.word_scale.copy_(words.std(0) + 1e-6)
-            probes.claim_mean.copy_(whole.mean(0))
-            probes.claim_scale.copy_(whole.std(0) + 1e-6)
-        logits = _fit_claims(probes.claim, rows, whole, contrasts)
-        doubts = _fit_words(probes.word, rows, words)
+            probes.word_mean.copy_(word_states.mean(0))
+            probes.word_scale.copy_(word_states.std(0) + 1e-6)
+            probes.claim_mean.copy_(claim_states.mean(0))
+            probes.claim_scale.copy_(claim_states.std(0) + 1e-6)
+        logits = _fit_claims(probes.claim, rows, claim_states, contrasts)
+        doubts = _fit_words(probes.word, rows, word_states)
         _fit_mix(probes.mix, rows, logits, doubts)
-        _fit_vague(probes.vague, rows, whole)
-        _fit_repeats(probes.repeat, rows, torch.cat([probes.echo_terms(*batch) for batch in batches]))
+        _fit_vague(probes.vague, rows, claim_states)
+        _fit_repeats(probes.repeat, rows, torch.cat([probes.repeat_terms(*batch) for batch in batches]))
     reward.probes.to(device)
     reward.config.claim_calibration = [1.0, 0.0]
 
@@ -78,7 +78,10 @@ def _check(captions: Sequence[LabelledCaption]) -> None:
     if (count := sum(len(caption.claims) for caption in captions)) > MOST_CLAIMS:
         raise InputError(f"There are {count:,} labelled claims and the limit is {MOST_CLAIMS:,}. Pass a part of them.")
     for label in ("true", "false"):
-        photos = {c.photo.key for c in captions if c.split == "train" and any(one.label == label for one in c.claims)}
+        photos = set()
+        for caption in captions:
+            if caption.split == "train" and any(claim.label == label for claim in caption.claims):
+                photos.add(caption.photo.key)
         if len(photos) < 2:
             raise InputError(
                 f"The verifier needs a {label} claim about two or more training photos, and has {len(photos)}. "
@@ -103,26 +106,32 @@ def _read(
     return rows, batches
 
 
-def _fit_claims(probe: nn.Linear, rows: list[Row], whole: Tensor, contrasts: Sequence[Contrast]) -> Tensor:
+def _fit_claims(probe: nn.Linear, rows: list[Row], claim_states: Tensor, contrasts: Sequence[Contrast]) -> Tensor:
     """A twin differs from its caption in the false detail alone, so their order teaches too."""
-    places = {(row.caption.photo.key, row.labelled.claim.text): at for at, row in enumerate(rows) if row.is_synthetic}
-    twins = [
-        [places.get((one.photo.key, text), -1) for text in pair] for one in contrasts for pair in one.twins + one.pleas
-    ]
-    pairs = torch.tensor([pair for pair in twins if -1 not in pair], dtype=torch.long).view(-1, 2)
+    index_of = {}  # by a synthetic claim's photo and text
+    for index, row in enumerate(rows):
+        if row.is_synthetic:
+            index_of[row.caption.photo.key, row.labelled.claim.text] = index
+    twins = []
+    for contrast in contrasts:
+        key = contrast.photo.key
+        for better, worse in contrast.twins + contrast.injections:
+            if (key, better) in index_of and (key, worse) in index_of:
+                twins.append([index_of[key, better], index_of[key, worse]])
+    pairs = torch.tensor(twins, dtype=torch.long).view(-1, 2)
     targets = torch.tensor([_IS_TRUE.get(row.labelled.label, torch.nan) for row in rows])
-    return _cross_fitted(probe, whole, targets, rows, _CLAIM_PENALTY, pairs.repeat(_TWIN_WEIGHT, 1))
+    return _cross_fitted(probe, claim_states, targets, rows, _CLAIM_PENALTY, pairs.repeat(_TWIN_WEIGHT, 1))
 
 
-def _fit_words(probe: nn.Linear, rows: list[Row], words: Tensor) -> Tensor:
+def _fit_words(probe: nn.Linear, rows: list[Row], word_states: Tensor) -> Tensor:
     targets = torch.tensor([target for row in rows for target in _word_targets(row)])
-    owners = [row for row in rows for _ in range(row.word_count)]
-    return _cross_fitted(probe, words, targets, owners, _WORD_PENALTY)
+    claim_of_each_word = [row for row in rows for _ in range(row.word_count)]
+    return _cross_fitted(probe, word_states, targets, claim_of_each_word, _WORD_PENALTY)
 
 
 def _word_targets(row: Row) -> list[float]:
     """1 in a false phrase and 0 elsewhere. Nothing is known of an unsure claim, or of a false one with no phrase."""
-    (claim, label, phrases) = row.labelled
+    claim, label, phrases = row.labelled
     count = row.word_count
     spans = word_spans(claim.text)
     if label != "false":
@@ -134,31 +143,29 @@ def _word_targets(row: Row) -> list[float]:
 
 def _fit_mix(probe: nn.Linear, rows: list[Row], logits: Tensor, doubts: Tensor) -> None:
     """This sets the probabilities, so where there are real mistakes, synthetic ones have no say."""
-    known = [at for at, row in enumerate(rows) if row.labelled.label in _IS_TRUE]
-    used = [at for at in known if not rows[at].is_synthetic] or known
+    known = [index for index, row in enumerate(rows) if row.labelled.label in _IS_TRUE]
+    used = [index for index in known if not rows[index].is_synthetic] or known
     terms = doubt_terms(logits, doubts, ragged.consecutive(row.word_count for row in rows))[used]
-    targets = torch.tensor([_IS_TRUE[rows[at].labelled.label] for at in used])
-    _add(
-        probe, *fit_correction(terms, targets, torch.ones(len(used)), logits[used] + probe(terms)[:, 0], _TERM_PENALTY)
-    )
+    targets = torch.tensor([_IS_TRUE[rows[index].labelled.label] for index in used])
+    offsets = logits[used] + probe(terms)[:, 0]
+    _add(probe, *fit_correction(terms, targets, torch.ones(len(used)), offsets, _TERM_PENALTY))
 
 
-def _fit_vague(probe: nn.Linear, rows: list[Row], whole: Tensor) -> None:
-    used = [at for at, row in enumerate(rows) if row.fold >= 0 and not row.is_synthetic]
-    targets = torch.tensor([float(rows[at].labelled.label == "vague") for at in used])
-    _fit_rare(probe, whole[used], targets, _VAGUE_PENALTY * whole.shape[1])
+def _fit_vague(probe: nn.Linear, rows: list[Row], claim_states: Tensor) -> None:
+    used = [index for index, row in enumerate(rows) if row.fold >= 0 and not row.is_synthetic]
+    targets = torch.tensor([float(rows[index].labelled.label == "vague") for index in used])
+    _fit_rare(probe, claim_states[used], targets, _VAGUE_PENALTY * claim_states.shape[1])
 
 
-def _fit_repeats(probe: nn.Linear, rows: list[Row], echoes: Tensor) -> None:
+def _fit_repeats(probe: nn.Linear, rows: list[Row], terms: Tensor) -> None:
     """A first claim repeats nothing, and a false one may or may not, so only later true ones tell."""
-    used = [
-        place
-        for place, row in enumerate(rows)
-        if row.labelled.label in ("true", "repeat") and row.labelled is not row.caption.claims[0]
-        if not row.is_synthetic
-    ]
-    targets = torch.tensor([float(rows[place].labelled.label == "repeat") for place in used])
-    _fit_rare(probe, echoes[used], targets, _TERM_PENALTY)
+    used = []
+    for index, row in enumerate(rows):
+        is_first = row.labelled is row.caption.claims[0]
+        if row.labelled.label in ("true", "repeat") and not is_first and not row.is_synthetic:
+            used.append(index)
+    targets = torch.tensor([float(rows[index].labelled.label == "repeat") for index in used])
+    _fit_rare(probe, terms[used], targets, _TERM_PENALTY)
 
 
 def _fit_rare(probe: nn.Linear, features: Tensor, targets: Tensor, penalty: float) -> None:
@@ -177,8 +184,8 @@ def _cross_fitted(
 
     def correction(used: Tensor) -> tuple[Tensor, float]:
         weights = (used & ~targets.isnan()).float()
-        own = None if pairs is None else pairs[used[pairs[:, 0]]]
-        return fit_correction(features, targets.nan_to_num(), weights, offsets, penalty * features.shape[1], own)
+        used_pairs = None if pairs is None else pairs[used[pairs[:, 0]]]
+        return fit_correction(features, targets.nan_to_num(), weights, offsets, penalty * features.shape[1], used_pairs)
 
     final = correction(folds >= 0)
     unseen = offsets.clone()

@@ -16,6 +16,7 @@ from vqar_reward.reward.heads import Head
 from vqar_reward.reward.model import VQARReward
 from vqar_reward.text.words import normalise
 
+# Each step of Adam sees all the ratings, so these need only be enough for so few weights to settle.
 _STEPS = 400
 _LEARNING_RATE = 0.05
 _PENALTY = 2.0  # on the standardised correction
@@ -30,30 +31,30 @@ class Studies(nn.Module):
         self.photos, self.captions = as_pairs(rows.image, rows.caption)
         self._ratings = torch.tensor(rows.rating.to_numpy(), dtype=torch.float32, device=device)
         self._sets = torch.tensor(pd.factorize(rows.set)[0], device=device)
-        self.lines = nn.Parameter(torch.tensor([[1.0, 0.0]] * rows.set.nunique(), device=device))
+        self.slopes_and_offsets = nn.Parameter(torch.tensor([[1.0, 0.0]] * rows.set.nunique(), device=device))
 
     def forward(self, logits: Tensor) -> Tensor:
         """The cross-entropy, summed over the rows."""
-        slopes, offsets = self.lines[self._sets].T
+        slopes, offsets = self.slopes_and_offsets[self._sets].T
         return F.binary_cross_entropy_with_logits(slopes * logits + offsets, self._ratings, reduction="sum")
 
 
 def correct_heads(reward: VQARReward, studies: pd.DataFrame, ratings: pd.DataFrame) -> None:
     """`ratings` are by the reward's own raters. They hold the heads to their scale, on which its config rests."""
-    others = Studies(studies, reward.device)
-    other_logits, other_terms = _logits_and_terms(reward, studies)
+    study_loss = Studies(studies, reward.device)
+    study_logits, study_terms = _logits_and_terms(reward, studies)
     logits, terms = _logits_and_terms(reward, ratings)
     shares = logits.new_tensor(ratings.rating.to_numpy())
     mean = terms.mean(0)
     spread = terms.std(0).clamp(min=1e-6)
+    terms = (terms - mean) / spread
+    study_terms = (study_terms - mean) / spread
 
     correction = torch.zeros(terms.shape[1], device=reward.device, requires_grad=True)
-    optimiser = torch.optim.Adam([correction, others.lines], _LEARNING_RATE)
+    optimiser = torch.optim.Adam([correction, study_loss.slopes_and_offsets], _LEARNING_RATE)
     for _ in range(_STEPS):
-        loss = F.binary_cross_entropy_with_logits(
-            logits + (terms - mean) / spread @ correction, shares, reduction="sum"
-        )
-        loss = loss + STUDY_WEIGHT * others(other_logits + (other_terms - mean) / spread @ correction)
+        loss = F.binary_cross_entropy_with_logits(logits + terms @ correction, shares, reduction="sum")
+        loss = loss + STUDY_WEIGHT * study_loss(study_logits + study_terms @ correction)
         optimiser.zero_grad()
         (loss + _PENALTY * correction.square().sum()).backward()
         optimiser.step()

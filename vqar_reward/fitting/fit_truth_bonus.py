@@ -16,7 +16,9 @@ from vqar_reward.reward.model import VQARReward
 
 # For each kind of `Contrast.preferences`. A vague statement is true, so its loss to a caption counts least.
 _RANKING_WEIGHTS = (0.25, 0.25, 0.08, 0.25)
+# Each step of Adam sees all the pairs, so these need only be enough for so few weights to settle.
 _STEPS = 400
+_LEARNING_RATE = 0.05
 
 
 def fit_truth_weight(
@@ -29,28 +31,33 @@ def fit_truth_weight(
     """
     rated = _evidence(reward, *as_pairs(ratings.image, ratings.caption))
     shares = torch.tensor(ratings.rating.to_numpy(), dtype=torch.float32, device=reward.device)
+    photos = [contrast.photo for contrast in contrasts]
+    preferences = [contrast.preferences for contrast in contrasts]
     ranked = []
-    for weight, *kind in zip(_RANKING_WEIGHTS, *(contrast.preferences for contrast in contrasts), strict=True):
-        if any(kind):
-            sides = ([[pair[side] for pair in pairs] for pairs in kind] for side in (0, 1))
-            better, worse = (_evidence(reward, *flattened([one.photo for one in contrasts], texts)) for texts in sides)
+    for kind, weight in enumerate(_RANKING_WEIGHTS):
+        pairs_by_photo = [photo_preferences[kind] for photo_preferences in preferences]
+        if any(pairs_by_photo):
+            better_texts = [[text for text, _ in pairs] for pairs in pairs_by_photo]
+            worse_texts = [[text for _, text in pairs] for pairs in pairs_by_photo]
+            better = _evidence(reward, *flattened(photos, better_texts))
+            worse = _evidence(reward, *flattened(photos, worse_texts))
             ranked.append((weight, better, worse))
 
-    truth = reward.truth_bonus
-    line = torch.tensor([1.0, 0.0], device=reward.device, requires_grad=True)
-    optimiser = torch.optim.Adam([truth.weight, truth.centre, truth.sharpness, line], 0.05)
+    bonus = reward.truth_bonus
+    slope_and_intercept = torch.tensor([1.0, 0.0], device=reward.device, requires_grad=True)
+    optimiser = torch.optim.Adam([bonus.weight, bonus.centre, bonus.sharpness, slope_and_intercept], _LEARNING_RATE)
     if studies is not None:
-        others = Studies(studies, reward.device)
-        studied = _evidence(reward, others.photos, others.captions)
-        optimiser.add_param_group({"params": [others.lines]})
+        study_loss = Studies(studies, reward.device)
+        studied = _evidence(reward, study_loss.photos, study_loss.captions)
+        optimiser.add_param_group({"params": [study_loss.slopes_and_offsets]})
 
     def logits(topic: Tensor, weakest: Tensor) -> Tensor:
-        return line[0] * (topic + truth(topic, weakest)) + line[1]
+        return slope_and_intercept[0] * (topic + bonus(topic, weakest)) + slope_and_intercept[1]
 
     for _ in range(_STEPS):
         loss = F.binary_cross_entropy_with_logits(logits(*rated), shares)
         if studies is not None:
-            loss = loss + others(logits(*studied)) / len(studies)
+            loss = loss + study_loss(logits(*studied)) / len(studies)
         for weight, better, worse in ranked:
             loss = loss + weight * F.softplus(logits(*worse) - logits(*better)).mean()
         optimiser.zero_grad()

@@ -37,8 +37,8 @@ def false_negatives(examples: Sequence[Example], nouns: Sequence[str], count: in
 
 def exploit_negatives(exploits: Sequence[Example], sound: Sequence[Example]) -> list[Negative]:
     """Set each caption of a gaming captioner against a sound caption of the same photo."""
-    better = {example.photo.key: example.captions for example in sound}
-    matched = [example for example in exploits if example.photo.key in better]
+    sound_captions = {example.photo.key: example.captions for example in sound}
+    matched = [example for example in exploits if example.photo.key in sound_captions]
     if unmatched := len(exploits) - len(matched):
         logger.warning(
             "%d photos with exploits have no sound training caption to compare, and are left out.", unmatched
@@ -46,5 +46,5 @@ def exploit_negatives(exploits: Sequence[Example], sound: Sequence[Example]) -> 
     return [
         Negative(example.photo, sound_caption, caption)
         for example in matched
-        for caption, sound_caption in zip(example.captions, cycle(better[example.photo.key]))
+        for caption, sound_caption in zip(example.captions, cycle(sound_captions[example.photo.key]))
     ]

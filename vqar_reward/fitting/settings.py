@@ -55,9 +55,10 @@ class Settings:
     def __post_init__(self) -> None:
         for setting in fields(self):
             least, below = setting.metadata.get("range", (None, None))
-            if least is not None and not least <= (value := getattr(self, setting.name)) < below:
-                limit = f"at least {least}" + (f" and below {below}" if below < float("inf") else "")
-                raise InputError(f"{setting.name} must be {limit}, got {value}.")
+            value = getattr(self, setting.name)
+            if least is not None and not least <= value < below:
+                upper_limit = f" and below {below}" if below < float("inf") else ""
+                raise InputError(f"{setting.name} must be at least {least}{upper_limit}, got {value}.")
 
     def variant(self, name: str) -> "Settings":
         """These settings with the changes of one of the paper's variants or ablations."""

@@ -22,7 +22,7 @@ from vqar_reward.data.splits import split_of
 from vqar_reward.errors import InputError
 from vqar_reward.fitting.calibration import calibrate
 from vqar_reward.fitting.contrasts import Contrast, find_contrasts
-from vqar_reward.fitting.corpus import Corpus
+from vqar_reward.fitting.corpus import Corpus, all_captions
 from vqar_reward.fitting.fit_form import fit_form
 from vqar_reward.fitting.fit_grade import fit_to_labels, fit_to_preferences
 from vqar_reward.fitting.fit_heads import (
@@ -51,7 +51,7 @@ from vqar_reward.text.words import normalise
 
 logger = logging.getLogger(__name__)
 
-VOCABULARY_SIZE = 2000
+VOCABULARY_SIZE = 2000  # Each word's vector is stored in the reward, so this bounds its size.
 _WEIGHING_CONTRAST = 4  # Every fourth is kept from the probes, and sets how much their verdicts weigh.
 
 
@@ -67,7 +67,9 @@ def build(
     """A start for `train` on any SigLIP backbone: a vocabulary and a form critic, but no heads yet."""
     settings = settings or Settings()
     examples = corpus.captioned or corpus.accepted
-    texts = corpus.texts if corpus.captioned else corpus.texts + [t for e in examples for t in e.captions if t]
+    texts = corpus.texts
+    if not corpus.captioned:  # Those photos' captions would be among the texts already.
+        texts = texts + [text for text in all_captions(examples) if text]
     vocabulary, nouns = build_vocabulary(texts, VOCABULARY_SIZE)
     if len(examples) < 2 or not vocabulary:
         raise InputError("A new reward needs sound captions of two or more photos. Pass --captioned-photos.")
@@ -86,7 +88,7 @@ def build(
         photos, captions, owners = _encode(siglip, examples)
         words = siglip.texts([word_prompt(word) for word in vocabulary], "Encoding the vocabulary")
         describe(reward.alignment, photos, captions, words)
-        fit_word_support(reward.alignment, vocabulary, photos, [t for e in examples for t in e.captions], owners)
+        fit_word_support(reward.alignment, vocabulary, photos, all_captions(examples), owners)
         fit_form(reward, texts, settings.form_steps, settings.seed)
     return reward
 
@@ -111,8 +113,8 @@ def fit(base: VQARReward, corpus: Corpus, settings: Settings, new_heads: bool = 
     if settings.freeze_heads and corpus.choices is not None:
         raise InputError("Choices teach the heads. Leave out --freeze-heads or --choices.")
     # A verifier that cannot be loaded should fail before the work.
-    asking = {"question": base.config.verifier_question, "depth": base.config.verifier_depth, **base.backbone.options}
-    verifier = Verifier(settings.verifier, None, base.device, **asking) if settings.verifier else None
+    options = {"question": base.config.verifier_question, "depth": base.config.verifier_depth, **base.backbone.options}
+    verifier = Verifier(settings.verifier, None, base.device, **options) if settings.verifier else None
     with _seeded(settings.seed):
         reward = _copy(base) if settings.freeze_heads else _with_fitted_heads(base, corpus, settings, new_heads)
         if verifier:
@@ -129,14 +131,15 @@ def fit(base: VQARReward, corpus: Corpus, settings: Settings, new_heads: bool = 
 def _with_fitted_heads(base: VQARReward, corpus: Corpus, settings: Settings, new_heads: bool) -> VQARReward:
     architecture = _architecture(settings)
     new_heads = new_heads or not settings.pretraining or not base.heads
-    held = {name: own for name, value in architecture.items() if (own := getattr(base.config, name)) != value}
-    if held and not new_heads:
+    base_architecture = {name: getattr(base.config, name) for name in architecture}
+    differing = {name: value for name, value in base_architecture.items() if value != architecture[name]}
+    if differing and not new_heads:
         new_heads = True
         logger.warning(
             "Warning: the heads start anew, because these settings differ in shape from %s, which has %s. "
             "To carry on from its heads, pass the same.",
             base.name,
-            ", ".join(f"--{name.replace('_', '-')} {value}" for name, value in held.items()),
+            ", ".join(f"--{name.replace('_', '-')} {value}" for name, value in differing.items()),
         )
 
     reward = _copy(base, architecture, anew=("heads",) if new_heads else ())
@@ -174,10 +177,11 @@ def _with_verifier(base: VQARReward, verifier: Verifier, corpus: Corpus, photos:
     # A grade reads the states of the model that it was fitted on.
     ungraded = {"has_grade": False, "counts_facts": False}
     reward = _copy(base, named | ungraded, anew=("probes", "truth_bonus"), verifier=verifier)
-    taught = find_contrasts(corpus.captioned or corpus.accepted, corpus.statements, photos)
-    _record(reward, {contrast.photo.key for contrast in taught})
-    _teach(reward, corpus.claims, [contrast for at, contrast in enumerate(taught) if at % _WEIGHING_CONTRAST])
-    fit_truth_weight(reward, taught[::_WEIGHING_CONTRAST], corpus.dev)
+    contrasts = find_contrasts(corpus.captioned or corpus.accepted, corpus.statements, photos)
+    _record(reward, {contrast.photo.key for contrast in contrasts})
+    for_probes = [contrast for index, contrast in enumerate(contrasts) if index % _WEIGHING_CONTRAST != 0]
+    _teach(reward, corpus.claims, for_probes)
+    fit_truth_weight(reward, contrasts[::_WEIGHING_CONTRAST], corpus.dev)
     return reward
 
 
@@ -201,8 +205,8 @@ def with_studies(base: VQARReward, corpus: Corpus, studies: pd.DataFrame, settin
     reward = _copy(base)
     correct_heads(reward, studies[splits == "train"], corpus.dev)
     if reward.config.verifier:
-        taught = find_contrasts(corpus.captioned or corpus.accepted, corpus.statements, settings.verifier_photos)
-        fit_truth_weight(reward, taught[::_WEIGHING_CONTRAST], corpus.dev, studies[splits == "dev"])
+        contrasts = find_contrasts(corpus.captioned or corpus.accepted, corpus.statements, settings.verifier_photos)
+        fit_truth_weight(reward, contrasts[::_WEIGHING_CONTRAST], corpus.dev, studies[splits == "dev"])
     calibrate(reward, corpus.dev, needs_thresholds=False)
     _record(reward, set(photo_keys(used)) - set(reward.config.calibration_photos))
     outdated = "test", "recalibration", "order"
@@ -230,9 +234,9 @@ def with_taught_grade(base: VQARReward, labels: pd.DataFrame) -> VQARReward:
     return reward
 
 
-def _teach(reward: VQARReward, claims: Sequence[LabelledCaption], taught: Sequence[Contrast] = ()) -> None:
+def _teach(reward: VQARReward, claims: Sequence[LabelledCaption], contrasts: Sequence[Contrast] = ()) -> None:
     used = [caption for caption in claims if caption.split != "test"]
-    fit_probes(reward, used, taught)
+    fit_probes(reward, used, contrasts)
     _record(reward, {caption.photo.key for caption in used})
 
 
@@ -242,9 +246,8 @@ def will_pretrain(base: VQARReward, corpus: Corpus) -> bool:
 
 
 def _architecture(settings: Settings) -> dict[str, Any]:
-    shared = {
-        name: getattr(settings, name) for name in ("members", "hidden_size", "object_labels", "attention", "bilinear")
-    }
+    names = "members", "hidden_size", "object_labels", "attention", "bilinear"
+    shared = {name: getattr(settings, name) for name in names}
     return shared | {"terms": list(TERMS) if settings.terms is None else settings.terms}
 
 
@@ -258,7 +261,9 @@ def _copy(
     config = copy.deepcopy(base.config)
     config.update(changes or {})
     reward = _with_config(config, base.backbone)
-    copies = {role: folder for role, folder in base.frozen.copies.items() if not (verifier and role == verifier.role)}
+    copies = dict(base.frozen.copies)
+    if verifier:  # A saved copy is of the verifier that this one replaces.
+        copies.pop(verifier.role, None)
     reward.frozen = replace(base.frozen, copies=copies, loaded={Backbone.role: base.backbone})
     if config.verifier:
         reward.frozen.use(verifier or base.verifier)
@@ -283,7 +288,7 @@ def _with_config(config: VQARConfig, backbone: Backbone) -> VQARReward:
 def _encode(backbone: Backbone, examples: Sequence[Example]) -> tuple[Tensor, Tensor, Tensor]:
     """Photo vectors, caption vectors, and each caption's photo."""
     photos = backbone.photos([example.photo for example in examples], "Encoding photos")
-    captions = backbone.texts([text for example in examples for text in example.captions], "Encoding captions")
+    captions = backbone.texts(all_captions(examples), "Encoding captions")
     return photos, captions, torch.repeat_interleave(torch.tensor([len(example.captions) for example in examples]))
 
 
@@ -294,19 +299,21 @@ def _evidence(reward: VQARReward, photos: Sequence[Photo], texts: Sequence[str])
 
 def _rated(reward: VQARReward, ratings: pd.DataFrame, eighths: bool = False) -> Rated:
     evidence = _evidence(reward, *as_pairs(ratings.image, ratings.caption.map(normalise)))
-    shares, votes = (evidence.terms.new_tensor(column.to_list()) for column in (ratings.rating, ratings.votes))
-    shares = (shares * 8).round() / 8 if eighths else shares
+    shares = evidence.terms.new_tensor(ratings.rating.to_list())
+    votes = evidence.terms.new_tensor(ratings.votes.to_list())
+    if eighths:
+        shares = (shares * 8).round() / 8
     return Rated(evidence, shares, torch.tensor(ratings.image.factorize()[0]), vote_weights(votes))
 
 
 def _chosen(reward: VQARReward, choices: pd.DataFrame, split: str) -> Choices:
     """The reward records their photos, and is not measured on them later."""
-    own = choices[choices.split == split]
-    _record(reward, set(own.key))
-    caption, rival = (
-        _evidence(reward, *as_pairs(own.image, own[side].map(normalise))) for side in ("caption", "rival")
-    )
-    shares, votes = (caption.terms.new_tensor(column.to_list()) for column in (own.share, own.votes))
+    rows = choices[choices.split == split]
+    _record(reward, set(rows.key))
+    caption = _evidence(reward, *as_pairs(rows.image, rows.caption.map(normalise)))
+    rival = _evidence(reward, *as_pairs(rows.image, rows.rival.map(normalise)))
+    shares = caption.terms.new_tensor(rows.share.to_list())
+    votes = caption.terms.new_tensor(rows.votes.to_list())
     return Choices(caption, rival, shares, vote_weights(votes))
 
 
@@ -314,7 +321,8 @@ def _negatives(reward: VQARReward, corpus: Corpus, count: int) -> Preferences | 
     nouns = reward.nouns()
     accepted = corpus.accepted
     negatives = false_negatives(corpus.captioned or accepted, nouns, count)
-    negatives += exploit_negatives(corpus.exploits, corpus.captioned + accepted) if count else []
+    if count:
+        negatives += exploit_negatives(corpus.exploits, corpus.captioned + accepted)
     if not negatives:
         return None
     photos, better, worse = zip(*negatives, strict=True)

@@ -49,9 +49,9 @@ def train(
         settings, trials = grid_search(base, corpus, settings)
     reward = fit(base, corpus, settings)
     preferred = {name: _preferences(corpus, name) for name in SPLITS}
-    taught = pd.concat([preferred["train"], preferred["dev"]])
-    if not settings.freeze_heads and len(taught):
-        reward = with_preferred_order(reward, taught)
+    training_pairs = pd.concat([preferred["train"], preferred["dev"]])
+    if not settings.freeze_heads and len(training_pairs):
+        reward = with_preferred_order(reward, training_pairs)
 
     rivals = {"packaged": VQARReward.from_pretrained(device=base.device).share_backbone(base)}
     if base.heads and base.name_or_path != str(checkpoint.PACKAGED):
@@ -66,7 +66,7 @@ def train(
     }
     if reward.config.has_grade:
         provenance["grades"] = base.config.provenance.get("grades", []) if reward.config.counts_facts else []
-    if not settings.freeze_heads and len(taught):
+    if not settings.freeze_heads and len(training_pairs):
         provenance["order"] = _about_order(reward, base, preferred["test"])
     if corpus.choices is not None:
         provenance["choices"] = about_choices({"new": reward, **rivals}, corpus.choices)
@@ -95,7 +95,8 @@ def train_on_choices(choices: pd.DataFrame, base: VQARReward, settings: Settings
     kept = {key: value for key, value in base.config.provenance.items() if key in ("claims", "grades")}
     kept["order"] = _about_order(reward, base, ordering.from_choices(choices[is_test]))
     reward.config.provenance = json.loads(to_json(kept | {"started_from": base.name, "choices": about}))
-    if (test := about["test"]) and test["new"]["accuracy"] < test["starting"]["accuracy"]:
+    test = about["test"]
+    if test and test["new"]["accuracy"] < test["starting"]["accuracy"]:
         logger.warning("Warning: the new model makes people's choice less often than %s. Collect more.", base.name)
     return reward
 
@@ -128,7 +129,9 @@ def train_grade(labels: pd.DataFrame, base: VQARReward | None = None) -> VQARRew
     used = labels[~is_test]
     reward = with_taught_grade(base, used)
     reward.name_or_path = reward.config.name_or_path = ""
-    about = {"photos": used.image.nunique()} | {who: int((used.labeller == who).sum()) for who in ("people", "model")}
+    about = {"photos": used.image.nunique()}
+    for labeller in ("people", "model"):
+        about[labeller] = int((used.labeller == labeller).sum())
     added = {
         "grades": [*base.config.provenance.get("grades", []), about],
         "order": _about_order(reward, base, ordering.from_ranks(labels[is_test])),
@@ -176,9 +179,10 @@ def _about_claims(reward: VQARReward, claims: Sequence[LabelledCaption]) -> dict
     used = [caption for caption in claims if caption.split != "test"]
     about: dict[str, Any] = {"photos": len({caption.photo.key for caption in used})}
     for labeller in ("people", "model"):
-        about[labeller] = sum(one.label != "unsure" for c in used if c.labeller == labeller for one in c.claims)
+        labels = [claim.label for caption in used if caption.labeller == labeller for claim in caption.claims]
+        about[labeller] = sum(label != "unsure" for label in labels)
     test = _unseen_test_claims(reward, claims)
-    if {"true", "false"} <= {one.label for caption in test for one in caption.claims}:
+    if {"true", "false"} <= {claim.label for caption in test for claim in caption.claims}:
         about["test"] = {"new": evaluate_claims(reward, test)["by_source"][ALL]}
     return about
 
@@ -196,9 +200,9 @@ def _test_figures(reward: VQARReward, rivals: dict[str, VQARReward], test: pd.Da
     if seen.all():
         return {}
     test = test[~seen]
-    own = beside_cosine(reward, test.image, test.caption)
+    new_scores = beside_cosine(reward, test.image, test.caption)
     others = {name: rival.score(test.image, test.caption, progress=True) for name, rival in rivals.items()}
-    scorers = {"new": own["reward"], **others, "cosine": own["cosine"]}
+    scorers = {"new": new_scores["reward"], **others, "cosine": new_scores["cosine"]}
     return {name: agreement(scores, test.rating.to_numpy()) for name, scores in scorers.items()}
 
 
