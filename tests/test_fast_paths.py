@@ -69,12 +69,12 @@ def test_a_tree_holds_each_needed_prefix_once_and_a_node_sees_just_that(values):
 
     prefixes = [set(), set()]
     for photo, caption, place in needed.nonzero().tolist():
-        prefix, seen = tokens[photo, caption, : place + 1].tolist(), tree.sees[photo, tree.nodes[photo, caption, place]]
+        prefix, seen = tokens[photo, caption, : place + 1].tolist(), tree.mask[photo, tree.nodes[photo, caption, place]]
         assert tree.tokens[photo, seen].tolist() == prefix
         assert tree.positions[photo, seen].tolist() == [*range(place + 1)]
         prefixes[photo].add(tuple(prefix))
     assert tree.tokens.shape[1] == max(map(len, prefixes))
-    assert tree.sees.any(2).all()  # A node that saw nothing would make its softmax NaN.
+    assert tree.mask.any(2).all()  # A node that saw nothing would make its softmax NaN.
 
 
 @torch.no_grad()
@@ -96,7 +96,7 @@ def test_skipping_positions_is_the_stock_tower_with_their_keys_and_values_replac
 
     awake = torch.tensor([[wake <= length for wake in wakes] for length in lengths])[..., None]
     attention = tower.encoder.layers[1].self_attn
-    for projection, resting in zip((attention.k_proj, attention.v_proj), unpadded.resting[0], strict=True):
+    for projection, resting in zip((attention.k_proj, attention.v_proj), unpadded.stand_ins[0], strict=True):
         projection.register_forward_hook(lambda _, __, output, resting=resting: output.where(awake, resting))
     assert not awake.all()
     torch.testing.assert_close(found, tower(tokens).pooler_output)

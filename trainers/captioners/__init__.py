@@ -13,6 +13,7 @@ from vqar_trainers.captioners.general import General
 
 __all__ = ["Captioner", "Samples", "adapt", "family_of"]
 
+# Each family enters `FAMILIES` when its module is imported.
 for _module in pkgutil.iter_modules(__path__):
     import_module(f"{__name__}.{_module.name}")
 

@@ -66,12 +66,14 @@ class Blip(EncodedCaptioner):
         inputs = torch.cat([prompt, tokens], dim=1).unflatten(0, (len(states), -1))
         unfinished = F.pad((tokens != self.stop_tokens[0]).cumprod(1), (prompt.shape[1], 0), value=1)
         tree = prefix_tree(inputs, unfinished.bool().view_as(inputs))
-        mask = tree.sees[:, None].to(self.stock.text_decoder.dtype).log()  # BLIP adds it to the attention scores.
+        mask = tree.mask[:, None].to(self.stock.text_decoder.dtype).log()  # BLIP adds it to the attention scores.
         output = self._decode(states, tree.tokens, position_ids=tree.positions, attention_mask=mask, use_cache=False)
         hidden = output.last_hidden_state
+        # Number the nodes of all the photos' trees in one run, and keep those that predict a caption's tokens.
         offsets = torch.arange(len(states), device=self.device)[:, None, None] * hidden.shape[1]
-        used, rows = (offsets + tree.nodes[..., prompt.shape[1] - 1 :]).flatten(0, 1).unique(return_inverse=True)
-        return hidden.flatten(0, 1)[used], rows
+        nodes = offsets + tree.nodes[..., prompt.shape[1] - 1 :]
+        used_nodes, rows = nodes.flatten(0, 1).unique(return_inverse=True)
+        return hidden.flatten(0, 1)[used_nodes], rows
 
 
 def share_photos(attention: Any) -> None:
@@ -89,8 +91,9 @@ def share_photos(attention: Any) -> None:
 def _fold(_: nn.Module, args: tuple, kwargs: dict[str, Any]) -> tuple[tuple, dict[str, Any]]:
     queries = args[0]
     photos = len(kwargs["encoder_hidden_states"])
+    by_photo = queries.reshape(photos, -1, queries.shape[-1])
     # The block ignores keywords that it does not know, so this one reaches `_unfold`.
-    return (queries.reshape(photos, -1, queries.shape[-1]), *args[1:]), {**kwargs, "caption_shape": queries.shape}
+    return (by_photo, *args[1:]), {**kwargs, "caption_shape": queries.shape}
 
 
 def _unfold(_: nn.Module, args: tuple, kwargs: dict[str, Any], output: tuple) -> tuple:

@@ -150,12 +150,14 @@ class Captioner(ABC):
         if len(table) <= size:
             return of_rows(table, rows, tokens)
         # A chunk's logits are dropped at once, and computed again in the backward pass.
-        chunks = [
-            checkpoint(of_rows, table[own], torch.arange(len(own), device=own.device), written, use_reentrant=False)
-            for own, written in zip(rows.flatten().split(size), tokens.flatten().split(size), strict=True)
-        ]
-        log_probs, entropies = (torch.cat(column).view_as(tokens) for column in zip(*chunks, strict=True))
-        return log_probs, entropies
+        log_probs = []
+        entropies = []
+        for chunk_rows, chunk_tokens in zip(rows.flatten().split(size), tokens.flatten().split(size), strict=True):
+            in_order = torch.arange(len(chunk_rows), device=chunk_rows.device)
+            log_prob, entropy = checkpoint(of_rows, table[chunk_rows], in_order, chunk_tokens, use_reentrant=False)
+            log_probs.append(log_prob)
+            entropies.append(entropy)
+        return torch.cat(log_probs).view_as(tokens), torch.cat(entropies).view_as(tokens)
 
     def tokenize(self, captions: Sequence[str], max_length: int) -> tuple[Tensor, Tensor]:
         """Tokens and mask of written captions, as `sample` would have made them."""
@@ -163,7 +165,10 @@ class Captioner(ABC):
         stop = self.stop_tokens[0]
         space = space_before_reply(self.processor) if is_chat(self.stock, self.processor) else ""
         encoded = self.processor.tokenizer([space + text for text in captions], add_special_tokens=False)["input_ids"]
-        rows = [torch.tensor([*(token for token in row if token not in banned), stop][:max_length]) for row in encoded]
+        rows = []
+        for token_ids in encoded:
+            allowed = [token for token in token_ids if token not in banned]
+            rows.append(torch.tensor([*allowed, stop][:max_length]))
         tokens = pad_sequence(rows, batch_first=True, padding_value=stop)
         mask = torch.arange(tokens.shape[1]) < torch.tensor([len(row) for row in rows])[:, None]
         return tokens.to(self.device), mask.to(self.device)
@@ -174,7 +179,8 @@ class Captioner(ABC):
     def frozen_copy(self) -> "Captioner":
         """A snapshot of the weights. A frozen vision encoder is shared and not copied."""
         shared = [] if self._vision_trains else self.vision_weights
-        model = copy.deepcopy(self.model, {id(weight): weight for weight in shared}).requires_grad_(False).eval()
+        already_copied = {id(weight): weight for weight in shared}  # `deepcopy` takes these as they are.
+        model = copy.deepcopy(self.model, already_copied).requires_grad_(False).eval()
         return type(self)(model, self.processor, self.prompt, image_splitting=self.image_splitting)
 
     @contextmanager
@@ -188,12 +194,15 @@ class Captioner(ABC):
             self.model.train(was_training)
 
     def _beams(self, photos: Sequence[Photo], count: int, **options: Any) -> Tensor:
-        shown = photos, count, self.prompt, self.image_splitting
-        return generation.generate_tokens(self.stock, self.processor, *shown, **options)[0]
+        tokens, _ = generation.generate_tokens(
+            self.stock, self.processor, photos, count, self.prompt, self.image_splitting, **options
+        )
+        return tokens
 
     def _ended(self, tokens: Tensor, log_probs: Tensor) -> Samples:
-        stops = self.is_stop(tokens)
-        mask = stops.cumsum(1) - stops.long() == 0
+        is_stop = self.is_stop(tokens)
+        earlier_stops = is_stop.cumsum(1) - is_stop.long()
+        mask = earlier_stops == 0
         length = int(mask.sum(1).max())
         tokens = tokens.where(mask, self.stop_tokens[0])[:, :length]
         log_probs = log_probs.where(mask, 0.0)[:, :length]
@@ -248,9 +257,9 @@ def _drawn_from(probabilities: Tensor, generator: torch.Generator | None) -> Ten
     """A token for each row. `multinomial` draws a random number for every token, which is slow on a CPU."""
     if not probabilities.is_cpu:
         return torch.multinomial(probabilities, 1, generator=generator)
-    below = probabilities.cumsum(1)
-    points = (1 - torch.rand(len(below), 1, generator=generator)) * below[:, -1:]  # Above zero, where no token lies.
-    return torch.searchsorted(below, points).clamp(max=below.shape[1] - 1)
+    cumulative = probabilities.cumsum(1)
+    uniform = 1 - torch.rand(len(cumulative), 1, generator=generator)  # Above zero, where no token lies.
+    return torch.searchsorted(cumulative, uniform * cumulative[:, -1:]).clamp(max=cumulative.shape[1] - 1)
 
 
 def token_lists(tokens: Tensor, mask: Tensor) -> list[list[int]]:

@@ -44,10 +44,10 @@ class EncodedCaptioner(Captioner):
         """Hidden states after each of `tokens`, which continue what `cache` holds."""
 
     def _teacher_force(self, states: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        """The outputs of `_start` as a table, and the row for each place. Places with one history may share a row."""
+        """The outputs of `_start` as a table, and each position's row. Positions with one history may share a row."""
         outputs, _ = self._start(states, tokens, use_cache=False)
-        places = outputs.shape[:2]
-        return outputs.flatten(0, 1), torch.arange(places.numel(), device=self.device).view(places)
+        shape = outputs.shape[:2]
+        return outputs.flatten(0, 1), torch.arange(shape.numel(), device=self.device).view(shape)
 
     def hold_features(self, batches: Sequence[Sequence[Photo]]) -> None:
         self._held.clear()
@@ -59,14 +59,15 @@ class EncodedCaptioner(Captioner):
             return self._encode([photo.open() for photo in photos])
         if (held := self._held.get(_keys(photos))) is not None:
             return held
-        kind = self.device.type
-        dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else self.stock.dtype
+        device_type = self.device.type
+        dtype = torch.get_autocast_dtype(device_type) if torch.is_autocast_enabled(device_type) else self.stock.dtype
 
         def encode(batch: list[Photo]) -> Tensor:
             with torch.no_grad():
                 return self._encode([photo.open() for photo in batch]).to(dtype)
 
-        states = self._states.get(photos, lambda photo: f"{photo.key} {dtype}", encode, 4 if kind == "cpu" else 32)
+        batch_size = 4 if device_type == "cpu" else 32
+        states = self._states.get(photos, lambda photo: f"{photo.key} {dtype}", encode, batch_size)
         on_device = to_device(torch.stack(states), self.device)
         if _keys(photos) in self._held:
             self._held[_keys(photos)] = on_device
@@ -96,17 +97,17 @@ class EncodedCaptioner(Captioner):
             log_probs[:, step].index_copy_(0, rows, log_prob)
             running = running & ~self.is_stop(token)
             if self.device.type == "cpu" or (step + 1) % _STEPS_BETWEEN_WAITS == 0:
-                kept_photos, kept = _unfinished(running.view(len(states), -1).cpu())
-                if not len(kept):
+                kept_photos, kept_rows = _unfinished(running.view(len(states), -1).cpu())
+                if not len(kept_rows):
                     break
-                if len(kept) < len(rows):
+                if len(kept_rows) < len(rows):
                     kept_photos = to_device(kept_photos, self.device)
-                    kept = to_device(kept, self.device)
-                    self._keep(cache, kept, kept_photos)
+                    kept_rows = to_device(kept_rows, self.device)
+                    self._keep(cache, kept_rows, kept_photos)
                     states = states[kept_photos]
-                    rows = rows[kept]
-                    running = running[kept]
-                    token = token[kept]
+                    rows = rows[kept_rows]
+                    running = running[kept_rows]
+                    token = token[kept_rows]
             if step + 1 < max_length:
                 outputs = self._step(states, token[:, None], cache)
         return tokens, log_probs
