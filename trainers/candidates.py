@@ -21,7 +21,7 @@ from vqar_trainers.runs.people import PersonDetector
 
 logger = logging.getLogger("vqar_trainers.candidates")
 
-BEAMS = 5
+BEAMS = 5  # searched for the "beam" caption, of which only the best is kept
 
 
 @dataclass

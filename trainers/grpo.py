@@ -51,15 +51,19 @@ class Arguments:
 @as_program()
 def main(argv: Sequence[str] | None = None) -> None:
     groups = [DataArguments, ModelArguments, RewardArguments, Arguments]
-    given = peek([*groups, trl.GRPOConfig], argv)
+    flags = peek([*groups, trl.GRPOConfig], argv)
     defaults = DEFAULTS | {
-        "learning_rate": 2e-4 if given.use_peft else 5e-6,
-        "activation_checkpointing": bool(given.gradient_checkpointing),  # Off, unless asked for by either name.
+        "learning_rate": 2e-4 if flags.use_peft else 5e-6,
+        "activation_checkpointing": bool(flags.gradient_checkpointing),  # Off, unless asked for by either name.
     }
-    rloo = given.algorithm == "rloo"
-    config_class, trainer_class = (trl.RLOOConfig, trl.RLOOTrainer) if rloo else (trl.GRPOConfig, trl.GRPOTrainer)
-    with hardware(given.use_cpu, given.bf16, given.fp16) as chosen:
-        data, model_args, reward_args, own, args = parse([*groups, config_class], argv, **defaults | chosen)
+    if flags.algorithm == "rloo":
+        config_class, trainer_class = trl.RLOOConfig, trl.RLOOTrainer
+    else:
+        config_class, trainer_class = trl.GRPOConfig, trl.GRPOTrainer
+    with hardware(flags.use_cpu, flags.bf16, flags.fp16) as hardware_settings:
+        data, model_args, reward_args, recipe_args, args = parse(
+            [*groups, config_class], argv, **defaults | hardware_settings
+        )
     settle(args)
     if args.use_vllm:
         raise InputError(
@@ -67,22 +71,23 @@ def main(argv: Sequence[str] | None = None) -> None:
             "Leave out --use_vllm."
         )
     args.model_init_kwargs = {"revision": model_args.model_revision} | (args.model_init_kwargs or {})
-    run = Run(data, args, model_args, reward_args, own)
+    run = Run(data, args, model_args, reward_args, recipe_args)
 
     photos, unseen = load_photos(data)
     model, processor = load_policy(captioner_name(model_args, run.checkpoint), model_args, args.bf16)
-    prompt = resumed_prompt(run.checkpoint, own.prompt) if run.checkpoint else own.prompt
-    captioner = adapt(model, processor, prompt, image_splitting=own.image_splitting)
+    prompt = resumed_prompt(run.checkpoint, recipe_args.prompt) if run.checkpoint else recipe_args.prompt
+    captioner = adapt(model, processor, prompt, image_splitting=recipe_args.image_splitting)
     record_prompt(model, processor, captioner.prompt)
-    if not (isinstance(captioner, Blip) or is_chat(model, processor)):
+    is_blip = isinstance(captioner, Blip)
+    if not (is_blip or is_chat(model, processor)):
         raise InputError(f"TRL's trainers cannot run '{model.config.model_type}' models. Use the PPO recipe.")
-    for weight in captioner.vision_weights if own.freeze_vision_encoder else ():
-        weight.requires_grad_(False)
+    if recipe_args.freeze_vision_encoder:
+        for weight in captioner.vision_weights:
+            weight.requires_grad_(False)
     if args.disable_dropout:  # TRL misses the dropout inside attention layers.
         remove_dropout(model)
     processor.tokenizer.padding_side = "left"  # TRL assumes it, and Qwen's prompts grow with the photo.
 
-    is_blip = isinstance(captioner, Blip)
     if not is_blip:
         args.chat_template_kwargs = without_thinking(processor) | (args.chat_template_kwargs or {})
     parts = {
@@ -93,7 +98,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         "train_dataset": as_dataset(photos, captioner.prompt or ("" if is_blip else CHAT_PROMPT)),
         "peft_config": lora_config(model, model_args),
     }
-    run.train((blip_trainer if is_blip else trl_trainer)(trainer_class, **parts), photos)
+    make_trainer = blip_trainer if is_blip else trl_trainer
+    run.train(make_trainer(trainer_class, **parts), photos)
 
 
 def as_dataset(photos: PhotoSet, prompt: str) -> datasets.Dataset:

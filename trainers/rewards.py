@@ -19,7 +19,8 @@ def detail_reward(completions: Sequence[Any], **_: Any) -> list[float]:
 
     It pays for detail, true or not. A scorer with no grade needs that, since each claim is a risk to its score.
     """
-    return [math.log1p(len(set(content_words(completion_text(completion))))) for completion in completions]
+    captions = map(completion_text, completions)
+    return [math.log1p(len(set(content_words(caption)))) for caption in captions]
 
 
 def repetition_reward(completions: Sequence[Any], **_: Any) -> list[float]:
@@ -42,7 +43,9 @@ def object_reward(reward: Scorer, token_limit: int | None = None) -> TRLReward:
     tag = as_tagger(reward).tag
 
     def counts(photos: list[Any], captions: list[str]) -> np.ndarray:
-        pairs = zip(captions, tag(photos), strict=True)
-        return np.array([len({*map(stem, words(caption))} & {*map(stem, labels)}) for caption, labels in pairs], float)
+        named_labels = []
+        for caption, labels in zip(captions, tag(photos), strict=True):
+            named_labels.append(len(set(map(stem, words(caption))) & set(map(stem, labels))))
+        return np.array(named_labels, float)
 
     return TRLReward("object_reward", counts, token_limit, photo_side=reward.photo_side)

@@ -48,7 +48,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     trainer = SFTTrainer(with_lora(model, model_args), args, photos, processor)
     run.train(trainer, photos)
 
-    if not data.dry_run and (unseen := [example for example in unseen if example.captions]):
+    unseen = [example for example in unseen if example.captions]
+    if unseen and not data.dry_run:
         written = greedy_captions(trainer, trainer.captioner, [example.photo for example in unseen])
         score = cider(written, [example.captions for example in unseen]).mean()
         trainer.log({"eval_cider": float(score)})

@@ -19,8 +19,7 @@ def model_card(trainer: Trainer, reward: str | None, dataset: str | None) -> str
     history = trainer.state.log_history
     base = trainer.model.config.name_or_path
     measured = [entry for entry in history if "eval_reward" in entry] or [{}]
-    first = measured[0]
-    last = measured[-1]
+    first, last = measured[0], measured[-1]
     settings = {"dataset_name": dataset and _without_folders(dataset)}
     settings |= {name: getattr(trainer.args, name, None) for name in _SETTINGS}
     card = _TEMPLATES.get_template("captioner_card.md").render(
@@ -55,4 +54,5 @@ def _usage(trainer: Trainer) -> dict[str, Any]:
 
 
 def _without_folders(text: str) -> str:
+    """Cut each absolute path in `text` down to its last part. A comma ends a path."""
     return re.sub(r"(?<!\S)(?:[A-Za-z]:)?[/\\][^,]*[/\\](?=[^,])", "", text)

@@ -101,8 +101,13 @@ class OnlineTrainer(CaptionerTrainer):
 
     def sample(self, batch: PhotoBatch, generator: torch.Generator) -> Samples:
         args = self.args
-        settings = args.num_generations, args.max_completion_length, args.temperature, generator
-        return through_forward(self, lambda: self.captioner.sample(batch.photos, *settings))
+
+        def by_the_policy() -> Samples:
+            return self.captioner.sample(
+                batch.photos, args.num_generations, args.max_completion_length, args.temperature, generator
+            )
+
+        return through_forward(self, by_the_policy)
 
     def reference_log_probs(self, batch: PhotoBatch, samples: Samples) -> Tensor:
         def by_the_start() -> Tensor:
@@ -143,10 +148,12 @@ class OnlineTrainer(CaptionerTrainer):
 
     def log_probs(self, photos: list[Photo], rollout: Rollout) -> tuple[Tensor, Tensor]:
         """Of the rollout's tokens under the present policy, with gradients; and the policy's entropy there."""
-        found = through_forward(self, lambda: self.captioner.log_probs(photos, rollout.tokens, self.args.temperature))
+        log_probs, entropy = through_forward(
+            self, lambda: self.captioner.log_probs(photos, rollout.tokens, self.args.temperature)
+        )
         if rollout.old_log_probs is None:
-            rollout.old_log_probs = found[0].detach()
-        return found
+            rollout.old_log_probs = log_probs.detach()
+        return log_probs, entropy
 
     def record_rollout(self, rollout: Rollout, **by_token: Tensor) -> None:
         valid = (rollout.rewards - rollout.kl).isfinite()
@@ -160,7 +167,8 @@ class OnlineTrainer(CaptionerTrainer):
         """Log each one's mean over all processes, where `counts` is true, with the next entry of the loss."""
         for name, value in values.items():
             mask = torch.ones_like(value, dtype=torch.bool) if counts is None else counts
-            self._totals[name] += torch.stack([value.detach().float().where(mask, 0.0).sum(), mask.sum().float()])
+            total = value.detach().float().where(mask, 0.0).sum()
+            self._totals[name] += torch.stack([total, mask.sum().float()])
 
     def photo_order(self) -> RolloutSampler:
         window = self.args.train_batch_size * self.args.gradient_accumulation_steps * self.args.world_size
@@ -190,15 +198,18 @@ class OnlineTrainer(CaptionerTrainer):
         beta = self.next_beta()
         self._rollout_photos = [batch.photos for batch in batches]
         self.captioner.hold_features(self._rollout_photos)
-        for error in (error for batch in batches for error in batch.errors if error):
-            logger.warning("%s It is skipped.", error)
+        for batch in batches:
+            for error in batch.errors:
+                if error:
+                    logger.warning("%s It is skipped.", error)
         self.rollouts = [self.roll_out(batch, generator, beta) for batch in batches]
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         if "loss" in logs:  # Trainer's own periodic entry, which every process makes.
             for name, totals in self._totals.items():
                 total, count = self.accelerator.reduce(totals, "sum").tolist()
-                logs.update({name: total / count} if count else {})
+                if count:
+                    logs[name] = total / count
             self._totals.clear()
             self._log_for_rewards(logs)
         super().log(logs, start_time)
@@ -221,7 +232,8 @@ class OnlineTrainer(CaptionerTrainer):
         extras = gather_object(self._extras)
         self._reward_metrics = []
         self._extras = []
-        logs.update(pd.DataFrame(metrics, columns=["name", "value"]).groupby("name").value.mean().to_dict())
+        table = pd.DataFrame(metrics, columns=["name", "value"])
+        logs.update(table.groupby("name").value.mean().to_dict())
         if extras and self.is_world_process_zero():
             with Path(self.args.output_dir, "completions.jsonl").open("a", encoding="utf-8") as file:
                 pd.DataFrame(extras).to_json(file, orient="records", lines=True, default_handler=str)

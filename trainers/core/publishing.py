@@ -38,7 +38,8 @@ def save_model(trainer: Trainer, folder: Path, texts: Mapping[str, str]) -> None
     if trainer.args.should_save:
         RunRecord(trainer.args.output_dir).add(folder / path.relative_to(draft) for path in files_in([draft]))
         folder.mkdir(exist_ok=True)
-        move_in(draft, folder, "adapter_config.json" if (draft / "adapter_config.json").exists() else "config.json")
+        is_adapter = (draft / "adapter_config.json").exists()
+        move_in(draft, folder, "adapter_config.json" if is_adapter else "config.json")
         draft.rmdir()
     trainer.accelerator.wait_for_everyone()
 
@@ -46,7 +47,7 @@ def save_model(trainer: Trainer, folder: Path, texts: Mapping[str, str]) -> None
 def push_model_only(trainer: Trainer, reward: str | None = None, dataset: str | None = None) -> None:
     """Make `trainer.push_to_hub` upload the model and its card. `Trainer` would upload all of the output folder."""
 
-    def push_to_hub(commit_message: str | None = "End of training", **given: Any) -> Any:
+    def push_to_hub(commit_message: str | None = "End of training", **overrides: Any) -> Any:
         args = trainer.args
         draft = _write_draft(trainer, {"README.md": model_card(trainer, reward, dataset)})
         try:
@@ -54,7 +55,7 @@ def push_model_only(trainer: Trainer, reward: str | None = None, dataset: str | 
                 return None
             (draft / "training_args.bin").unlink(missing_ok=True)  # It holds the run's paths.
             options = {"private": args.hub_private_repo, "token": args.hub_token, "revision": args.hub_revision}
-            options |= {name: given[name] for name in options if given.get(name) is not None}
+            options |= {name: overrides[name] for name in options if overrides.get(name) is not None}
             repo_id = args.hub_model_id or Path(args.output_dir).absolute().name
             return upload(str(draft), repo_id, commit_message=commit_message, **options)
         finally:
@@ -71,6 +72,7 @@ def _write_draft(trainer: Trainer, texts: Mapping[str, str]) -> Path:
         shutil.rmtree(draft, ignore_errors=True)  # what a killed run left
     with writing_model(trainer.args.output_dir):
         internals.save_without_pushing(trainer, str(draft))
-    for name, text in texts.items() if trainer.args.should_save else ():
-        (draft / name).write_text(text, encoding="utf-8")
+    if trainer.args.should_save:
+        for name, text in texts.items():
+            (draft / name).write_text(text, encoding="utf-8")
     return draft

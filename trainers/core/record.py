@@ -26,9 +26,9 @@ class RunRecord:
     def files(self) -> set[Path]:
         """Those that are there now."""
         listed = self._listed()
-        whole = [self._folder / name for name in listed if name.endswith("/")]
+        open_checkpoints = [self._folder / name for name in listed if name.endswith("/")]
         present = {self._folder / name for name in listed if (self._folder / name).is_file()}
-        return present | files_in(whole)
+        return present | files_in(open_checkpoints)
 
     def start(self, files: Iterable[Path]) -> None:
         self._write(self._names(files))
@@ -80,10 +80,10 @@ class RecordCheckpoints(TrainerCallback):
 
 def files_in(paths: Iterable[Path]) -> set[Path]:
     """Each file itself, and all that lie in each folder. A link counts as a file, and is not followed."""
-    found = set()
+    files = set()
     for path in paths:
         if path.is_dir() and not path.is_symlink():
-            found |= files_in(path.iterdir())
+            files |= files_in(path.iterdir())
         elif path.exists() or path.is_symlink():
-            found.add(path)
-    return found
+            files.add(path)
+    return files

@@ -60,12 +60,12 @@ def save_rollouts(rollouts: list[Rollout], path: Path) -> None:
 
 
 def load_rollouts(path: Path, device: torch.device) -> list[Rollout]:
-    if not path.is_file() and (saved := sorted(path.parent.glob("rollout-*.safetensors"))):
-        raise InputError(
-            f"{path.parent} holds {saved[0].name}, and these settings need {path.name}. Resume with the same "
-            "number of processes, batch size, accumulation, --num_generations and --num_iterations."
-        )
     if not path.is_file():
+        if saved := sorted(path.parent.glob("rollout-*.safetensors")):
+            raise InputError(
+                f"{path.parent} holds {saved[0].name}, and these settings need {path.name}. Resume with the same "
+                "number of processes, batch size, accumulation, --num_generations and --num_iterations."
+            )
         raise InputError(
             f"{path} is missing, so this is not a PPO checkpoint. Start from it with --model_name_or_path."
         )

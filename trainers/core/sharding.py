@@ -28,7 +28,9 @@ def _shard_whole(model: Any, plugin: Any, autocasts: bool) -> None:
     if plugin.fsdp_version != 2:
         raise InputError("Captioners need FSDP 2. Set `fsdp_version: 2`, as in recipes/accelerate/fsdp.yaml.")
     if not isinstance(model, FSDPModule):
-        precision = (not autocasts and plugin.mixed_precision_policy) or MixedPrecisionPolicy()
+        precision = MixedPrecisionPolicy()
+        if not autocasts and plugin.mixed_precision_policy:
+            precision = plugin.mixed_precision_policy
         fully_shard(model, reshard_after_forward=False, mp_policy=precision, offload_policy=plugin.cpu_offload)
 
 

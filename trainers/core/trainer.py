@@ -46,8 +46,10 @@ class CaptionerTrainer(Trainer):
         push_model_only(self)
 
     def train(self, resume_from_checkpoint: str | Path | bool | None = None, *args: Any, **kwargs: Any) -> Any:
-        checkpoint = resume_from_checkpoint
-        if checkpoint := get_last_checkpoint(self.args.output_dir) if checkpoint is True else checkpoint:
+        checkpoint: Any = resume_from_checkpoint
+        if checkpoint is True:
+            checkpoint = get_last_checkpoint(self.args.output_dir)
+        if checkpoint:
             self.restore(Path(checkpoint))
         prepare_sharding(self, autocasts=True)
         # The guard spans the backward passes too, which replay the forward ones under checkpointing.

@@ -50,8 +50,8 @@ class CaptionerConfig(TrainingArguments):
         self.dataloader_pin_memory = False  # Batches hold photos, not tensors.
         if self.ddp_find_unused_parameters is None:  # Some families never use their encoder's last layer or pooler.
             self.ddp_find_unused_parameters = not self.freeze_vision_encoder
-        with hardware(**{name: getattr(self, name) for name in ("use_cpu", "bf16", "fp16")}) as chosen:
-            for name, value in chosen.items():
+        with hardware(self.use_cpu, self.bf16, self.fp16) as hardware_settings:
+            for name, value in hardware_settings.items():
                 setattr(self, name, value)
             super().__post_init__()
         settle(self)

@@ -14,7 +14,7 @@ from vqar_trainers.captioners import Captioner
 from vqar_trainers.core.trainer import CaptionerTrainer, through_forward
 from vqar_trainers.core.trainer_config import CaptionerConfig, option
 
-MAX_CAPTIONS = 5
+MAX_CAPTIONS = 5  # of a photo in one step, as many as COCO has. It bounds a batch's memory.
 
 
 @dataclass
@@ -32,7 +32,10 @@ def supervised_loss(captioner: Captioner, examples: list[Example], max_length: i
     copies = min(MAX_CAPTIONS, max(len(example.captions) for example in examples))
     drawn = [rng.sample(example.captions, min(copies, len(example.captions))) for example in examples]
     # Photos share their encoding only when all have as many captions, so short lists are filled up and masked.
-    captions = [caption.strip() for texts in drawn for caption in texts + [""] * (copies - len(texts))]
+    captions = []
+    for texts in drawn:
+        captions += [caption.strip() for caption in texts]
+        captions += [""] * (copies - len(texts))
     tokens, mask = captioner.tokenize(captions, max_length)
     mask = mask & mask.new_tensor([bool(caption) for caption in captions])[:, None]
     log_probs, _ = captioner.log_probs([example.photo for example in examples], tokens)
@@ -43,8 +46,9 @@ class SFTTrainer(CaptionerTrainer):
     def compute_loss(self, model: nn.Module, inputs: dict[str, Any], *_: Any, **__: Any) -> Tensor:
         rng = random.Random(f"{self.args.seed} {self.state.global_step}")
         batch = inputs["batch"]
-        if error := next(filter(None, batch.errors), None):
-            raise InputError(error)
+        for error in batch.errors:
+            if error:
+                raise InputError(error)
         length = self.args.max_completion_length
         return through_forward(self, lambda: supervised_loss(self.captioner, batch.examples, length, rng))
 

@@ -43,13 +43,13 @@ def blip_trainer(
     Rows have an `image` and a chat `prompt`, whose text is the same prefix in every row, or empty. An empty one
     stands for `prompt`, which is saved with the model, and is by default the prefix that it was trained behind.
     """
-    text = model.config.text_config
+    text_config = model.config.text_config
     processor = BlipProcessor(processing_class.image_processor, copy.deepcopy(processing_class.tokenizer))
     processor.chat_template = _TEMPLATE
     processor.tokenizer.eos_token = processor.tokenizer.sep_token
     record_prompt(model, processor, prompt_for(model, processor, prompt))
     internals.become(model, BlipForConditionalGeneration)
-    model.generation_config.eos_token_id = text.sep_token_id
+    model.generation_config.eos_token_id = text_config.sep_token_id
     model.config.image_token_id = None  # TRL reads this once. BLIP has no placeholder for the photo.
     trainer = trl_trainer(trainer_class, model, processor, **kwargs)
     del model.config.image_token_id
@@ -64,8 +64,8 @@ def blip_trainer(
 class BlipProcessor(transformers.BlipProcessor):
     def __call__(self, images: Any = None, text: Any = None, **kwargs: Any) -> Any:
         """A prompt to continue: the start marker and the prefix, without the closing [SEP]."""
-        prefixes = [prefix or recorded_prompt(self) for prefix in ([text] if isinstance(text, str) else text)]
-        texts = [f"{self.tokenizer.cls_token} {prefix}" for prefix in prefixes]
+        prefixes = [text] if isinstance(text, str) else text
+        texts = [f"{self.tokenizer.cls_token} {prefix or recorded_prompt(self)}" for prefix in prefixes]
         return super().__call__(images=images, text=texts, **kwargs | {"add_special_tokens": False})
 
 
@@ -103,7 +103,11 @@ class BlipForConditionalGeneration(transformers.BlipForConditionalGeneration):
         distinct: list[Tensor] = []
         rows = []
         for pixels in pixel_values:
-            rows.append(next((row for row, known in enumerate(distinct) if known.equal(pixels)), len(distinct)))
-            if rows[-1] == len(distinct):
+            for row, known in enumerate(distinct):
+                if known.equal(pixels):
+                    rows.append(row)
+                    break
+            else:
+                rows.append(len(distinct))
                 distinct.append(pixels)
         return self.vision_model(pixel_values=torch.stack(distinct)).last_hidden_state[rows]
