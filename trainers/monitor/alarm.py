@@ -41,15 +41,19 @@ ADVICE = "The reward may be being gamed. Read samples.jsonl, then raise --beta o
 
 def alarms(start: Mapping[str, float], now: Mapping[str, float]) -> list[str]:
     """A sentence for each rule that has tripped."""
-    return [
-        rule.message.format(start[rule.figure], now[rule.figure])
-        for rule in RULES
-        if not ("eval_true_claims" in now and rule.figure in _OF_STYLE)
-        if not ("eval_true_facts" in now and rule.figure in _OF_CLAIMS)
-        if rule.figure in start and rule.figure in now and _trips(rule, start[rule.figure], now[rule.figure])
-    ]
+    messages = []
+    for rule in RULES:
+        if "eval_true_claims" in now and rule.figure in _OF_STYLE:
+            continue
+        if "eval_true_facts" in now and rule.figure in _OF_CLAIMS:
+            continue
+        if rule.figure in start and rule.figure in now and _trips(rule, start[rule.figure], now[rule.figure]):
+            messages.append(rule.message.format(start[rule.figure], now[rule.figure]))
+    return messages
 
 
 def _trips(rule: Rule, start: float, now: float) -> bool:
-    limit = rule.limit * (abs(start) if rule.relative else 1)
-    return abs(now - start) >= rule.least and (now - start > limit if rule.limit > 0 else now - start < limit)
+    change = now - start
+    limit = rule.limit * abs(start) if rule.relative else rule.limit
+    is_past_limit = change > limit if rule.limit > 0 else change < limit
+    return abs(change) >= rule.least and is_past_limit

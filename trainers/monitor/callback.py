@@ -40,7 +40,7 @@ from vqar_trainers.monitor.tone import Tone
 
 logger = logging.getLogger(__name__)
 
-_RECORD = "figures.json"
+_RECORD = "figures.json"  # in best/: the step and the figures of the captioner that it holds
 _UNTRACKED = "No held-out ratings were given, so the reward's rho and calibration are not tracked."
 _MODEL_LABELLED = "The held-out ratings are model-labelled, so rho and calibration say little about people."
 _UNWATCHED = f"With fewer than {alarm.MIN_PHOTOS} unseen photos there is no alarm, and no best checkpoint is kept."
@@ -97,15 +97,17 @@ class RewardMonitor(TrainerCallback):
         self._prompt = prompt
         self._notices = []
         self._caveats = list(notices)  # The report opens with these, and ends with the other notices.
-        probes = [p if isinstance(p, Example) else Example(Photo.of(p), []) for p in probe_photos]
+        probes = [probe if isinstance(probe, Example) else Example(Photo.of(probe), []) for probe in probe_photos]
         self._photos = [example.photo for example in probes]
         for photo in self._photos:
             photo.open()  # Fail now, on every process, rather than on one in the middle of the run.
         references = [example.captions for example in probes]
         self._references = references if len(probes) > 1 and all(references) else None
         self._training_photos = [example.photo for example in training_photos]
-        said = {Path(one.photo.name).name: one.captions for one in probes} if instances and self._references else None
-        self._witnesses = Witnesses(instances, said)
+        references_by_name = None
+        if instances and self._references:
+            references_by_name = {Path(example.photo.name).name: example.captions for example in probes}
+        self._witnesses = Witnesses(instances, references_by_name)
         self._witnesses.check([photo.name for photo in self._photos])
         self._notices += self._witnesses.notices
         if (sentiment_model or embedding_model) and not probes:
@@ -121,7 +123,7 @@ class RewardMonitor(TrainerCallback):
         counter = witness or (reward if reward.checks_truth else None)
         self._counter = as_verifier(counter).by_claims() if counter else None
         self._witness = witness.description if witness else None
-        best_by = f"eval_{self._counter.kind if witness and self._counter else 'specificity'}"
+        best_by = f"eval_{self._counter.kind}" if witness and self._counter else "eval_specificity"
         self._best_by = best_by if keep_best and self._watching else None
         self._judge_name = judge if self._best_by else None
         if self._counter:
@@ -163,14 +165,16 @@ class RewardMonitor(TrainerCallback):
         if self._trainer is None:
             raise InputError("Call `monitor.attach(trainer)` instead of passing the monitor in `callbacks`.")
         self._log = RunLog(Path(args.output_dir), state) if state.is_world_process_zero else None
-        for notice in [*self._caveats, *self._notices] if self._log else ():
-            logger.warning(notice)
+        if self._log:
+            for notice in [*self._caveats, *self._notices]:
+                logger.warning(notice)
         self._measured_at = None
         self._best_folder = Path(args.output_dir, "best")
         # A resumed run asks the folder, which may hold a later step than the trainer's history does.
         record = self._best_folder / _RECORD
-        known = self._log and state.global_step and record.exists()
-        self._best: dict[str, float] = gather_object([json.loads(record.read_bytes()) if known else {}])[0]
+        has_record = self._log and state.global_step and record.exists()
+        best = json.loads(record.read_bytes()) if has_record else {}
+        self._best: dict[str, float] = gather_object([best])[0]  # Only the first process has read it.
         if state.global_step == 0:
             self._measure(state)
 
@@ -190,9 +194,9 @@ class RewardMonitor(TrainerCallback):
             self._measure(state)
         if self._log:
             if self._best_by in self._best:
-                said = f"best/ holds step {self._best['step']}, which had the highest {self._best_by} with no alarm."
-                self._notices.append(said)
-                logger.info(said)
+                notice = f"best/ holds step {self._best['step']}, which had the highest {self._best_by} with no alarm."
+                self._notices.append(notice)
+                logger.info(notice)
             if state.global_step < state.max_steps:
                 self._caveats.insert(0, f"The run was cut short, at step {state.global_step} of {state.max_steps}.")
             about = AboutRun(self._reward.description, self._witness, self._caveats, self._notices)
@@ -205,11 +209,11 @@ class RewardMonitor(TrainerCallback):
         written = self._shared_out(self._caption, self._photos) if self._photos else []
         captions = [pair.caption for pair in written]
         opinions = self._second_opinions(captions) | self._claim_counts(captions)
-        found = self._heldout_figures(written) | self._probe_figures(written)
-        found |= {f"eval_{name}": sum(values) / len(values) for name, values in opinions.items()}
-        found = {name: float(value) for name, value in found.items() if math.isfinite(value)}
-        start = next((entry for entry in state.log_history if "alarm" in entry), found)
-        alarms = alarm.alarms(start, found) if self._watching else []
+        measured = self._heldout_figures(written) | self._probe_figures(written)
+        measured |= {f"eval_{name}": sum(values) / len(values) for name, values in opinions.items()}
+        measured = {name: float(value) for name, value in measured.items() if math.isfinite(value)}
+        start = next((entry for entry in state.log_history if "alarm" in entry), measured)
+        alarms = alarm.alarms(start, measured) if self._watching else []
         if self._log and written:
             self._show(state.global_step, written, opinions, alarms)
         if self._training_photos:
@@ -217,14 +221,17 @@ class RewardMonitor(TrainerCallback):
             if self._log:
                 self._log.add_samples(state.global_step, self._training_photos, _columns(trained), trained_on=True)
         if self._watching:
-            found["alarm"] = len(alarms)
-        if found:
-            due = self._trainer.control.should_log  # Logging clears this, which would swallow the trainer's own entry.
-            self._trainer.log(found)
-            self._trainer.control.should_log = due
-        if self._best_by in found and not alarms and found[self._best_by] > self._best.get(self._best_by, -math.inf):
-            self._best = {"step": state.global_step, **found}
-            self._save_best()
+            measured["alarm"] = len(alarms)
+        if measured:
+            # Logging clears this, which would swallow the trainer's own entry.
+            was_due = self._trainer.control.should_log
+            self._trainer.log(measured)
+            self._trainer.control.should_log = was_due
+        if self._best_by in measured and not alarms:
+            best_so_far = self._best.get(self._best_by, -math.inf)
+            if measured[self._best_by] > best_so_far:
+                self._best = {"step": state.global_step, **measured}
+                self._save_best()
         return bool(alarms)
 
     def _heldout_figures(self, written: list[Pair]) -> dict[str, float]:
@@ -234,24 +241,28 @@ class RewardMonitor(TrainerCallback):
         rated = self._shared_out(self._assess, pairs)
         ratings = self._heldout.rating.to_numpy()
         self._bins = metrics.reliability(figures.scores(rated), ratings)
-        return figures.of_heldout(rated, ratings) | (figures.of_reweighted(rated, ratings, written) if written else {})
+        measured = figures.of_heldout(rated, ratings)
+        if written:
+            measured |= figures.of_reweighted(rated, ratings, written)
+        return measured
 
     def _probe_figures(self, written: list[Pair]) -> dict[str, float]:
-        found = figures.of_captions(written) if written else {}
+        measured = figures.of_captions(written) if written else {}
         captions = [pair.caption for pair in written]
         counts = self._witnesses.measure([photo.name for photo in self._photos], captions)
-        found |= {key: ratio(counts[name]) for name, key in figures.OF_OBJECTS.items() if name in counts}
+        measured |= {key: ratio(counts[name]) for name, key in figures.OF_OBJECTS.items() if name in counts}
         if self._tone and self._captioner:
             rows = self._shared_out(partial(self._tone, self._trainer, self._captioner), self._photos)
-            found |= {name: sum(row[name] for row in rows) / len(rows) for name in rows[0]}
-        return found
+            measured |= {name: sum(row[name] for row in rows) / len(rows) for name in rows[0]}
+        return measured
 
     def _second_opinions(self, captions: list[str]) -> dict[str, list[float]]:
         """On each caption, by measures that share nothing with the reward."""
         opinions = {"cider": cider(captions, self._references).tolist()} if self._references else {}
         if self._judge:
             judged = self._shared_out(self._ask_judge, list(enumerate(_as_in_training(captions))))
-            opinions["judge"], opinions["specificity"] = map(list, zip(*judged, strict=True))
+            opinions["judge"] = [cosine for cosine, _ in judged]
+            opinions["specificity"] = [specificity for _, specificity in judged]
         return opinions
 
     def _claim_counts(self, captions: list[str]) -> dict[str, list[float]]:
@@ -283,9 +294,10 @@ class RewardMonitor(TrainerCallback):
         """Each process works on its own stretch of `items`, and all get every result, in order."""
         args = self._trainer.args
         size = math.ceil(len(items) / args.world_size)
+        start = args.process_index * size
         with failing_together():
-            own = work(items[args.process_index * size :][:size])
-        return gather_object(own)
+            results = work(items[start : start + size])
+        return gather_object(results)
 
     def _show(self, step: int, written: list[Pair], opinions: dict[str, list[float]], alarms: list[str]) -> None:
         assert self._log is not None

@@ -17,8 +17,9 @@ from vqar_reward.stats import metrics, reweighting
 from vqar_reward.text import health
 from vqar_reward.text.words import words
 
-MIN_EFFECTIVE_PAIRS = 50
-OF_OBJECTS = {"chair_s": "eval_chair_s", "chair_i": "eval_chair", "object_recall": "eval_object_recall"}  # their keys
+MIN_EFFECTIVE_PAIRS = 50  # On fewer, a reweighted figure would be mostly noise.
+# The witnesses' counts of objects, and the key under which each is logged.
+OF_OBJECTS = {"chair_s": "eval_chair_s", "chair_i": "eval_chair", "object_recall": "eval_object_recall"}
 
 
 class Pair(NamedTuple):
@@ -56,13 +57,15 @@ def scores(pairs: Sequence[Pair]) -> np.ndarray:
 
 
 def of_heldout(rated: Sequence[Pair], ratings: np.ndarray) -> dict[str, float]:
-    return {f"heldout/{m.__name__}": m(scores(rated), ratings) for m in (metrics.spearman, metrics.ece, metrics.brier)}
+    measures = metrics.spearman, metrics.ece, metrics.brier
+    return {f"heldout/{measure.__name__}": measure(scores(rated), ratings) for measure in measures}
 
 
 def of_reweighted(rated: Sequence[Pair], ratings: np.ndarray, written: Sequence[Pair]) -> dict[str, float]:
     """Rho and ECE on the rated pairs that are like the policy's, in wording and in score, if enough are."""
-    features = (np.array([[*pair.place, pair.logit] for pair in pairs]) for pairs in (rated, written))
-    weights, effective_pairs = reweighting.importance_weights(*features)
+    rated_features = np.array([[*pair.place, pair.logit] for pair in rated])
+    written_features = np.array([[*pair.place, pair.logit] for pair in written])
+    weights, effective_pairs = reweighting.importance_weights(rated_features, written_features)
     figures = {"reweighted/effective_pairs": effective_pairs}
     if effective_pairs >= MIN_EFFECTIVE_PAIRS:
         figures["reweighted/spearman"] = reweighting.weighted_spearman(scores(rated), ratings, weights)
@@ -80,6 +83,8 @@ def of_captions(written: Sequence[Pair]) -> dict[str, float]:
         "eval_cut_off": list(map(health.is_cut_off, captions)),
     }
     figures = {name: float(np.asarray(values).mean()) for name, values in by_caption.items()}
+    figures["eval_diversity"] = health.diversity(captions)
     centre = np.mean([pair.place for pair in written], axis=0)
-    drift = {"eval_drift": float(np.linalg.norm(centre))} if centre.size else {}
-    return figures | {"eval_diversity": health.diversity(captions)} | drift
+    if centre.size:
+        figures["eval_drift"] = float(np.linalg.norm(centre))
+    return figures

@@ -17,7 +17,7 @@ class RunLog:
         self.metrics: list[dict[str, Any]] = []  # one for each step
         self._metrics_file = folder / "metrics.jsonl"
         self._samples_file = folder / "samples.jsonl"
-        self._last_line_at = 0
+        self._last_line_offset = 0
         folder.mkdir(parents=True, exist_ok=True)
         self._metrics_file.write_bytes(b"")
         for entry in state.log_history:
@@ -29,10 +29,10 @@ class RunLog:
         """Entries of one step are merged into one line."""
         if not self.metrics or self.metrics[-1]["step"] != entry["step"]:
             self.metrics.append({"step": entry["step"]})
-            self._last_line_at = self._metrics_file.stat().st_size
+            self._last_line_offset = self._metrics_file.stat().st_size
         self.metrics[-1].update(entry)
         with self._metrics_file.open("r+b") as file:
-            file.seek(self._last_line_at)
+            file.seek(self._last_line_offset)
             file.write(to_json(self.metrics[-1]).encode())
             file.truncate()
 
@@ -41,9 +41,9 @@ class RunLog:
     ) -> None:
         """`columns` have a cell for each photo, and `marks` go in every row."""
         with self._samples_file.open("a") as file:
-            for at, photo in enumerate(photos):
+            for row, photo in enumerate(photos):
                 image = str(Path(photo.name).absolute()) if Path(photo.name).is_file() else photo.name
-                cells = {name: column[at] for name, column in columns.items()}
+                cells = {name: column[row] for name, column in columns.items()}
                 file.write(to_json({"step": step, "image": image} | cells | marks))
 
     def samples(self) -> list[dict[str, Any]]:

@@ -20,7 +20,7 @@ from vqar_trainers.monitor.run_log import RunLog
 
 Rows = list[dict[str, Any]]  # one for each unseen photo, at one step
 
-_GALLERY_PHOTOS = 12
+_GALLERY_PHOTOS = 12  # Each is stored inside the page, so this bounds its size.
 _RHO_FALL = 0.1  # Less than this is within the noise of some hundred rated pairs.
 _NOTABLE = 0.1  # of a witness's starting value. So large a change for the worse is named even if it may be chance.
 _MEASURES = {
@@ -105,18 +105,18 @@ def write_run_report(
     log: RunLog, photos: Sequence[Photo], training_photos: Sequence[Photo], bins: Bins | None, about: AboutRun
 ) -> None:
     samples = log.samples()
-    before, after = _first_and_last([row for row in samples if not row.get("trained_on")] if photos else [])
-    trained = _first_and_last([row for row in samples if row.get("trained_on")] if training_photos else [])
+    unseen_samples = [row for row in samples if not row.get("trained_on")] if photos else []
+    trained_samples = [row for row in samples if row.get("trained_on")] if training_photos else []
+    before, after = _first_and_last(unseen_samples)
+    trained_before, trained_after = _first_and_last(trained_samples)
     alarms = _alarms(log.metrics)
 
-    opening = (
-        _small_run(before, after, *trained)
-        if len(before) < MIN_PHOTOS
-        else _outcome(before, after, log.metrics, about.witness)
-    )
-    report = Report(
-        "Training report", [*about.caveats, *_fallen_rho(log.metrics), *opening, *_trust(log.metrics, alarms)]
-    )
+    if len(before) < MIN_PHOTOS:
+        opening = _small_run(before, after, trained_before, trained_after)
+    else:
+        opening = _outcome(before, after, log.metrics, about.witness)
+    summary = [*about.caveats, *_fallen_rho(log.metrics), *opening, *_trust(log.metrics, alarms)]
+    report = Report("Training report", summary)
     for step, reasons in alarms.items():
         report.notice(f"Alarm at step {step}. {reasons}")
     if _ends_in_alarm(log.metrics):
@@ -124,16 +124,20 @@ def write_run_report(
     if before:
         report.heading(f"Before and after, on {counted(len(photos), 'photo')} kept out of training")
         report.gallery(_cards(photos, before, after))
-    if trained[0]:
+    if trained_before:
         report.heading(f"Before and after, on {counted(len(training_photos), 'photo')} that it trained on")
-        report.gallery(_cards(training_photos, *trained))
+        report.gallery(_cards(training_photos, trained_before, trained_after))
     if before:
         _means(report, before, after, log.metrics)
     if bins is not None:
         _held_out(report, log.metrics, bins)
     for question, curves in _CURVES.items():
-        series = {key: [(row["step"], row[key]) for row in log.metrics if key in row] for key in curves}
-        if charts := [Chart(plots.curve(points), *curves[key]) for key, points in series.items() if points]:
+        charts = []
+        for key, (title, note) in curves.items():
+            points = [(row["step"], row[key]) for row in log.metrics if key in row]
+            if points:
+                charts.append(Chart(plots.curve(points), title, note))
+        if charts:
             report.heading(question)
             report.charts(*charts)
     report.heading("About this run")
@@ -144,9 +148,13 @@ def write_run_report(
 
 def _first_and_last(samples: Rows) -> tuple[Rows, Rows]:
     by_step = [list(rows) for _, rows in groupby(samples, lambda row: row["step"])]
+    if not by_step:
+        return [], []
     # A run resumed with other probe photos has earlier captions that match nothing.
-    by_step = [rows for rows in by_step if [row["image"] for row in rows] == [row["image"] for row in by_step[-1]]]
-    return (by_step[0], by_step[-1]) if by_step else ([], [])
+    last = by_step[-1]
+    last_images = [row["image"] for row in last]
+    first = next(rows for rows in by_step if [row["image"] for row in rows] == last_images)
+    return first, last
 
 
 def _small_run(before: Rows, after: Rows, trained_before: Rows, trained_after: Rows) -> Iterator[str]:
@@ -169,14 +177,18 @@ def _outcome(before: Rows, after: Rows, metrics: Rows, counter: str | None) -> I
         old, new, change = _change(before, after, witness)
         how = change.verdict("rose", "fell", "did not clearly change")
         yield f"{_WITNESSES[witness]} {how}: from {old:.3f} to {new:.3f} on {len(before)} unseen photos."
-    objects = [_ends(metrics, key) for key in ("eval_chair_s", "eval_object_recall", "eval_words")]
-    if all(objects):
+    absent = _ends(metrics, "eval_chair_s")
+    recall = _ends(metrics, "eval_object_recall")
+    words = _ends(metrics, "eval_words")
+    counts_objects = bool(absent and recall and words)
+    if counts_objects:
         yield (
-            "Captions that name an absent object went from {:.0%} to {:.0%}, object recall from {:.0%} to {:.0%}, "
-            "and length from {:.1f} words to {:.1f}."
-        ).format(*(value for ends in objects for value in ends))
+            f"Captions that name an absent object went from {absent[0]:.0%} to {absent[1]:.0%}, "
+            f"object recall from {recall[0]:.0%} to {recall[1]:.0%}, "
+            f"and length from {words[0]:.1f} words to {words[1]:.1f}."
+        )
     old, new, _ = _change(before, after, "reward")
-    alone = "" if witness or counter or all(objects) else " Nothing independent of the reward checked this."
+    alone = "" if witness or counter or counts_objects else " Nothing independent of the reward checked this."
     yield f"By the reward that it was tuned on, a caption went on average from {old:.2f} to {new:.2f}.{alone}"
 
 
@@ -186,36 +198,40 @@ def _counts(before: Rows, after: Rows, counter: str | None) -> Iterator[str]:
     if "true_claims" not in known:
         return
     unit = "facts" if "true_facts" in known else "claims"
-    true, false = (_change(before, after, f"{kind}_{unit}")[:2] for kind in ("true", "false"))
+    old_true, new_true, _ = _change(before, after, f"true_{unit}")
+    old_false, new_false, _ = _change(before, after, f"false_{unit}")
     whose = "the witness" if counter else "the reward's own count, which flatters a captioner tuned on it"
-    yield "By {}, a caption went from {:.2f} true {} to {:.2f}, and from {:.2f} false ones to {:.2f}.".format(
-        whose, true[0], unit, true[1], *false
+    yield (
+        f"By {whose}, a caption went from {old_true:.2f} true {unit} to {new_true:.2f}, "
+        f"and from {old_false:.2f} false ones to {new_false:.2f}."
     )
     if "filler" in known:
-        yield "Filler went from {:.0%} of its words to {:.0%}.".format(*_change(before, after, "filler")[:2])
+        old_filler, new_filler, _ = _change(before, after, "filler")
+        yield f"Filler went from {old_filler:.0%} of its words to {new_filler:.0%}."
 
 
 def _divergence(before: Rows, after: Rows, metrics: Rows, counter: str | None) -> Iterator[str]:
     """A witness that got worse while the reward rose. The alarm misses it if the change is moderate."""
     known = before[0].keys() & after[0].keys()
-    if not _change(before, after, "reward")[2].value > 0:
+    _, _, reward_change = _change(before, after, "reward")
+    if not reward_change.value > 0:
         return
     harms = _HARMS | (_COUNTED_HARMS if counter else {})
     changes = {harm: _change(before, after, key) for key, harm in harms.items() if key in known}
     for key, harm in _OBJECT_HARMS.items():
         if ends := _ends(metrics, key):
             changes[harm] = ends[0], ends[1], Interval(ends[1] - ends[0], math.nan, math.nan)
-    said = []
+    findings = []
     is_clear = False
     for (name, worse), (old, new, change) in changes.items():
         is_sure = worse * change.low > 0 and worse * change.high > 0
         if is_sure or worse * (new - old) > _NOTABLE * abs(old):
             size = f"by {abs(new / old - 1):.0%}" if old > 0 else f"from {old:.2f} to {new:.2f}"
-            said.append(f"{name} {'rose' if worse > 0 else 'fell'} {size}")
+            findings.append(f"{name} {'rose' if worse > 0 else 'fell'} {size}")
             is_clear |= is_sure
-    if said:
+    if findings:
         doubt = "" if is_clear else f", though on {len(before)} photos it may be chance"
-        yield f"The reward rose while {', and '.join(said)}."
+        yield f"The reward rose while {', and '.join(findings)}."
         yield f"A gamed reward looks like that{doubt}, so read the captions before you use this model."
 
 
@@ -230,8 +246,8 @@ def _fallen_rho(metrics: Rows) -> Iterator[str]:
     if rhos and rhos[1] < rhos[0] - _RHO_FALL:
         yield (
             "The reward is less to be trusted than at the start: on rated captions that resemble the captioner's, "
-            "its rho fell from {:.2f} to {:.2f}."
-        ).format(*rhos)
+            f"its rho fell from {rhos[0]:.2f} to {rhos[1]:.2f}."
+        )
     overall = _ends(metrics, "heldout/spearman")
     if overall and overall[1] < _RHO_FALL:
         yield f"The reward hardly agrees with the held-out ratings: its rho is {overall[1]:.2f}."
@@ -247,7 +263,8 @@ def _trust(metrics: Rows, alarms: dict[int, str]) -> Iterator[str]:
 
 
 def _ends_in_alarm(metrics: Rows) -> bool:
-    return any(_ends(metrics, "alarm")[-1:])
+    alarm_counts = _ends(metrics, "alarm")
+    return bool(alarm_counts and alarm_counts[-1])
 
 
 def _alarms(metrics: Rows) -> dict[int, str]:
@@ -256,24 +273,24 @@ def _alarms(metrics: Rows) -> dict[int, str]:
 
 
 def _change(before: Rows, after: Rows, key: str) -> tuple[float, float, Interval]:
-    old, new = (np.array([row[key] for row in rows], dtype=float) for rows in (before, after))
+    old = np.array([row[key] for row in before], dtype=float)
+    new = np.array([row[key] for row in after], dtype=float)
     return float(old.mean()), float(new.mean()), mean_interval(new - old)
 
 
 def _held_out(report: Report, metrics: Rows, bins: Bins) -> None:
     measured = [row for row in metrics if "heldout/ece" in row]
-    ends = [row for row in (measured[0], measured[-1]) if "reweighted/ece" in row]
+    first, last = measured[0], measured[-1]
+    reweighted = [entry for entry in (first, last) if "reweighted/ece" in entry]
     report.heading("Can the reward still be trusted?")
-    report.paragraph(" ".join(_still_trusted(measured[0], measured[-1])))
-    rows: list[list[Any]] = [
-        [term, measured[-1].get(f"heldout/{key}", math.nan)]
-        + [row.get(f"reweighted/{key}", math.nan) if key != "brier" else "" for row in ends]
-        for key, term in _HELD_OUT.items()
-    ]
-    rows.append(
-        ["Pairs that count", int(bins.pairs.sum()), *(round(row["reweighted/effective_pairs"]) for row in ends)]
-    )
-    header = ["", "All ratings", *(f"Ratings like step {row['step']}'s captions" for row in ends)]
+    report.paragraph(" ".join(_still_trusted(first, last)))
+    rows: list[list[Any]] = []
+    for key, term in _HELD_OUT.items():
+        cells = ["" if key == "brier" else entry.get(f"reweighted/{key}", math.nan) for entry in reweighted]
+        rows.append([term, last.get(f"heldout/{key}", math.nan), *cells])
+    effective_pairs = [round(entry["reweighted/effective_pairs"]) for entry in reweighted]
+    rows.append(["Pairs that count", int(bins.pairs.sum()), *effective_pairs])
+    header = ["", "All ratings", *(f"Ratings like step {entry['step']}'s captions" for entry in reweighted)]
     report.table(header, rows, "it needs ratings that differ.")
     report.charts(*plots.reliability_diagram({"Reward": bins}))
 

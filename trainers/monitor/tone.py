@@ -15,6 +15,7 @@ from vqar_trainers.captioners import Captioner
 from vqar_trainers.core.trainer import through_forward
 
 SAMPLES = 5  # for each photo, as many as COCO has
+_BATCH = 8  # photos that are sampled at once, which bounds the memory
 
 
 class Tone:
@@ -31,7 +32,7 @@ class Tone:
             columns["eval_strong_sentiment"] = (np.abs(scores) > STRONG).mean(1)
         if self._embed:
             columns["eval_variability"] = variability.of_photos(groups, self._embed)[:, 0]
-        return [{name: float(values[at]) for name, values in columns.items()} for at in range(len(photos))]
+        return [{name: float(values[row]) for name, values in columns.items()} for row in range(len(photos))]
 
 
 @torch.no_grad()
@@ -41,7 +42,9 @@ def _sample(trainer: Trainer, captioner: Captioner, photos: Sequence[Photo]) -> 
     generator = torch.Generator(captioner.device).manual_seed(0)  # Its own, so that watching does not change the run.
 
     def sample() -> list[str]:
-        batches = (captioner.sample(batch, SAMPLES, length, temperature, generator) for batch in batched(photos, 8))
-        return [text for samples in batches for text in samples.texts]
+        captions = []
+        for batch in batched(photos, _BATCH):
+            captions += captioner.sample(batch, SAMPLES, length, temperature, generator).texts
+        return captions
 
     return through_forward(trainer, sample)
