@@ -105,11 +105,11 @@ def _prepare(
     groups: Sequence[type], argv: Sequence[str] | None, defaults: dict[str, Any]
 ) -> tuple[_Parser, list[str], list[str]]:
     """The parser, the flags for it, and the settings in the file that it does not know."""
-    config = _Parser(add_help=False, allow_abbrev=False)
-    config.add_argument("--config", type=Path, metavar="FILE.yaml", help="Settings, named as the flags are.")
-    named, flags = config.parse_known_args(argv)
-    parser = _Parser(list(groups), usage=argparse.SUPPRESS, parents=[config])
-    settings = defaults | (_read_yaml(named.config) if named.config else {})
+    config_parser = _Parser(add_help=False, allow_abbrev=False)
+    config_parser.add_argument("--config", type=Path, metavar="FILE.yaml", help="Settings, named as the flags are.")
+    known_args, flags = config_parser.parse_known_args(argv)
+    parser = _Parser(list(groups), usage=argparse.SUPPRESS, parents=[config_parser])
+    settings = defaults | (_read_yaml(known_args.config) if known_args.config else {})
     return parser, flags, parser.set_defaults_with_config(**settings)
 
 

@@ -37,8 +37,8 @@ class CaptionTable:
         self, source: str, output: str, columns: list[str], images: str | None = None, limit: int | None = None
     ) -> None:
         """`columns` follow `image` and `caption`."""
-        self._output = (Path(output))
-        self._columns = (["image", "caption", *columns])
+        self._output = Path(output)
+        self._columns = ["image", "caption", *columns]
         reserve_table(self._output, [source])
         self.photos = [example.photo for example in islice(load_photo_set(source, images=images), limit)]
         for photo in self.photos:
@@ -58,7 +58,8 @@ class CaptionTable:
             for decoding, options in decodings.items():
                 count = options.get("num_return_sequences", 1)
                 captions, _ = generate(captioner, processor, batch, count, prompt, **shared, **options)
-                yield from ((batch[at // count], caption, decoding) for at, caption in enumerate(captions))
+                for index, caption in enumerate(captions):
+                    yield batch[index // count], caption, decoding
 
     def write(self, rows: Sequence[tuple[str, Any]]) -> None:
         """Each row is a photo's name and its further cells."""

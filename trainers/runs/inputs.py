@@ -96,23 +96,30 @@ def load_photos(args: DataArguments, decode: bool = True) -> tuple[PhotoSet, lis
     photos = load_photo_set(args.source(source))
     readable = _readable(photos, args.skip_unreadable, decode)
     has_tuning_split = Flickr8k.is_at(Path(source)) and args.dataset_train_split != "tune"
-    if has_tuning_split and (tuning := list(Flickr8k(Path(source)).split("tune"))[: args.eval_photos]):
+    tuning = list(Flickr8k(Path(source)).split("tune"))[: args.eval_photos] if has_tuning_split else []
+    if tuning:
         unseen = _Subset(load_photo_set(source, "tune"), range(len(tuning)))
     else:
+        # About a quarter at most is kept out, and at least one photo is left to train on.
         count = min(args.eval_photos, max(1, len(readable) // 4), len(readable) - 1)
         by_name = sorted(readable, key=lambda index: photo_position(photos[index].photo.name))
-        readable = (sorted(by_name[count:]))
-        unseen = (_Subset(photos, by_name[:count]))
-    whole = _readable(unseen, args.skip_unreadable, decode=True) if len(unseen) else []
-    probes = [unseen[index] for index in whole]
+        readable = sorted(by_name[count:])
+        unseen = _Subset(photos, by_name[:count])
+    readable_unseen = _readable(unseen, args.skip_unreadable, decode=True) if len(unseen) else []
+    probes = [unseen[index] for index in readable_unseen]
     return _Subset(photos, _without_copies(photos, readable, probes)), probes
 
 
 def _without_copies(photos: PhotoSet, indices: list[int], unseen: list[Example]) -> list[int]:
     """An unseen photo may be there again under another name. Only a file of the same size is read to find out."""
-    sizes = ({example.photo.size for example in unseen})
-    keys = ({example.photo.key for example in unseen})
-    kept = [index for index in indices if (photo := photos[index].photo).size not in sizes or photo.key not in keys]
+    sizes = {example.photo.size for example in unseen}
+    keys = {example.photo.key for example in unseen}
+    kept = []
+    for index in indices:
+        photo = photos[index].photo
+        is_copy = photo.size in sizes and photo.key in keys
+        if not is_copy:
+            kept.append(index)
     if not kept:
         raise InputError("Every photo is a copy of one that is kept out of training. Add others.")
     if copies := len(indices) - len(kept):
@@ -121,9 +128,9 @@ def _without_copies(photos: PhotoSet, indices: list[int], unseen: list[Example])
 
 
 def _readable(photos: PhotoSet, skip: bool, decode: bool) -> list[int]:
-    readable = ([])
-    errors = ([])
-    check = (Photo.open if decode else Photo.check)
+    readable = []
+    errors = []
+    check = Photo.open if decode else Photo.check
     for index, example in enumerate(tqdm(photos, desc="Checking photos", delay=2)):
         try:
             check(example.photo)
@@ -142,8 +149,8 @@ def _readable(photos: PhotoSet, skip: bool, decode: bool) -> list[int]:
 
 class _Subset:
     def __init__(self, photos: PhotoSet, indices: Sequence[int]) -> None:
-        self._photos = (photos)
-        self._indices = (np.array(indices))
+        self._photos = photos
+        self._indices = np.array(indices)
 
     def __len__(self) -> int:
         return len(self._indices)

@@ -23,8 +23,8 @@ def run_online(trainer_class: type, config_class: type, argv: Sequence[str] | No
         photos, unseen = demo.load_photos()
         notices.append(demo.NOTICE)
         if reward_args.heldout_ratings is None:
-            reward_args.heldout_ratings = (demo.RATINGS)
-            reward_args.heldout_images = (demo.PHOTOS)
+            reward_args.heldout_ratings = demo.RATINGS
+            reward_args.heldout_images = demo.PHOTOS
 
     model, processor = load_policy(captioner_name(model_args, run.checkpoint), model_args, args.bf16)
     rewards = run.rewards(reward_args, unseen, notices=notices, training_photos=() if data.dataset_name else photos)
@@ -33,9 +33,10 @@ def run_online(trainer_class: type, config_class: type, argv: Sequence[str] | No
 
 def _parse(config_class: type, argv: Sequence[str] | None) -> tuple[Any, ...]:
     groups = [DataArguments, ModelArguments, RewardArguments, config_class]
-    given = peek(groups, argv)
-    if given.dataset_name == "":  # An unset shell variable should not start the demo.
+    flags = peek(groups, argv)
+    if flags.dataset_name == "":  # An unset shell variable should not start the demo.
         raise InputError("--dataset_name is empty. Name your photos, or leave the flag out for the demo.")
-    if given.dataset_name:
+    if flags.dataset_name:
         return parse(groups, argv, dataloader_num_workers=LOADER_WORKERS)
-    return parse(groups, argv, **demo.SETTINGS, **({} if given.model_name_or_path else demo.PRETRAINED_SETTINGS))
+    pretrained_settings = {} if flags.model_name_or_path else demo.PRETRAINED_SETTINGS
+    return parse(groups, argv, **demo.SETTINGS, **pretrained_settings)

@@ -39,18 +39,18 @@ def reserve_output_dir(output_dir: str, resume: str | None, overwrite: bool, inp
 
     Nothing is deleted here: `start_output_dir` does that once the inputs have proved good.
     """
-    folder = (Path(output_dir))
-    inputs = ([name for name in inputs if name])
+    folder = Path(output_dir)
+    inputs = [name for name in inputs if name]
     if folder.is_file():
         raise InputError(f"--output_dir {folder} is a file. Name a folder.")
     configs = [Path(name, config) for name in inputs for config in ("config.json", "adapter_config.json")]
-    own = (_own_files(folder))
-    lookalikes = (_lookalikes(folder))
-    reserve([*lookalikes, *own, folder / "config.json"], inputs + configs, lambda _: True)
+    run_files = _own_files(folder)
+    lookalikes = _lookalikes(folder)
+    reserve([*lookalikes, *run_files, folder / "config.json"], inputs + configs, lambda _: True)
     # A run that goes on here deletes nothing, so only the names that it writes are at risk.
     goes_on = resume == "latest" or (resume is not None and Path(resume).resolve().parent == folder.resolve())
     at_risk = [folder / name for name in (*_LOGS, *_MODEL_FILES)] if goes_on else lookalikes
-    if others := files_in(at_risk) - own:
+    if others := files_in(at_risk) - run_files:
         raise InputError(f"{min(others)} exists, and this command did not write it. Choose another output, or move it.")
     if resume and overwrite:
         raise InputError("--resume_from_checkpoint and --overwrite_output_dir contradict each other. Pass one.")
@@ -63,7 +63,7 @@ def reserve_output_dir(output_dir: str, resume: str | None, overwrite: bool, inp
         raise InputError(f"{resume} is not a whole checkpoint. `--resume_from_checkpoint latest` finds the newest one.")
     if resume and goes_on and newest and not newest.samefile(resume):
         raise InputError(f"{newest} is later than {resume}. Resume from `latest`, or into another --output_dir.")
-    if own and not overwrite and not goes_on:
+    if run_files and not overwrite and not goes_on:
         raise InputError(
             f"{folder} already holds a run. Choose another --output_dir, continue it with "
             "`--resume_from_checkpoint latest`, or replace it with --overwrite_output_dir."
@@ -80,16 +80,17 @@ def finished_state(checkpoint: str, args: TrainingArguments) -> TrainerState | N
 
 def start_output_dir(output_dir: str, overwrite: bool) -> None:
     """Begin the run's record. With `overwrite`, first delete an earlier run's files, and nothing else."""
-    state = (PartialState())
-    folder = (Path(output_dir))
+    state = PartialState()
+    folder = Path(output_dir)
     state.wait_for_everyone()
     if state.is_main_process:
-        own = (_own_files(folder))
-        record = (RunRecord(folder))
-        record.start(own)  # A run from before there were records could not be told by what is left of it.
+        run_files = _own_files(folder)
+        record = RunRecord(folder)
+        record.start(run_files)  # A run from before there were records could not be told by what is left of it.
         if overwrite:
-            _delete(own, folder)
-        record.start([*(() if overwrite else own), *(folder / name for name in _LOGS)])
+            _delete(run_files, folder)
+        kept = set() if overwrite else run_files
+        record.start([*kept, *(folder / name for name in _LOGS)])
     state.wait_for_everyone()
 
 
@@ -97,17 +98,19 @@ def _delete(files: set[Path], folder: Path) -> None:
     # What marks a model or a checkpoint as whole goes first, so that a killed run cannot leave one with parts missing.
     for path in sorted(files, key=lambda path: not path.name.endswith(("config.json", "trainer_state.json"))):
         path.unlink()
-    for inner in sorted({parent for path in files for parent in path.relative_to(folder).parents[:-1]}, reverse=True):
+    subfolders = {parent for path in files for parent in path.relative_to(folder).parents[:-1]}
+    for subfolder in sorted(subfolders, reverse=True):  # the innermost first
         with suppress(OSError):  # It holds something else.
-            (folder / inner).rmdir()
+            (folder / subfolder).rmdir()
 
 
 def _own_files(folder: Path) -> set[Path]:
-    if (record := RunRecord(folder)).exists():
+    record = RunRecord(folder)
+    if record.exists():
         files = record.files()
     else:
-        found = files_in(_lookalikes(folder)) if _holds_a_run(folder) else set()
-        files = {path for path in found if _UNRECORDED.fullmatch(path.relative_to(folder).as_posix())}
+        candidates = files_in(_lookalikes(folder)) if _holds_a_run(folder) else set()
+        files = {path for path in candidates if _UNRECORDED.fullmatch(path.relative_to(folder).as_posix())}
     # People keep their own notes under this name. Model cards, ours and the libraries', name a library.
     return {path for path in files if path != folder / "README.md" or holds(path, "\nlibrary_name: ")}
 
@@ -124,8 +127,12 @@ def _holds_a_run(folder: Path) -> bool:
 
 
 def _newest_checkpoint(folder: Path) -> Path | None:
-    whole = {step: path for path in folder.glob("checkpoint-*") if (step := _saved_step(path)) is not None}
-    return whole[max(whole)] if whole else None
+    by_step = {}
+    for path in folder.glob("checkpoint-*"):
+        step = _saved_step(path)
+        if step is not None:
+            by_step[step] = path
+    return by_step[max(by_step)] if by_step else None
 
 
 def _saved_step(checkpoint: Path) -> int | None:

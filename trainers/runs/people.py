@@ -10,23 +10,33 @@ from vqar_reward.runtime import PLAIN_KERNELS
 DETECTOR = "facebook/detr-resnet-50"
 THRESHOLD = 0.3  # Low, since keeping a photo of a person is worse than losing one of a dog.
 
-# The checkpoint names its ResNet's weights as timm does. These names let transformers' own ResNet take them, which
-# spares users timm and torchvision.
-_STEM = (r"\.model\.")
-_BLOCK = (r"\.layer{}\.(\d+)\.")
-_FROM_TIMM = {
-    rf"{_STEM}conv1\.": ".model.embedder.embedder.convolution.",
-    rf"{_STEM}bn1\.": ".model.embedder.embedder.normalization.",
-} | {
-    rf"{_BLOCK.format(stage + 1)}{old}\.": rf".encoder.stages.{stage}.layers.\1.{new}."
-    for stage in range(4)
-    for old, new in {
-        **{f"conv{n + 1}": f"layer.{n}.convolution" for n in range(3)},
-        **{f"bn{n + 1}": f"layer.{n}.normalization" for n in range(3)},
+
+def _names_from_timm() -> dict[str, str]:
+    """Patterns that give the checkpoint's ResNet, which is named as timm names it, to transformers' own ResNet.
+
+    That spares users timm and torchvision.
+    """
+    in_a_block = {
+        "conv1": "layer.0.convolution",
+        "conv2": "layer.1.convolution",
+        "conv3": "layer.2.convolution",
+        "bn1": "layer.0.normalization",
+        "bn2": "layer.1.normalization",
+        "bn3": "layer.2.normalization",
         r"downsample\.0": "shortcut.convolution",
         r"downsample\.1": "shortcut.normalization",
-    }.items()
-}
+    }
+    names = {
+        r"\.model\.conv1\.": ".model.embedder.embedder.convolution.",
+        r"\.model\.bn1\.": ".model.embedder.embedder.normalization.",
+    }
+    for stage in range(4):
+        for old, new in in_a_block.items():
+            names[rf"\.layer{stage + 1}\.(\d+)\.{old}\."] = rf".encoder.stages.{stage}.layers.\1.{new}."
+    return names
+
+
+_FROM_TIMM = _names_from_timm()
 
 
 class PersonDetector:
@@ -34,14 +44,14 @@ class PersonDetector:
         with loading("person detector", DETECTOR):
             config = DetrConfig.from_pretrained(DETECTOR)
             config.backbone_config = ResNetConfig(out_features=["stage4"])
-            model, found = DetrForObjectDetection.from_pretrained(
+            model, loading_info = DetrForObjectDetection.from_pretrained(
                 DETECTOR, config=config, key_mapping=_FROM_TIMM, output_loading_info=True, **PLAIN_KERNELS
             )
             self._processor = DetrImageProcessorPil.from_pretrained(DETECTOR)
-        if missing := found["missing_keys"]:
+        if missing := loading_info["missing_keys"]:
             raise InputError(f"{DETECTOR} lacks {min(missing)}, so it would miss people. Upgrade vqar-reward.")
-        self._model = (model.to(device))
-        self._person = (config.label2id["person"])
+        self._model = model.to(device)
+        self._person = config.label2id["person"]
 
     @torch.no_grad()
     def confidence(self, photo: Photo) -> float:

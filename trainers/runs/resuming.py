@@ -24,7 +24,7 @@ _BINDING_FLAGS = """
     image_splitting freeze_vision_encoder algorithm loss_type lora_r lora_alpha load_in_4bit
     false_claim_cost pessimism detail_weight object_weight repetition_weight
 """.split()
-_INPUTS = {"reward": "another reward", "photos": "other photos"}
+_INPUTS = {"reward": "another reward", "photos": "other photos"}  # They are no flags, so a message names them so.
 _SAMPLED_PHOTOS = 32  # Hashing all of a large set would take minutes.
 _NEW_RUN = "To change that, start a new run from it with --model_name_or_path."
 
@@ -58,8 +58,8 @@ def require_same_settings(checkpoint: Path, settings: Settings) -> None:
     recorded.pop("start", None)  # Its folder may have moved.
     for name, earlier in recorded.items():
         if settings.get(name, earlier) != earlier:
-            had = _INPUTS.get(name, f"--{name} {earlier}, not {settings[name]}")
-            raise InputError(f"{checkpoint} was trained with {had}. Resume with the run's own. {_NEW_RUN}")
+            difference = _INPUTS.get(name, f"--{name} {earlier}, not {settings[name]}")
+            raise InputError(f"{checkpoint} was trained with {difference}. Resume with the run's own. {_NEW_RUN}")
 
 
 def recorded_start(checkpoint: Path) -> str | None:

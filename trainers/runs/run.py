@@ -8,13 +8,13 @@ from typing import Any
 from peft import PeftModel
 from transformers import Trainer, set_seed
 
-from vqar_reward.scorers.claim_verifier import as_verifier
 from vqar_reward import internals
 from vqar_reward.data.photo_sets import Example, PhotoSet
 from vqar_reward.errors import InputError, RewardError
-from vqar_reward.scorers.scorer import Scorer
-from vqar_reward.scorers.endpoint import Endpoint
 from vqar_reward.registry import load_reward
+from vqar_reward.scorers.claim_verifier import as_verifier
+from vqar_reward.scorers.endpoint import Endpoint
+from vqar_reward.scorers.scorer import Scorer
 from vqar_trainers.core.captioner_card import model_card
 from vqar_trainers.core.launch import set_threads
 from vqar_trainers.core.publishing import push_model_only, save_model, writing_model
@@ -23,8 +23,8 @@ from vqar_trainers.core.trainer import CaptionerTrainer
 from vqar_trainers.monitor.callback import RewardMonitor
 from vqar_trainers.rewards import detail_reward, object_reward, repetition_reward
 from vqar_trainers.runs.arguments import DataArguments, RewardArguments
-from vqar_trainers.runs.output_folder import finished_state, reserve_output_dir, start_output_dir
 from vqar_trainers.runs.dry_run import AnnounceRequests, dry_run
+from vqar_trainers.runs.output_folder import finished_state, reserve_output_dir, start_output_dir
 from vqar_trainers.runs.resuming import RecordSettings, binding_flags, photos_digest, require_same_settings
 
 logger = logging.getLogger(__name__)
@@ -47,48 +47,48 @@ class Run:
         self._reward: str | None = None  # as the model card describes it
         set_seed(args.seed)
 
-    def rewards(self, given: RewardArguments, unseen: list[Example], **monitor_options: Any) -> list[Any]:
+    def rewards(self, reward_args: RewardArguments, unseen: list[Example], **monitor_options: Any) -> list[Any]:
         """The reward functions, whose weights go into the trainer's arguments. The monitor will watch `unseen`."""
         args = self._args
         if args.reward_weights:
             raise InputError("--reward_weights is for your own scripts. Set each one, such as --detail_weight.")
-        args.reward_weights = [1.0, given.detail_weight, given.repetition_weight]
+        args.reward_weights = [1.0, reward_args.detail_weight, reward_args.repetition_weight]
         cache = getattr(args, "feature_cache", None)
         load = partial(_load_for_training, device=args.device, feature_cache=cache)
-        reward = load(given.reward_name_or_path)
-        needs_claims = given.by_claims or given.false_claim_cost is not None
-        trained_on = (
-            as_verifier(reward).by_claims(given.false_claim_cost) if needs_claims or reward.checks_truth else reward
-        )
-        if not (reward.has_fitted_grade or reward.checks_truth or given.detail_weight):
+        reward = load(reward_args.reward_name_or_path)
+        needs_claims = reward_args.by_claims or reward_args.false_claim_cost is not None
+        trained_on = reward
+        if needs_claims or reward.checks_truth:
+            trained_on = as_verifier(reward).by_claims(reward_args.false_claim_cost)
+        if not (reward.has_fitted_grade or reward.checks_truth or reward_args.detail_weight):
             logger.warning("Warning: %s has no grade, so nothing pays for detail. Add --detail_weight 2.", reward.name)
-        function = trained_on.as_trl_reward(given.pessimism, args.max_completion_length)
+        function = trained_on.as_trl_reward(reward_args.pessimism, args.max_completion_length)
         self._reward = trained_on.description
         self._scorer = reward
         self._monitor = RewardMonitor(
             reward,
-            given.heldout_ratings,
+            reward_args.heldout_ratings,
             unseen,
-            images=given.heldout_images,
-            instances=given.instances,
-            judge=given.judge_name_or_path,
-            witness=load(given.witness_name_or_path) if given.witness_name_or_path else None,
-            keep_best=given.keep_best,
-            stop_on_alarm=given.stop_on_alarm,
-            sentiment_model=given.sentiment_model,
-            embedding_model=given.embedding_model,
+            images=reward_args.heldout_images,
+            instances=reward_args.instances,
+            judge=reward_args.judge_name_or_path,
+            witness=load(reward_args.witness_name_or_path) if reward_args.witness_name_or_path else None,
+            keep_best=reward_args.keep_best,
+            stop_on_alarm=reward_args.stop_on_alarm,
+            sentiment_model=reward_args.sentiment_model,
+            embedding_model=reward_args.embedding_model,
             **monitor_options,
         )
         functions = [function, detail_reward, repetition_reward]
-        if given.object_weight:
+        if reward_args.object_weight:
             functions.append(object_reward(reward, args.max_completion_length))
-            args.reward_weights.append(given.object_weight)
+            args.reward_weights.append(reward_args.object_weight)
         return functions
 
     def train(self, trainer: Trainer, photos: PhotoSet) -> None:
         """Train on `photos`, or resume, and save."""
-        args = (self._args)
-        checkpoint = (self.checkpoint)
+        args = self._args
+        checkpoint = self.checkpoint
         set_threads(args, self._data.cpu_threads)
         if self._monitor:
             self._monitor.attach(trainer)
@@ -118,13 +118,13 @@ class Run:
             trainer.state = state
         else:
             _train_or_save(trainer, checkpoint)
-        about = self._reward, self._data.dataset_name or "the demo's photos"
-        save_model(trainer, Path(args.output_dir), {"README.md": model_card(trainer, *about)})
+        dataset = self._data.dataset_name or "the demo's photos"
+        save_model(trainer, Path(args.output_dir), {"README.md": model_card(trainer, self._reward, dataset)})
         if trainer.is_world_process_zero():
             RunRecord(args.output_dir).finish()
             logger.info("Saved the captioner to %s", args.output_dir)
         if args.push_to_hub:
-            push_model_only(trainer, *about)
+            push_model_only(trainer, self._reward, dataset)
             trainer.push_to_hub()
 
 
@@ -141,8 +141,8 @@ def _train_or_save(trainer: Trainer, checkpoint: str | None) -> None:
         can_save = isinstance(trainer, CaptionerTrainer) or trainer.args.world_size == 1
         if not (can_save and trainer.state.global_step):
             raise
-        name = (f"checkpoint-{trainer.state.global_step}")
-        record = (RecordCheckpoints())
+        name = f"checkpoint-{trainer.state.global_step}"
+        record = RecordCheckpoints()
         trainer.control.should_save = True
         record.on_step_end(trainer.args, trainer.state, trainer.control)
         internals.save_checkpoint(trainer)
