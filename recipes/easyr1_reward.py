@@ -18,8 +18,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-PAUSES = (1, 2, 4, 8, *[15] * 7)  # seconds between tries
-_PNG_MODES = "1", "L", "LA", "I;16", "P", "RGB", "RGBA"
+PAUSES = (1, 2, 4, 8, 15, 15, 15, 15, 15, 15, 15)  # seconds between tries, which outlast a server's restart
+_PNG_MODES = "1", "L", "LA", "I;16", "P", "RGB", "RGBA"  # A picture of another mode is sent as RGB.
+_BASE64_STARTS = "data:", "/9j/", "iVBOR", "R0lGOD", "UklGR"  # of a data URL, and of a JPEG, PNG, GIF and WebP file
 REWARD_NAME = "vqar"
 REWARD_TYPE = "batch"
 _PAIRS = 8  # in a request, which keeps it within the server's size limit
@@ -27,8 +28,8 @@ _PAIRS = 8  # in a request, which keeps it within the server's size limit
 
 def compute_score(reward_inputs: list[dict[str, Any]], url: str = "http://127.0.0.1:8000") -> list[dict[str, float]]:
     rewards = []
-    for at in range(0, len(reward_inputs), _PAIRS):
-        rows = reward_inputs[at : at + _PAIRS]
+    for start in range(0, len(reward_inputs), _PAIRS):
+        rows = reward_inputs[start : start + _PAIRS]
         rewards += _rewards(url, [row["ground_truth"] for row in rows], [row["response"] for row in rows])
     return [{"overall": reward} for reward in rewards]
 
@@ -74,7 +75,7 @@ def _content(image: Any) -> bytes:
     name = os.fspath(image).strip()
     if name.startswith(("http://", "https://")):
         return _downloaded(name)
-    if name.startswith(("data:", "/9j/", "iVBOR", "R0lGOD", "UklGR")):
+    if name.startswith(_BASE64_STARTS):
         return base64.b64decode(name.rpartition(",")[2])
     path = Path(name).expanduser()
     if not path.exists():  # ms-swift then looks there.

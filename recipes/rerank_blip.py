@@ -38,18 +38,15 @@ def main() -> None:
     table = CaptionTable(args.dataset_name, args.output, ["score", "grade", "candidates"])
     reward = load_reward(args.reward_name_or_path)
     reward = as_verifier(reward).by_claims() if args.by_claims else reward
-    settings = {
-        name: getattr(args, name) for name in ("num_candidates", "likelihood_weight", "threshold", "by_sentence")
-    }
+    names = "num_candidates", "likelihood_weight", "threshold", "by_sentence"
+    settings = {name: getattr(args, name) for name in names}
     settings |= args.generate_options | sampling(args.temperature)
     set_seed(args.seed)
-    table.write(
-        [
-            (photo.name, choice)
-            for captioner, processor, batch in table.batches(args.model_name_or_path)
-            for photo, choice in zip(batch, reward.best_captions(captioner, processor, batch, **settings), strict=True)
-        ]
-    )
+    rows = []
+    for captioner, processor, batch in table.batches(args.model_name_or_path):
+        choices = reward.best_captions(captioner, processor, batch, **settings)
+        rows += [(photo.name, choice) for photo, choice in zip(batch, choices, strict=True)]
+    table.write(rows)
 
 
 if __name__ == "__main__":

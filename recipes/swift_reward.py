@@ -19,16 +19,19 @@ from typing import Any
 
 from swift.rewards import ORM, orms
 
-PAUSES = (1, 2, 4, 8, *[15] * 7)  # seconds between tries
-_PNG_MODES = "1", "L", "LA", "I;16", "P", "RGB", "RGBA"
+PAUSES = (1, 2, 4, 8, 15, 15, 15, 15, 15, 15, 15)  # seconds between tries, which outlast a server's restart
+_PNG_MODES = "1", "L", "LA", "I;16", "P", "RGB", "RGBA"  # A picture of another mode is sent as RGB.
+_BASE64_STARTS = "data:", "/9j/", "iVBOR", "R0lGOD", "UklGR"  # of a data URL, and of a JPEG, PNG, GIF and WebP file
 _PAIRS = 8  # in a request, which keeps it within the server's size limit
 
 
 class VQAR(ORM):
     def __call__(self, completions: list[str], images: list[Any], **_: Any) -> list[float]:
         url = os.environ.get("VQAR_REWARD_URL", "http://127.0.0.1:8000")
-        starts = range(0, len(completions), _PAIRS)
-        return [one for at in starts for one in _rewards(url, images[at : at + _PAIRS], completions[at : at + _PAIRS])]
+        rewards = []
+        for start in range(0, len(completions), _PAIRS):
+            rewards += _rewards(url, images[start : start + _PAIRS], completions[start : start + _PAIRS])
+        return rewards
 
 
 orms["vqar"] = VQAR
@@ -75,7 +78,7 @@ def _content(image: Any) -> bytes:
     name = os.fspath(image).strip()
     if name.startswith(("http://", "https://")):
         return _downloaded(name)
-    if name.startswith(("data:", "/9j/", "iVBOR", "R0lGOD", "UklGR")):
+    if name.startswith(_BASE64_STARTS):
         return base64.b64decode(name.rpartition(",")[2])
     path = Path(name).expanduser()
     if not path.exists():  # ms-swift then looks there.

@@ -19,8 +19,9 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
-PAUSES = (1, 2, 4, 8, *[15] * 7)  # seconds between tries
-_PNG_MODES = "1", "L", "LA", "I;16", "P", "RGB", "RGBA"
+PAUSES = (1, 2, 4, 8, 15, 15, 15, 15, 15, 15, 15)  # seconds between tries, which outlast a server's restart
+_PNG_MODES = "1", "L", "LA", "I;16", "P", "RGB", "RGBA"  # A picture of another mode is sent as RGB.
+_BASE64_STARTS = "data:", "/9j/", "iVBOR", "R0lGOD", "UklGR"  # of a data URL, and of a JPEG, PNG, GIF and WebP file
 _LOADING = threading.Lock()  # verl calls from many threads, which must share one model.
 
 
@@ -85,7 +86,7 @@ def _content(image: Any) -> bytes:
     name = os.fspath(image).strip()
     if name.startswith(("http://", "https://")):
         return _downloaded(name)
-    if name.startswith(("data:", "/9j/", "iVBOR", "R0lGOD", "UklGR")):
+    if name.startswith(_BASE64_STARTS):
         return base64.b64decode(name.rpartition(",")[2])
     path = Path(name).expanduser()
     if not path.exists():  # ms-swift then looks there.
