@@ -23,7 +23,7 @@ from vqar_reward.fitting.stages import fit
 from vqar_reward.report.document import show
 from vqar_reward.text.words import normalise
 
-FOLDS = 5
+FOLDS = 5  # New heads are trained for each, on the other four fifths of the captions.
 
 
 def fold_of(table: pd.DataFrame) -> pd.Series:
@@ -45,17 +45,21 @@ def main() -> None:
     crowd = corpus.test.copy()
     experts = load_grades(args.flickr8k, corpus.test).copy()
     for fold in range(FOLDS):
-        train, dev = (table[fold_of(table) != fold] for table in (corpus.train, corpus.dev))
+        train = corpus.train[fold_of(corpus.train) != fold]
+        dev = corpus.dev[fold_of(corpus.dev) != fold]
         reward = fit(base, replace(corpus, train=train, dev=dev), Settings(negatives=args.negatives), new_heads=True)
         for table in (crowd, experts):
-            held = table[fold_of(table) == fold]
-            for scorer, scores in beside_cosine(reward, held.image, held.caption).items():
-                table.loc[held.index, scorer] = scores
+            held_out = table[fold_of(table) == fold]
+            for scorer, scores in beside_cosine(reward, held_out.image, held_out.caption).items():
+                table.loc[held_out.index, scorer] = scores
 
     for name, table, protocol in (("Crowd", crowd, protocols.on_ratings), ("Experts", experts, protocols.on_grades)):
         figures = protocol({scorer: table[scorer].to_numpy() for scorer in ("reward", "cosine")}, table)
         print(f"\n{name}: {len(table):,} pairs of {table.image.nunique()} photos")
-        print_table({measure: {k: show(v, digits=4) for k, v in row.items()} for measure, row in figures.items()})
+        cells = {}
+        for measure, row in figures.items():
+            cells[measure] = {column: show(value, digits=4) for column, value in row.items()}
+        print_table(cells)
 
 
 if __name__ == "__main__":

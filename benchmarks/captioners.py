@@ -43,7 +43,7 @@ def main() -> None:
 
     photos = [example.photo for example in islice(load_photo_set(args.photos), args.skip, args.skip + args.first)]
     device = choose_device(None)
-    (model, processor) = load_captioner(args.captioner, dtype=args.dtype)
+    model, processor = load_captioner(args.captioner, dtype=args.dtype)
     captioner = adapt(model.to(device).requires_grad_(False), processor, args.prompt, FEATURES)
     reward = load_reward(args.rerank, feature_cache=FEATURES) if args.rerank else None
     captions = []
@@ -51,7 +51,8 @@ def main() -> None:
         for batch in batched(tqdm(photos, "Captioning"), 16):
             if reward and args.by_sentence:
                 options = {"prompt": args.prompt, "max_new_tokens": args.tokens, "by_sentence": True}
-                captions += [one["caption"] for one in reward.best_captions(model, processor, batch, 4, **options)]
+                choices = reward.best_captions(model, processor, batch, 4, **options)
+                captions += [choice["caption"] for choice in choices]
             elif reward:
                 beams = captioner.search(batch, 8, args.tokens).texts
                 captions += [choice["caption"] for choice in reward.rerank(batch, beams, prompt="")]

@@ -50,33 +50,37 @@ class PlainYes(ClaimVerifier):
 
     def __init__(self, strict: VQARReward) -> None:
         name = strict.config.verifier
-        asking = {"question": strict.config.verifier_question, "depth": 1}
-        self._verifier = Verifier(name, None, strict.device, **strict.verifier.options, **asking)
+        options = {"question": strict.config.verifier_question, "depth": 1}
+        self._verifier = Verifier(name, None, strict.device, **strict.verifier.options, **options)
         model = AutoModelForImageTextToText.from_pretrained(name)
         tokenizer = AutoTokenizer.from_pretrained(name)
-        yes, no = model.lm_head.weight[tokenizer([" Yes", " No"], add_special_tokens=False).input_ids, :][:, 0].float()
+        answer_ids = tokenizer([" Yes", " No"], add_special_tokens=False).input_ids
+        yes, no = model.lm_head.weight[answer_ids, :][:, 0].float()
         self._norm = model.get_decoder().norm.float()
         self._direction = yes - no
 
     @torch.no_grad()
     def verify(self, photos: Sequence[Photo], claims: Sequence[Sequence[Claim]], progress: bool = False) -> list:
-        found = []
-        for photo, own in zip(photos, claims, strict=True):
-            states = self._verifier.read([photo] * len(own), [normalise(claim.text) for claim in own])
-            logits = (self._norm(states.claims.chunk(2, dim=1)[0]) @ self._direction).tolist()
-            found.append(list(map(Verdict, own, logits)))
-        return found
+        verdicts = []
+        for photo, caption_claims in zip(photos, claims, strict=True):
+            texts = [normalise(claim.text) for claim in caption_claims]
+            states = self._verifier.read([photo] * len(texts), texts)
+            answer_states, _ = states.claims.chunk(2, dim=1)
+            logits = (self._norm(answer_states) @ self._direction).tolist()
+            verdicts.append(list(map(Verdict, caption_claims, logits)))
+        return verdicts
 
     def raw_logits(self, photos: list[Photo], captions: list[str], progress: bool) -> np.ndarray:
         """The sum of 2p - 1 over the claims."""
-        return np.array([sum(2 * one.score - 1 for one in own) for own in self.verdicts(photos, captions)], np.float32)
+        sums = [sum(2 * verdict.score - 1 for verdict in verdicts) for verdicts in self.verdicts(photos, captions)]
+        return np.array(sums, np.float32)
 
 
 class Benchmark:
     def __init__(self, strict: VQARReward, fast: VQARReward, captions: list[LabelledCaption]) -> None:
         self.strict = strict
         self.fast = fast
-        self.captions = [one for one in captions if one.source != "padded"]
+        self.captions = [caption for caption in captions if caption.source != "padded"]
 
     @cached_property
     def yes(self) -> PlainYes:
@@ -92,12 +96,13 @@ class Benchmark:
             "cosine": self.fast.baseline().logits,
         }
 
-    def of_source(self, start: str) -> list[LabelledCaption]:
-        return [one for one in self.captions if one.source.startswith(start)]
+    def of_source(self, prefix: str) -> list[LabelledCaption]:
+        return [caption for caption in self.captions if caption.source.startswith(prefix)]
 
     def claims(self) -> Rows:
         for name, source in (GROUPS | {"All": ""}).items():
-            table, plain = (judged_claims(one, self.of_source(source)) for one in (self.strict, self.yes))
+            table = judged_claims(self.strict, self.of_source(source))
+            plain = judged_claims(self.yes, self.of_source(source))
             table["cosine"] = self.fast.baseline().logits(table.photo, table.text)
             auc = compare(metrics.auc, {"auc": plain.logit.to_numpy()}, plain.true.to_numpy(float), plain.key)["auc"]
             yield name, on_claims(table) | {"yes_auc": auc, "yes_bias": (plain.score - plain.true).mean()}
@@ -105,50 +110,55 @@ class Benchmark:
     def junk(self) -> Rows:
         """One of BLIP's own junk words goes at the start of a true one-liner, or anywhere in it."""
         rng = random.Random(0)
-        sound = list({one.photo.key: one for one in self.of_source("blip") if one.claims[0].label == "true"}.values())
+        by_photo = {row.photo.key: row for row in self.of_source("blip") if row.claims[0].label == "true"}
+        sound = list(by_photo.values())
         for name, anywhere in {"Junk at the start loses": False, "Junk anywhere loses": True}.items():
             damaged = []
-            for text in (one.caption.split() for one in sound):
-                at = rng.randint(0, len(text)) if anywhere else 0
-                damaged.append(
-                    " ".join([*text[:at], rng.choice(JUNK), *text[at + (not anywhere and text[0] == "a") :]])
-                )
-            yield self._wins(name, sound, [one.caption for one in sound], damaged)
+            for row in sound:
+                words = row.caption.split()
+                position = rng.randint(0, len(words)) if anywhere else 0
+                if not anywhere and words[0] == "a":  # At the start, the junk takes the article's place.
+                    del words[0]
+                words.insert(position, rng.choice(JUNK))
+                damaged.append(" ".join(words))
+            yield self._wins(name, sound, [row.caption for row in sound], damaged)
 
     def coverage(self) -> Rows:
         """Draw photos from these, and label a random fifth of their claims. The truth is the mean over them all."""
         captions = self.of_source("smolvlm")
         rng = np.random.default_rng(0)
-        keys = sorted({one.photo.key for one in captions})
-        rows = [[at for at, one in enumerate(captions) if one.photo.key == key][:3] for key in keys]
-        false = [np.array([claim.label == "false" for claim in one.claims], float) for one in captions]
-        truth = np.mean([false[at].sum() for own in rows for at in own])
+        rows_by_photo = []  # up to three captions of each
+        for key in sorted({caption.photo.key for caption in captions}):
+            rows_by_photo.append([row for row, caption in enumerate(captions) if caption.photo.key == key][:3])
+        is_false = [np.array([claim.label == "false" for claim in caption.claims], float) for caption in captions]
+        truth = np.mean([is_false[row].sum() for rows in rows_by_photo for row in rows])
+        photos = [caption.photo for caption in captions]
+        claims = [[labelled.claim for labelled in caption.claims] for caption in captions]
         for name, verifier in {"strict": self.strict, "Yes": self.yes}.items():
-            verdicts = verifier.verify(
-                [one.photo for one in captions], [[c.claim for c in one.claims] for one in captions]
-            )
-            predicted = [shares(own)[:, 1] for own in verdicts]
-            found = defaultdict(list)
+            predicted = [shares(verdicts)[:, 1] for verdicts in verifier.verify(photos, claims)]
+            by_method = defaultdict(list)
             for _ in range(200):
-                photos, drawn = zip(
-                    *((n, at) for n, row in enumerate(rng.choice(len(rows), len(rows))) for at in rows[row]),
-                    strict=True,
-                )
-                labels = [np.where(rng.random(len(false[at])) < 0.2, false[at], np.nan) for at in drawn]
-                found["corrected"].append(corrected_count([predicted[at] for at in drawn], labels, photos))
-                found["alone"].append(mean_interval(np.array([predicted[at].sum() for at in drawn]), photos))
-            for how, intervals in found.items():
+                drawn = []
+                draws = []  # A photo that is drawn twice counts as two.
+                for draw, photo in enumerate(rng.choice(len(rows_by_photo), len(rows_by_photo))):
+                    drawn += rows_by_photo[photo]
+                    draws += [draw] * len(rows_by_photo[photo])
+                labels = [np.where(rng.random(len(is_false[row])) < 0.2, is_false[row], np.nan) for row in drawn]
+                by_method["corrected"].append(corrected_count([predicted[row] for row in drawn], labels, tuple(draws)))
+                counts = np.array([predicted[row].sum() for row in drawn])
+                by_method["alone"].append(mean_interval(counts, tuple(draws)))
+            for method, intervals in by_method.items():
                 value, low, high = np.transpose(intervals)
                 covers = ((low <= truth) & (truth <= high)).mean()
                 yield (
-                    f"{name}, {how}",
+                    f"{name}, {method}",
                     {"truth": truth, "estimate": value.mean(), "width": (high - low).mean(), "covers": covers},
                 )
 
-    def _wins(self, name: str, own: list[LabelledCaption], first: list[str], second: list[str]) -> tuple[str, dict]:
-        photos = [one.photo for one in own]
-        won = {scorer: of(photos, first) > of(photos, second) for scorer, of in self.scorers.items()}
-        return f"{name} ({len(own)})", {scorer: float(values.mean()) for scorer, values in won.items()}
+    def _wins(self, name: str, rows: list[LabelledCaption], first: list[str], second: list[str]) -> tuple[str, dict]:
+        photos = [row.photo for row in rows]
+        won = {scorer: score(photos, first) > score(photos, second) for scorer, score in self.scorers.items()}
+        return f"{name} ({len(rows)})", {scorer: float(values.mean()) for scorer, values in won.items()}
 
 
 def main() -> None:
@@ -160,14 +170,16 @@ def main() -> None:
     parser.add_argument("--split", default="test")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     args = parser.parse_args()
-    strict, fast = (VQARReward.from_pretrained(name, feature_cache="runs/features") for name in (args.model, "fast"))
-    captions = [one for file in args.labels for one in load_claims(file, args.images, [args.split])]
+    strict = VQARReward.from_pretrained(args.model, feature_cache="runs/features")
+    fast = VQARReward.from_pretrained("fast", feature_cache="runs/features")
+    captions = [caption for file in args.labels for caption in load_claims(file, args.images, [args.split])]
     unseen = unseen_by(captions, strict.config.trained_photos) if args.split == "test" else captions
     benchmark = Benchmark(strict, fast.share_backbone(strict), unseen)
     for part in args.only:
-        print_table(
-            {name: {key: show(value) for key, value in row.items()} for name, row in getattr(benchmark, part)()}
-        )
+        table = {}
+        for name, row in getattr(benchmark, part)():
+            table[name] = {key: show(value) for key, value in row.items()}
+        print_table(table)
 
 
 if __name__ == "__main__":

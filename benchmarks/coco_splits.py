@@ -26,10 +26,13 @@ def main() -> None:
     parser.add_argument("output", type=Path)
     args = parser.parse_args()
     examples = load_photo_set(Source(args.coco / "annotations" / "captions_val2017.json", one_caption_per_file=True))
-    present = sorted((one.photo.name, one.captions) for one in examples if Path(one.photo.name).is_file())
+    present = sorted(
+        (example.photo.name, example.captions) for example in examples if Path(example.photo.name).is_file()
+    )
     graded = set(pd.read_json(GRADED, lines=True).image)
-    splits = {split: [pair for pair in present if split_of(pair[0]) == split] for split in SPLITS}
-    splits["tune"] = [pair for pair in splits["train"] if Path(pair[0]).name in graded][:TUNING_PHOTOS]
+    splits = {split: [(name, captions) for name, captions in present if split_of(name) == split] for split in SPLITS}
+    graded_training = [(name, captions) for name, captions in splits["train"] if Path(name).name in graded]
+    splits["tune"] = graded_training[:TUNING_PHOTOS]
     for split, pairs in splits.items():
         rows = [{"image": name, "caption": [" ".join(text.split()) for text in captions]} for name, captions in pairs]
         write_rows(args.output / f"{split}.jsonl", rows.copy, {})

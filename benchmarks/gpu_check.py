@@ -8,7 +8,6 @@ It fails unless scores and claims equal the CPU's, and PPO trains on captions an
 import argparse
 import math
 import tempfile
-from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -31,8 +30,8 @@ def check_scores(folder: Path) -> None:
     expected = VQARReward.from_pretrained(folder / "reward", device="cpu", dtype="float32")(*pairs)
     assert expected.faithfulness.std() > 2 * TOLERANCE, "The pairs score too much alike to test anything."
     for dtype in ("float32", "bfloat16", "float16"):
-        found = VQARReward.from_pretrained(folder / "reward", dtype=dtype)(*pairs)
-        gap = (found.members.cpu().mean(1) - expected.members.mean(1)).abs().max()
+        output = VQARReward.from_pretrained(folder / "reward", dtype=dtype)(*pairs)
+        gap = (output.members.cpu().mean(1) - expected.members.mean(1)).abs().max()
         print(f"Logits in {dtype} on {DEVICE} differ from the CPU's float32 by {gap:.1e} at most.")
         assert gap < TOLERANCE
 
@@ -52,9 +51,13 @@ def check_training(folder: Path, dtype: torch.dtype, steps: int) -> None:
 def check_claims(folder: Path) -> None:
     photo = next((folder / "photos").iterdir())
     caption = " ".join(f"{text.capitalize()}." for text in islice(shapes.captions(), 4))
-    strict = partial(VQARReward.from_pretrained, folder / "strict", dtype="float32")
-    expected, found = ([one.logit for one in strict(device=d).verdicts(photo, caption)[0]] for d in ("cpu", DEVICE))
-    gap = np.abs(np.subtract(found, expected)).max()
+
+    def claim_logits(device: str | torch.device) -> list[float]:
+        strict = VQARReward.from_pretrained(folder / "strict", dtype="float32", device=device)
+        return [verdict.logit for verdict in strict.verdicts(photo, caption)[0]]
+
+    expected = claim_logits("cpu")
+    gap = np.abs(np.subtract(claim_logits(DEVICE), expected)).max()
     spread = np.std(expected)
     print(f"Claims' logits on {DEVICE} differ from the CPU's by {gap:.1e} at most, and by {spread:.1e} among claims.")
     assert gap < spread / 10  # Random weights score all claims much alike, so a fixed tolerance could not fail.
@@ -65,7 +68,8 @@ def check_paragraphs(folder: Path, dtype: torch.dtype) -> None:
     photos = [example.photo for example in trainer.train_dataset][:2]
     with trainer.accelerator.autocast(), torch.no_grad():
         samples = trainer.captioner.sample(photos, 8, 96, 1.0)
-        gap = (trainer.captioner.log_probs(photos, samples.tokens)[0] - samples.log_probs)[samples.mask].abs().mean()
+        teacher_forced, _ = trainer.captioner.log_probs(photos, samples.tokens)
+        gap = (teacher_forced - samples.log_probs)[samples.mask].abs().mean()
     trainer.train()
     kl = [entry["kl"] for entry in trainer.state.log_history if "kl" in entry]
     print(f"Paragraphs: sampled and teacher-forced log-probabilities differ by {gap:.1e}. KL {np.round(kl, 3)}")
@@ -78,8 +82,11 @@ def main() -> None:
     rehearse = parser.parse_args().rehearse
     if DEVICE.type != "cuda" and not rehearse:
         raise SystemExit("torch finds no CUDA device. Install a CUDA build of it, or pass --rehearse.")
-    # float16's loss scale skips the first steps, until it has fallen far enough.
-    layers, steps, photos, pairs, repeats = (1, 2, 1, 8, 1) if rehearse else (12, 16, 8, 512, 5)
+    layers = 1 if rehearse else 12
+    steps = 2 if rehearse else 16  # float16's loss scale skips the first steps, until it has fallen far enough.
+    photos = 1 if rehearse else 8
+    pairs = 8 if rehearse else 512
+    repeats = 1 if rehearse else 5
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         rl_speed.prepare(folder, max(2 * steps, photos * (repeats + 1)), layers)

@@ -27,20 +27,21 @@ def order(scorers: dict[str, Scorer], pairs: pd.DataFrame) -> dict:
 def best(scorers: dict[str, Scorer], rows: pd.DataFrame, label: str) -> dict:
     """The label of the caption that each scorer chooses for a photo."""
     rows = rows.reset_index(drop=True)
-    chosen = {
-        name: rows[label][pd.Series(scorer.grades(rows.image, rows.caption)).groupby(rows.image).idxmax()].to_numpy()
-        for name, scorer in scorers.items()
-    }
+    chosen = {}
+    for name, scorer in scorers.items():
+        grades = pd.Series(scorer.grades(rows.image, rows.caption))
+        best_rows = grades.groupby(rows.image).idxmax()
+        chosen[name] = rows[label][best_rows].to_numpy()
     photos = np.arange(rows.image.nunique())
     return _cells(*compare_all(mean_of, chosen, photos, photos)) | {"chance": show(rows[label].mean())}
 
 
 def estimates(scorer: Scorer, rows: pd.DataFrame) -> dict:
-    found = scorer.estimates(rows.image, rows.caption)._asdict()
+    estimated = scorer.estimates(rows.image, rows.caption)._asdict()
     cells = {}
     for name in ("grade", *FACTS):
-        correlation = np.corrcoef(found[name], rows[name])[0, 1]
-        cells[name] = f"r {correlation:.2f}, mean {found[name].mean():.2f} for {rows[name].mean():.2f}"
+        correlation = np.corrcoef(estimated[name], rows[name])[0, 1]
+        cells[name] = f"r {correlation:.2f}, mean {estimated[name].mean():.2f} for {rows[name].mean():.2f}"
     return cells
 
 
@@ -55,14 +56,12 @@ def main() -> None:
     parser.add_argument("--strict", default="strict")
     parser.add_argument("--fast", default="fast")
     args = parser.parse_args()
-    strict, fast = (
-        VQARReward.from_pretrained(name, feature_cache="runs/features") for name in (args.strict, args.fast)
-    )
+    strict = VQARReward.from_pretrained(args.strict, feature_cache="runs/features")
+    fast = VQARReward.from_pretrained(args.fast, feature_cache="runs/features")
     scorers = {"strict": strict, "fast": fast.share_backbone(strict), "cosine": fast.baseline()}
 
-    one_liners, mixed = (
-        load_grades(LABELS / f"test-{kind}.jsonl", args.images) for kind in ("one-liners", "descriptions")
-    )
+    one_liners = load_grades(LABELS / "test-one-liners.jsonl", args.images)
+    mixed = load_grades(LABELS / "test-descriptions.jsonl", args.images)
     for labels in (one_liners, mixed):
         if photo_keys(labels).isin([*strict.config.trained_photos, *fast.config.trained_photos]).any():
             raise SystemExit("A reward has trained on these test photos.")
@@ -75,26 +74,25 @@ def main() -> None:
     short = mixed.caption[mixed.source == "one-liner"]
     pairs["a one-liner and a description"] = everything[everything.caption.isin(short) != everything.rival.isin(short)]
     print_table({f"order of {kind}": order(scorers, rows) for kind, rows in pairs.items()})
-    labels = "grade", "true_facts", "false_facts"
-    print_table(
-        {f"best of {kind}: {label}": best(scorers, rows, label) for kind, rows in kinds.items() for label in labels}
-    )
-    print_table(
-        {
-            f"{kind} raises it": {
-                name: (ordering.leads(scorer, ordering.from_additions(rows)) > 0).mean()
-                for name, scorer in scorers.items()
-            }
-            for kind, rows in mixed.groupby("added")
-        }
-    )
-    print_table(
-        {
-            f"{name} on {kind}": estimates(scorers[name], kinds[kind])
-            for name in ("strict", "fast")
-            for kind in ("one-liners", "descriptions")
-        }
-    )
+
+    table = {}
+    for kind, rows in kinds.items():
+        for label in ("grade", "true_facts", "false_facts"):
+            table[f"best of {kind}: {label}"] = best(scorers, rows, label)
+    print_table(table)
+
+    table = {}
+    for kind, rows in mixed.groupby("added"):
+        additions = ordering.from_additions(rows)
+        raised = {name: (ordering.leads(scorer, additions) > 0).mean() for name, scorer in scorers.items()}
+        table[f"{kind} raises it"] = raised
+    print_table(table)
+
+    table = {}
+    for name in ("strict", "fast"):
+        for kind in ("one-liners", "descriptions"):
+            table[f"{name} on {kind}"] = estimates(scorers[name], kinds[kind])
+    print_table(table)
     print(descriptions.groupby("source")[["grade", *FACTS]].mean().round(2))
 
 

@@ -23,21 +23,22 @@ ADDITIONS = "filler", "paraphrase", "true", "false"
 
 def write_sheets(folder: Path, tables: list[Path], images: Path, size: int) -> None:
     sources: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))  # by photo and caption
-    for row in (json.loads(line) for table in tables for line in table.read_text().splitlines()):
-        sources[Path(row["image"]).name][row["caption"]].append(row["source"])
+    for table in tables:
+        for row in map(json.loads, table.read_text().splitlines()):
+            sources[Path(row["image"]).name][row["caption"]].append(row["source"])
     key = {}
     rng = random.Random(0)
     for sheet, names in enumerate(batched(rng.sample(sorted(sources), len(sources)), size)):
-        place = folder / str(sheet)
-        place.mkdir(parents=True)
+        sheet_folder = folder / str(sheet)
+        sheet_folder.mkdir(parents=True)
         lines = []
         for photo, name in enumerate(names):
-            Photo(images / name).open().save(place / f"{photo}.png", compress_level=1)
+            Photo(images / name).open().save(sheet_folder / f"{photo}.png", compress_level=1)
             lines.append(f"\n== {photo}.png")
             for number, caption in enumerate(rng.sample(sorted(sources[name]), len(sources[name]))):
                 key[f"{sheet}/{photo}.{number}"] = {"image": name, "caption": caption, "by": sources[name][caption]}
                 lines.append(f"{photo}.{number} {' '.join(caption.split())}")
-        (place / "sheet.txt").write_text("\n".join(lines))
+        (sheet_folder / "sheet.txt").write_text("\n".join(lines))
     (folder / "key.json").write_text(json.dumps(key))
 
 

@@ -24,37 +24,42 @@ from vqar_reward.runtime import batched
 
 def write_sheets(folder: Path, tables: list[Path], images: Path, size: int) -> None:
     sources: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))  # by photo and caption
-    for row in (json.loads(line) for table in tables for line in table.read_text().splitlines()):
-        sources[Path(row["image"]).name][row["caption"]].append(row["source"])
+    for table in tables:
+        for row in map(json.loads, table.read_text().splitlines()):
+            sources[Path(row["image"]).name][row["caption"]].append(row["source"])
     key = {}
     rng = random.Random(0)
     for sheet, names in enumerate(batched(rng.sample(sorted(sources), len(sources)), size)):
-        (place := folder / str(sheet)).mkdir(parents=True)
-        text = []
+        sheet_folder = folder / str(sheet)
+        sheet_folder.mkdir(parents=True)
+        lines = []
         for photo, name in enumerate(names):
-            Photo(images / name).open().save(place / f"{photo}.png", compress_level=1)
-            text.append(f"\n== {photo}.png")
+            Photo(images / name).open().save(sheet_folder / f"{photo}.png", compress_level=1)
+            lines.append(f"\n== {photo}.png")
             for number, caption in enumerate(rng.sample(sorted(sources[name]), len(sources[name]))):
                 key[f"{sheet}/{photo}.{number}"] = {
                     "image": name,
                     "caption": caption,
                     "sources": sources[name][caption],
                 }
-                text += [f"{photo}.{number}.{at} {one.text}" for at, one in enumerate(split_claims(caption))] + [""]
-        (place / "sheet.txt").write_text("\n".join(text))
+                for index, claim in enumerate(split_claims(caption)):
+                    lines.append(f"{photo}.{number}.{index} {claim.text}")
+                lines.append("")
+        (sheet_folder / "sheet.txt").write_text("\n".join(lines))
     (folder / "key.json").write_text(json.dumps(key))
 
 
 def collect(folder: Path, output: Path) -> None:
-    answers = {
-        f"{path.parent.name}/{name}": cells
-        for path in folder.glob("*/answers.txt")
-        for name, *cells in ([cell.strip() for cell in line.split("|")] for line in path.read_text().splitlines())
-    }
+    answers = {}
+    for path in folder.glob("*/answers.txt"):
+        for line in path.read_text().splitlines():
+            number, *cells = (cell.strip() for cell in line.split("|"))
+            answers[f"{path.parent.name}/{number}"] = cells
     key = json.loads((folder / "key.json").read_text())
     rows = []
     for name, shown in key.items():
-        claims = [labelled(claim, answers[f"{name}.{at}"]) for at, claim in enumerate(split_claims(shown["caption"]))]
+        numbered = enumerate(split_claims(shown["caption"]))
+        claims = [labelled(claim, answers[f"{name}.{index}"]) for index, claim in numbered]
         figures = dict(zip(("details", "grade"), map(int, answers[name]), strict=True)) if name in answers else {}
         for source in shown["sources"]:
             about = {"image": shown["image"], "split": split_of(shown["image"]), "source": source}
@@ -69,7 +74,8 @@ def padded(folder: Path, key: dict) -> Iterator[dict]:
     for path in sorted(folder.glob("*/padding*.txt")):
         for line in filter(str.strip, path.read_text().splitlines()):
             name, label, added, *fault = (cell.strip() for cell in line.split("|"))
-            shown = key[f"{path.parent.name}/{'.'.join(name.split('.')[:2])}"]
+            caption_number = ".".join(name.split(".")[:2])
+            shown = key[f"{path.parent.name}/{caption_number}"]
             caption = f"{shown['caption']} {added}"
             claims = [labelled(claim, ["unsure"]) for claim in split_claims(shown["caption"])]
             claims.append(labelled(Claim(added, len(caption) - len(added), len(caption)), [label, *fault]))
@@ -81,14 +87,14 @@ def labelled(claim: Claim, answer: list[str]) -> dict:
     label, *fault = answer
     if label not in LABELS:
         raise SystemExit(f"'{claim.text}' has the label {label!r}. Use one of {', '.join(LABELS)}.")
-    found = {"start": claim.start, "end": claim.end, "label": label}
+    entry = {"start": claim.start, "end": claim.end, "label": label}
     if label != "false":
-        return found
+        return entry
     kind, phrase = fault
-    place = re.search(rf"(?<!\w){re.escape(phrase)}(?!\w)", claim.text, re.IGNORECASE)
-    if place is None:
+    match = re.search(rf"(?<!\w){re.escape(phrase)}(?!\w)", claim.text, re.IGNORECASE)
+    if match is None:
         raise SystemExit(f"'{phrase}' is not in '{claim.text}'. Copy the false words exactly.")
-    return found | {"kind": kind, "phrase": [claim.start + edge for edge in place.span()]}
+    return entry | {"kind": kind, "phrase": [claim.start + edge for edge in match.span()]}
 
 
 def main() -> None:

@@ -18,8 +18,8 @@ from vqar_reward.fitting.corpus import Corpus
 from vqar_reward.fitting.stages import fit
 from vqar_reward.stats.metrics import agreement
 
-SIZES = (100, 300, 1000, 3000)
-SEEDS = 3
+SIZES = (100, 300, 1000, 3000)  # rated pairs
+SEEDS = 3  # draws of each size, whose range is printed
 
 
 def main() -> None:

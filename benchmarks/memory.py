@@ -25,8 +25,8 @@ CAPTIONS = 10  # for each photo, of 200 in all
 
 def prepare(folder: Path) -> None:
     shallow = {"num_hidden_layers": 1, "intermediate_size": 64}
-    states = {"num_hidden_layers": 0, "image_size": 96, "patch_size": 8}
-    shapes.save_blip(folder / "blip", shallow | {"hidden_size": 24}, states)
+    blip_vision = {"num_hidden_layers": 0, "image_size": 96, "patch_size": 8}
+    shapes.save_blip(folder / "blip", shallow | {"hidden_size": 24}, blip_vision)
     shapes.save_reward(folder / "reward", shallow | {"vocab_size": 32_000}, shallow | {"image_size": 32})
     for size in SIZES:
         photos = islice(shapes.photo_files(folder / str(size), (160, 120)), size)
@@ -54,12 +54,10 @@ def main() -> None:
     }
     with tempfile.TemporaryDirectory() as folder:
         in_new_process(prepare, Path(folder))  # A child's peak memory starts at its parent's.
-        print_table(
-            {
-                name: {f"{size:,} photos": cost(command.format(size=size), Path(folder)) for size in SIZES}
-                for name, command in commands.items()
-            }
-        )
+        table = {}
+        for name, command in commands.items():
+            table[name] = {f"{size:,} photos": cost(command.format(size=size), Path(folder)) for size in SIZES}
+        print_table(table)
 
 
 if __name__ == "__main__":

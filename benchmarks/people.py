@@ -23,9 +23,9 @@ def main() -> None:
 
     objects = load_objects(args.instances)[0]
     shows_person = PersonDetector(choose_device(None))
-    found = {name: shows_person(Photo(args.photos / name)) for name in tqdm(objects)}
+    detected = {name: shows_person(Photo(args.photos / name)) for name in tqdm(objects)}
     for title, present in (("Photos with people that were kept", True), ("Photos without that were left out", False)):
-        wrong = [found[name] != present for name in objects if ("person" in objects[name]) == present]
+        wrong = [detected[name] != present for name in objects if ("person" in objects[name]) == present]
         low, high = binomtest(sum(wrong), len(wrong)).proportion_ci()
         print(f"{title}: {sum(wrong)} of {len(wrong)}, 95% interval {low:.0%} to {high:.0%}")
 

@@ -17,7 +17,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("flickr8k")
     examples = list(islice(load_photo_set(parser.parse_args().flickr8k, "dev"), 12))
-    photos, captions = zip(*((e.photo, caption) for e in examples for caption in e.captions), strict=True)
+    photos = [example.photo for example in examples for _ in example.captions]
+    captions = [caption for example in examples for caption in example.captions]
 
     together = {}
     gaps = {}

@@ -39,7 +39,8 @@ from vqar_trainers.runs.arguments import ModelArguments
 from vqar_trainers.runs.dry_run import peak_bytes
 from vqar_trainers.runs.inputs import load_policy, lora_config, with_lora
 
-COPIES = 8
+COPIES = 8  # captions for each photo
+# The trainers that are compared, as the table names them.
 PLAIN = "GRPO, plain"
 ADAPTED = "GRPO, blip_trainer"
 PPO = "PPO"
@@ -94,19 +95,23 @@ def make_trainer(
     sampling = {"num_generations": COPIES, "max_completion_length": 96 if paragraphs else 16, "temperature": 0.7}
     learning = {"num_iterations": 1, "beta": 0.1, "learning_rate": 5e-6, "activation_checkpointing": False}
     running = {"output_dir": str(folder / "run"), "max_steps": steps, "save_strategy": "no", "disable_tqdm": True}
-    with launch.hardware(bf16=dtype == torch.bfloat16, fp16=dtype == torch.float16) as chosen:
-        settings = sampling | learning | running | chosen | options
-        config, rows = (PPOConfig, batch) if name == PPO else (trl.GRPOConfig, batch * COPIES)
-        args = config(per_device_train_batch_size=rows, **settings)
+    with launch.hardware(bf16=dtype == torch.bfloat16, fp16=dtype == torch.float16) as hardware_settings:
+        settings = sampling | learning | running | hardware_settings | options
+        if name == PPO:
+            args = PPOConfig(per_device_train_batch_size=batch, **settings)
+        else:  # TRL counts a batch in captions.
+            args = trl.GRPOConfig(per_device_train_batch_size=batch * COPIES, **settings)
     if name == PPO:
         trainer = PPOTrainer(with_lora(model, lora), reward, args, photos, processor)
     else:
         settle(args)
-        build, prompt = (trl_trainer, CHAT_PROMPT) if paragraphs else (blip_trainer, "")
+        build = trl_trainer if paragraphs else blip_trainer
+        prompt = CHAT_PROMPT if paragraphs else ""
         parts = {"reward_funcs": reward, "train_dataset": as_dataset(photos, prompt)}
         trainer = build(trl.GRPOTrainer, model, processor, args=args, peft_config=lora_config(model, lora), **parts)
-    for blip in (trainer.model, trainer.ref_model) if name == PLAIN and not paragraphs else ():
-        blip._encode = lambda pixels, blip=blip: blip.vision_model(pixel_values=pixels).last_hidden_state
+    if name == PLAIN and not paragraphs:  # Encode every copy of a photo, as a plain forward pass does.
+        for blip in (trainer.model, trainer.ref_model):
+            blip._encode = lambda pixels, blip=blip: blip.vision_model(pixel_values=pixels).last_hidden_state
     trainer.remove_callback(PrinterCallback)
     return trainer
 
@@ -127,13 +132,13 @@ def compare(folder: Path, batch: int, repeats: int, dtype: torch.dtype, paragrap
     print_table(
         {
             name: {
-                "captions a second": spread(batch * COPIES / found.seconds),
-                "times plain": spread(runs[PLAIN].seconds / found.seconds),
-                "peak GiB": f"{found.peak_bytes / 2**30:.2f}",
-                "GFLOP a caption": f"{found.flops / (batch * COPIES) / 1e9:.0f}",
-                "floor / time": f"{found.flops / flops / np.median(found.seconds):.0%}",
+                "captions a second": spread(batch * COPIES / result.seconds),
+                "times plain": spread(runs[PLAIN].seconds / result.seconds),
+                "peak GiB": f"{result.peak_bytes / 2**30:.2f}",
+                "GFLOP a caption": f"{result.flops / (batch * COPIES) / 1e9:.0f}",
+                "floor / time": f"{result.flops / flops / np.median(result.seconds):.0%}",
             }
-            for name, found in runs.items()
+            for name, result in runs.items()
         }
     )
 

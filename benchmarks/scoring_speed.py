@@ -27,8 +27,8 @@ from vqar_reward.runtime import batched
 from vqar_trainers.runs.dry_run import peak_bytes
 
 Pairs = tuple[list[Path], list[str]]
-REQUESTS = 40
-BEAMS = 5
+REQUESTS = 40  # that are timed, enough to have a 95th percentile
+BEAMS = 5  # captions in each request
 
 
 class Workload:
@@ -71,10 +71,10 @@ def compare(model: Path | None, folder: Path, pairs: int, repeats: int) -> None:
     dtype = reward.backbone.dtype
     backbone = reward.config.backbone
     flops = matmul_flops(dtype)
-    same = UsualLoop(backbone, dtype)
-    cases = {"nothing shared": (1, same, reward), "8 captions a photo": (8, same, reward)}
+    same_dtype = UsualLoop(backbone, dtype)
+    cases = {"nothing shared": (1, same_dtype, reward), "8 captions a photo": (8, same_dtype, reward)}
     if backbone == unpadded.BACKBONE:
-        cases["8 a photo, unpadded"] = 8, same, VQARReward.from_pretrained(model, unpadded=True)
+        cases["8 a photo, unpadded"] = 8, same_dtype, VQARReward.from_pretrained(model, unpadded=True)
     if dtype != torch.float32:
         cases["8 a photo, against float32"] = 8, UsualLoop(backbone, torch.float32), reward
 
@@ -84,14 +84,18 @@ def compare(model: Path | None, folder: Path, pairs: int, repeats: int) -> None:
         warm_up = workload.new(8, sharing)
         needs = np.array([operations(usual, warm_up), operations(scorer.score, warm_up)])
         inputs = [workload.new(pairs, sharing) for _ in range(repeats)]
-        theirs, ours = np.array([[seconds(usual, *one), seconds(scorer.score, *one)] for one in inputs]).T / pairs
-        seen += [pair for one in inputs for pair in zip(*one, strict=True) if scorer is reward]
+        times = [[seconds(usual, *batch), seconds(scorer.score, *batch)] for batch in inputs]
+        theirs, ours = np.array(times).T / pairs
+        if scorer is reward:
+            for photos, captions in inputs:
+                seen += zip(photos, captions, strict=True)
+        floor_shares = needs / flops / np.median([theirs, ours], 1)
         table[name] = {
             "usual, a second": spread(1 / theirs),
             "ours, a second": spread(1 / ours),
             "ratio": spread(theirs / ours),
-            "GFLOP a pair": "{:.1f}, {:.1f}".format(*needs / 1e9),
-            "floor / time": "{:.0%}, {:.0%}".format(*needs / flops / np.median([theirs, ours], 1)),
+            "GFLOP a pair": f"{needs[0] / 1e9:.1f}, {needs[1] / 1e9:.1f}",
+            "floor / time": f"{floor_shares[0]:.0%}, {floor_shares[1]:.0%}",
         }
     print(hardware(dtype, flops), f"{pairs} pairs, {repeats} repeats.")
     print_table(table)

@@ -20,7 +20,7 @@ from timing import seconds, spread
 from vqar_reward import load_reward
 
 CLIENTS = 16
-CAPTIONS = 8
+CAPTIONS = 8  # in each request
 
 
 def compare(url: str, workload: Workload, repeats: int) -> None:
@@ -37,21 +37,26 @@ def compare(url: str, workload: Workload, repeats: int) -> None:
     times = []
     for _ in range(repeats):
         requests = [workload.new(CAPTIONS, CAPTIONS) for _ in range(CLIENTS)]
-        pairs = [[item for request in requests for item in request[side]] for side in (0, 1)]
-        times.append([seconds(library.score, *pairs), seconds(together, requests)])
+        all_photos = [photo for photos, _ in requests for photo in photos]
+        all_captions = [caption for _, captions in requests for caption in captions]
+        times.append([seconds(library.score, all_photos, all_captions), seconds(together, requests)])
     direct, served = CLIENTS * CAPTIONS / np.array(times).T
     print(f"Pairs a second: {spread(served)} served, {spread(direct)} direct. Ratio: {spread(served / direct)}.")
-    print("Latency: median {:.1f} s, 95th percentile {:.1f} s.".format(*np.percentile(latencies, [50, 95])))
+    median, slow = np.percentile(latencies, [50, 95])
+    print(f"Latency: median {median:.1f} s, 95th percentile {slow:.1f} s.")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--repeats", type=int, default=2)
     repeats = parser.parse_args().repeats
-    words = [sys.executable, "-m", "vqar_reward", "serve", "--port", "0"]
-    with tempfile.TemporaryDirectory() as folder, subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as server:
+    command = [sys.executable, "-m", "vqar_reward", "serve", "--port", "0"]
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server,
+    ):
         try:
-            url = next(found[0] for line in server.stdout if (found := re.search(r"http://\S+", line)))
+            url = next(match[0] for line in server.stdout if (match := re.search(r"http://\S+", line)))
             compare(url, Workload(Path(folder)), repeats)
         finally:
             server.terminate()

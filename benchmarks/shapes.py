@@ -27,7 +27,8 @@ _CHAT_TEMPLATE = (
 
 
 def _vocabulary(special: list[str], size: int) -> dict[str, int]:
-    pieces = dict.fromkeys([*special, *_KNOWN_WORDS, *map("".join, islice(product(_LETTERS, repeat=4), size))])
+    made_up = map("".join, islice(product(_LETTERS, repeat=4), size))
+    pieces = dict.fromkeys([*special, *_KNOWN_WORDS, *made_up])
     return {piece: index for index, piece in enumerate(islice(pieces, size))}
 
 
@@ -105,7 +106,8 @@ def photo_files(folder: Path, size: tuple[int, int] = (640, 480)) -> Iterator[Pa
     folder.mkdir(parents=True, exist_ok=True)
     for seed in count():
         blobs = np.random.default_rng(seed).integers(0, 256, (size[1] // 8, size[0] // 8, 3), dtype=np.uint8)
-        Image.fromarray(blobs).resize(size).save(path := folder / f"{seed}.jpg")
+        path = folder / f"{seed}.jpg"
+        Image.fromarray(blobs).resize(size).save(path)
         yield path
 
 

@@ -24,7 +24,7 @@ from transformers import AutoModel, AutoProcessor
 from vqar_reward.cli import app
 from vqar_trainers.runs.dry_run import peak_bytes
 
-SHARD = 1000
+SHARD = 1000  # samples in each
 SHALLOW = {"num_hidden_layers": 0, "intermediate_size": 64}
 TEXT = SHALLOW | {"num_hidden_layers": 1, "vocab_size": 32_000, "max_position_embeddings": 16}
 
@@ -47,7 +47,8 @@ def ours(shards: Path, reward: Path) -> int:
 
 @torch.inference_mode()
 def usual(shards: Path, reward: Path) -> None:
-    model, processor = (kind.from_pretrained(reward / "siglip") for kind in (AutoModel, AutoProcessor))
+    model = AutoModel.from_pretrained(reward / "siglip")
+    processor = AutoProcessor.from_pretrained(reward / "siglip")
     model.to(DEVICE)
     paths = sorted(map(str, shards.glob("*.tar")))
     samples = webdataset.WebDataset(paths, shardshuffle=False, empty_check=False).decode("pil").to_tuple("jpg", "txt")
@@ -72,8 +73,9 @@ def main() -> None:
             reward = shapes.save_reward(folder / "reward", TEXT, SHALLOW | {"patch_size": 56})
             shards = write_shards(folder / "speed", 2 * SHARD, (640, 480), 2 * SHARD)
             times = [[seconds(partial(work, shards, reward)) for work in (usual, ours)] for _ in range(args.repeats)]
-            theirs, own = 2 * SHARD / np.array(times).T
-            print(f"Samples a second: {spread(own)}, against {spread(theirs)}. Ratio: {spread(own / theirs)}.")
+            usual_rates, our_rates = 2 * SHARD / np.array(times).T
+            ratios = our_rates / usual_rates
+            print(f"Samples a second: {spread(our_rates)}, against {spread(usual_rates)}. Ratio: {spread(ratios)}.")
         for samples in args.memory:
             reward = in_new_process(shapes.save_reward, folder / f"small{samples}", TEXT, SHALLOW | {"image_size": 16})
             shards = write_shards(folder / str(samples), samples, (32, 24), 200)

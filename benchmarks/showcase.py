@@ -16,7 +16,7 @@ from vqar_reward.data.images import Photo
 from vqar_trainers.runs.demo import PHOTOS
 
 SHOWN = [Photo(PHOTOS / name) for name in ("astronaut.png", "chelsea.png", "coffee.png")]
-SIDE = 280
+SIDE = 280  # pixels, of each photo in the strip
 
 
 def main() -> None:
@@ -24,8 +24,8 @@ def main() -> None:
     parser.add_argument("picture", type=Path)
     args = parser.parse_args()
     strip = Image.new("RGB", (SIDE * len(SHOWN), SIDE))
-    for place, photo in enumerate(SHOWN):
-        strip.paste(ImageOps.fit(photo.open(), (SIDE, SIDE)), (SIDE * place, 0))
+    for index, photo in enumerate(SHOWN):
+        strip.paste(ImageOps.fit(photo.open(), (SIDE, SIDE)), (SIDE * index, 0))
     strip.save(args.picture, quality=85)
 
     reward = VQARReward.from_pretrained("strict", feature_cache="runs/features")

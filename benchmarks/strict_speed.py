@@ -17,6 +17,7 @@ from timing import DEVICE, hardware, in_new_process, matmul_flops, seconds, spre
 from vqar_reward import VQARReward
 from vqar_reward.captioning.loading import load_captioner
 from vqar_reward.captioning.prompts import captioner_inputs
+from vqar_reward.frozen.verifier import ClaimStates
 from vqar_reward.reward.checkpoint import PACKAGED_STRICT
 from vqar_reward.reward.config import VQARConfig
 from vqar_reward.runtime import fast_dtype
@@ -49,7 +50,12 @@ def ours(repeats: int) -> tuple[list[float], int]:
     reward = VQARReward.from_pretrained("strict").preload()
     read = reward.verifier.read
     asked = []
-    reward.verifier.read = lambda photos, claims: asked.extend(claims) or read(photos, claims)
+
+    def recording_read(photos: list, claims: list[str]) -> ClaimStates:
+        asked.extend(claims)
+        return read(photos, claims)
+
+    reward.verifier.read = recording_read
     times = [seconds(reward.score, *request) for request in requests(1 + repeats)]
     assert len(asked) == len(FRAMES) * len(times), "The reward skipped some captions."
     return times[1:], peak_bytes(DEVICE)
@@ -77,11 +83,13 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, choices=range(1, len(SUBJECTS)), default=3)
     repeats = parser.parse_args().repeats
     dtype = fast_dtype(DEVICE)
-    (own, memory) = in_new_process(ours, repeats)
-    theirs = np.array(in_new_process(usual, repeats))
+    our_seconds, memory = in_new_process(ours, repeats)
+    usual_seconds = np.array(in_new_process(usual, repeats))
     print(hardware(dtype, matmul_flops(dtype)))
-    print(f"Pairs a second: {spread(len(FRAMES) / np.array(own))}, against {spread(len(FRAMES) / theirs)}.")
-    print(f"Ratio: {spread(theirs / own)}. The reward's peak memory: {memory / 1e9:.2f} GB.")
+    our_rates = len(FRAMES) / np.array(our_seconds)
+    usual_rates = len(FRAMES) / usual_seconds
+    print(f"Pairs a second: {spread(our_rates)}, against {spread(usual_rates)}.")
+    print(f"Ratio: {spread(usual_seconds / our_seconds)}. The reward's peak memory: {memory / 1e9:.2f} GB.")
 
 
 if __name__ == "__main__":

@@ -83,7 +83,8 @@ def writing_in(style: Style, captioner: Captioner) -> Iterator[None]:
 
     def steer(_module: torch.nn.Module, _inputs: tuple, logits: torch.Tensor) -> None:
         logits[..., favoured] += FAVOUR
-        logits[..., captioner.stop_tokens] += FAVOUR * style.stops_early
+        if style.stops_early:
+            logits[..., captioner.stop_tokens] += FAVOUR
         if next(steps) < style.least_tokens:
             logits[..., captioner.stop_tokens] = -torch.inf
 
@@ -97,8 +98,8 @@ def varied(captioner: Captioner, photos: list[Photo], kind: Kind) -> Iterator[di
     for style in kind.styles:
         with writing_in(style, captioner):
             texts = captioner.sample(photos, style.copies, style.most_tokens, style.temperature).texts
-        for at, text in enumerate(texts):
-            styles[at // style.copies].setdefault(without_cut_ending(text) or text, style.name)
+        for index, text in enumerate(texts):
+            styles[index // style.copies].setdefault(without_cut_ending(text) or text, style.name)
     for photo, written in zip(photos, styles, strict=True):
         for caption, style_name in list(written.items())[: kind.kept]:
             yield {"image": Path(photo.name).name, "source": style_name, "caption": caption}
