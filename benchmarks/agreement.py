@@ -18,7 +18,7 @@ from vqar_reward.cli.options import print_table
 from vqar_reward.data.splits import position
 from vqar_reward.evaluation import protocols
 from vqar_reward.evaluation.baseline import beside_cosine
-from vqar_reward.evaluation.evaluate import load_grades
+from vqar_reward.evaluation.evaluate import load_expert_grades
 from vqar_reward.fitting.stages import fit
 from vqar_reward.report.document import show
 from vqar_reward.text.words import normalise
@@ -43,7 +43,7 @@ def main() -> None:
     base = VQARReward.from_pretrained(args.model, feature_cache=args.feature_cache)
     corpus = load_corpus(args.flickr8k, None, args.flickr8k, (), args.exploits, args.pretraining_photos)
     crowd = corpus.test.copy()
-    experts = load_grades(args.flickr8k, corpus.test).copy()
+    experts = load_expert_grades(args.flickr8k, corpus.test).copy()
     for fold in range(FOLDS):
         train = corpus.train[fold_of(corpus.train) != fold]
         dev = corpus.dev[fold_of(corpus.dev) != fold]

@@ -22,6 +22,7 @@ Rows = list[dict[str, Any]]  # one for each unseen photo, at one step
 
 _GALLERY_PHOTOS = 12  # Each is stored inside the page, so this bounds its size.
 _RHO_FALL = 0.1  # Less than this is within the noise of some hundred rated pairs.
+_LEAST_RHO = 0.1  # So little cannot be told from chance either.
 _NOTABLE = 0.1  # of a witness's starting value. So large a change for the worse is named even if it may be chance.
 _MEASURES = {
     **FACT_TERMS,
@@ -249,7 +250,7 @@ def _fallen_rho(metrics: Rows) -> Iterator[str]:
             f"its rho fell from {rhos[0]:.2f} to {rhos[1]:.2f}."
         )
     overall = _ends(metrics, "heldout/spearman")
-    if overall and overall[1] < _RHO_FALL:
+    if overall and overall[1] < _LEAST_RHO:
         yield f"The reward hardly agrees with the held-out ratings: its rho is {overall[1]:.2f}."
 
 

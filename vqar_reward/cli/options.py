@@ -182,7 +182,7 @@ def command_line() -> str:
     """For the model card, which shows the credit as a paragraph of its own."""
     words = ["vqar-reward"]
     for previous, word in pairwise(["vqar-reward", *sys.argv[1:]]):
-        if "--credit" not in (previous, word):  # That leaves out the flag and its value.
+        if "--credit" not in (previous, word.partition("=")[0]):  # That leaves out the flag and its value.
             words.append(word)
     return shlex.join(words)
 

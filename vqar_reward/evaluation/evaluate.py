@@ -88,7 +88,7 @@ def evaluate(
     return results
 
 
-def load_grades(flickr8k: Path, rated: pd.DataFrame) -> pd.DataFrame:
+def load_expert_grades(flickr8k: Path, rated: pd.DataFrame) -> pd.DataFrame:
     """The expert grades of the photos in `rated`."""
     graded = Flickr8k(flickr8k).expert_grades()
     return graded[graded.image.isin(rated.image)]
@@ -98,7 +98,7 @@ def _load_sets(
     ratings: SourceLike, images: str | Path | None, pascal50s: str | Path | None, trained_on: set[str]
 ) -> _Sets:
     rated, left_out = without_photos(load_split(ratings, "test", images), trained_on)
-    graded = load_grades(Path(ratings), rated) if Flickr8k.is_at(Path(ratings)) else pd.DataFrame()
+    graded = load_expert_grades(Path(ratings), rated) if Flickr8k.is_at(Path(ratings)) else pd.DataFrame()
     preferences = pd.DataFrame()
     if pascal50s is not None:
         preferences, _ = without_photos(load_pascal50s(pascal50s), trained_on)

@@ -246,8 +246,8 @@ def _claims(caption: str, spans: Any) -> list[Claim]:
         claims = [Claim(caption[start:end], start, end) for start, end in spans]
     except (TypeError, ValueError):
         flask.abort(400, "`spans` holds a list of [start, end] for each caption.")
-    has_empty_claim = any(not claim.text for claim in claims)
-    if has_empty_claim or sum(len(claim.text) for claim in claims) > len(caption):
+    is_outside = any(not 0 <= claim.start < claim.end <= len(caption) for claim in claims)
+    if is_outside or sum(len(claim.text) for claim in claims) > len(caption):
         flask.abort(400, "A caption's spans must lie within it, and apart.")
     return claims
 
