@@ -19,7 +19,7 @@ from vqar_reward.data.splits import split_of
 from vqar_reward.evaluation import ordering
 from vqar_reward.fitting.fit_grade import fit_to_preferences
 from vqar_reward.fitting.fit_studies import correct_heads
-from vqar_reward.reward.grade_evidence import WordCounts, telling_part
+from vqar_reward.reward.grade_evidence import WordCounts, prose, telling_part
 from vqar_reward.stats.bradley_terry import fit_bradley_terry
 from vqar_reward.stats.ridge import ridge_correction
 from vqar_trainers import best_of_n, grpo
@@ -49,6 +49,11 @@ def test_filler_and_repeats_earn_nothing_and_a_falsehood_counts_wherever_it_stan
     told = telling_part(caption, found)
     assert told.text == "a red dog runs. the dog bites a ball" and told.new_words == "red dog runs bites ball".split()
     assert told.counts == pytest.approx(WordCounts(16, 7, 5, 1, 0.75 * 5, 0.5, 0.25 * 4))
+
+
+def test_only_a_short_heading_escapes_the_form_critic():
+    caption = "**The Scene:**\n- **Sky:** It is blue.\n\nthe the grass ball ball of:"
+    assert prose(caption) == ["it is blue", "the the grass ball ball of"]
 
 
 def test_the_ridge_regression_solves_its_normal_equations():

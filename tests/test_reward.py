@@ -21,7 +21,7 @@ from transformers import AutoModel, AutoTokenizer
 from vqar_reward import InputError, VQARReward, load_reward
 from vqar_reward.frozen.backbone import windows
 from vqar_reward.reward.config import VQARConfig
-from vqar_reward.reward.form_critic import penalty
+from vqar_reward.reward.form_critic import FormCritic
 
 PHOTOS = [tiny.picture(seed) for seed in range(4)]
 CAPTIONS = ["a red dog runs on the grass", "a cat", "two white bird sits in the snow with a man and a horse " * 3, ""]
@@ -85,8 +85,9 @@ def test_windows_cover_every_token(length, size):
 
 
 def test_the_form_penalty_saturates():
-    assert penalty(torch.tensor([4.0, 20.0]), VQARConfig()).tolist() == [0, 0]
-    assert (penalty(torch.tensor([-20.0, -2.0, 0.0, 2.5]), VQARConfig()).diff() > 0).all()
+    penalty = FormCritic(VQARConfig()).penalty
+    assert penalty(torch.tensor([4.0, 20.0])).tolist() == [0, 0]
+    assert (penalty(torch.tensor([-20.0, -2.0, 0.0, 2.5])).diff() > 0).all()
 
 
 def test_rank_sorts_and_keeps_the_order_of_ties(reward):

@@ -13,7 +13,7 @@ from vqar_reward.runtime import to_device
 from vqar_trainers.captioners import Samples
 from vqar_trainers.core.batches import PhotoBatch
 
-FORMAT_VERSION = 3  # The second could also hold `credits`, which only said how `rewards` divided among the tokens.
+FORMAT_VERSION = 3  # Version 2 could also hold `credits`, which only said how `rewards` divided among the tokens.
 
 
 @dataclass

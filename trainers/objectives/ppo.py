@@ -30,7 +30,8 @@ class PPOConfig(OnlineConfig):
 class PPOTrainer(OnlineTrainer):
     """Maximise `reward - beta * KL`, with a leave-one-out baseline in place of a value head.
 
-    `roll_out` runs once for every `num_iterations` optimiser steps, and `compute_loss` in each of them.
+    For each batch, `roll_out` runs once and `compute_loss` once in each of `num_iterations` optimiser steps. `Trainer`
+    takes the gradient and the step.
 
     The reward is the weighted sum of functions that are called as TRL calls them: with `prompts`, `completions`,
     `completion_ids`, `trainer_state`, `log_metric`, `log_extra` and the dataset's columns. The photo is `image`, and
@@ -42,13 +43,13 @@ class PPOTrainer(OnlineTrainer):
         samples = self.sample(batch, generator)
         reference_log_probs = self.reference_log_probs(batch, samples)
 
-        # 2. Reward each caption.
+        # 2. Reward each caption. In the recipes that is the strict reward's grade: see `Run.rewards`.
         rewards = self.rewards(batch, samples)
         return Rollout.of(batch, samples, rewards, reference_log_probs, beta)
 
     def compute_loss(self, model: nn.Module, inputs: dict[str, Any], *_: Any, **__: Any) -> Tensor:
         rollout: Rollout = inputs["rollout"]
-        log_probs, entropy = self.log_probs(inputs["photos"], rollout)
+        log_probs, entropy = self.log_probs(inputs["photos"], rollout)  # The first pass keeps them as `old_log_probs`.
 
         # 3. A caption's advantage is how far its return, reward - beta * KL, lies above those of its photo's others.
         advantages = leave_one_out_advantages(rollout.returns, rollout.returns.isfinite()).flatten()

@@ -64,8 +64,8 @@ def correct_heads(reward: VQARReward, studies: pd.DataFrame, ratings: pd.DataFra
         # Each head has standardised the terms in its own way, and may have switched some off.
         for head in cast(Iterable[Head], reward.heads):
             is_used = head.term_scale > 0
-            head.direct.weight += (slopes / head.term_scale).where(is_used, 0.0)
-            head.direct.bias += (slopes * (head.term_mean - mean))[is_used].sum()
+            head.direct.weight.add_((slopes / head.term_scale).where(is_used, 0.0))
+            head.direct.bias.add_((slopes * (head.term_mean - mean))[is_used].sum())
 
 
 @torch.no_grad()

@@ -34,7 +34,7 @@ class VQARConfig(PreTrainedConfig):
 
     verifier: str | None = None  # the chat model of a strict reward
     verifier_revision: str | None = None
-    verifier_width: int = 0
+    verifier_width: int = 0  # of a claim's states, which is twice the verifier's hidden size
     verifier_question: str = 'Does this image show "{}"? Answer yes or no.'
     verifier_depth: float = 5 / 8  # of its language model. The later layers only put into words what these have found.
     claim_calibration: list[float] = field(default_factory=lambda: [1.0, 0.0])  # a scale and a bias for their logits
@@ -56,7 +56,7 @@ class VQARConfig(PreTrainedConfig):
     hidden_size: int = 128
     rank: int = 8  # of the learned part of each bilinear form
     object_labels: int = 16  # for each photo
-    terms: list[str] = field(default_factory=lambda: list(TERMS))  # those that start from the backbone's alignment
+    terms: list[str] = field(default_factory=lambda: list(TERMS))  # those that are switched on
     bilinear: bool = True
     attention: bool = True
     word_sharpness: float = 10.0  # of the attention to labels, and of the soft minimum over a caption's words
@@ -65,7 +65,7 @@ class VQARConfig(PreTrainedConfig):
     sound_form: float = 4.0  # From this logit up there is no penalty, so a policy gains nothing from a sound caption.
     form_penalty: list[float] = field(default_factory=lambda: [0.1, 0.02])  # for each logit below, and its square
 
-    # A text is read whole up to this many words, and in pieces from that many.
+    # A text is read whole up to this many words, and in pieces from that many. A strict reward switches at the first.
     length_ramp: list[int] = field(default_factory=lambda: [40, 48])
     longest_passage: int = 24  # words. A longer sentence is read in overlapping pieces.
     passage_words: int = 12  # in each of those pieces

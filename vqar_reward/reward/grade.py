@@ -7,7 +7,7 @@ from torch.nn import functional as F
 from vqar_reward.reward.config import VQARConfig
 from vqar_reward.reward.grade_evidence import GradeEvidence, WordCounts
 from vqar_reward.runtime import to_device
-from vqar_reward.scorers.estimates import FACTS
+from vqar_reward.scorers.estimates import FACTS, Estimates
 
 COUNTED_TERMS = len(WordCounts._fields) + 3  # those of `fact_terms` that come before the words' states
 GRADE_TERMS = "true_facts", "false_facts", "filler", "new_words", "false_claims", "cosine", "topic", "form_penalty"
@@ -43,7 +43,8 @@ class Grade(nn.Module):
         grades = slope * (grade_terms(evidence, facts) @ weights) + intercept
         if not self._config.counts_facts:
             facts = torch.full_like(facts, torch.nan)
-        return torch.column_stack([grades, facts, evidence.fluency])
+        columns = {"grade": grades, **dict(zip(FACTS, facts.T, strict=True)), "fluency": evidence.fluency}
+        return torch.column_stack([columns[name] for name in Estimates._fields])
 
     def facts(self, evidence: GradeEvidence) -> Tensor:
         return as_facts(F.linear(fact_terms(evidence), self.fact_weights), evidence)

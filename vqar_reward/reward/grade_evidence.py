@@ -17,6 +17,8 @@ from vqar_reward.runtime import to_device
 from vqar_reward.text.sentences import all_sentences, is_heading
 from vqar_reward.text.words import FUNCTION_WORDS, normalise, stem, words
 
+_LONGEST_HEADING = 4  # words. A longer one could hide broken text.
+
 
 class WordCounts(NamedTuple):
     """A claim *tells* something unless it is vague or a repeat. A word is *new* at its first use in such a claim."""
@@ -33,7 +35,7 @@ class WordCounts(NamedTuple):
 class Telling(NamedTuple):
     """A caption without its filler. Only this part can earn, while a falsehood is charged wherever it stands."""
 
-    text: str  # normalised
+    text: str  # normalised. Where nothing is left, it is the whole caption, since the backbone must read something.
     new_words: list[str]
     is_new: list[list[bool]]  # for each word of each claim
     counts: WordCounts
@@ -142,11 +144,14 @@ def telling_part(caption: str, verdicts: Sequence[Verdict]) -> Telling:
 
 
 def prose(caption: str) -> list[str]:
-    """Its sentences for the form critic, which knows no Markdown."""
+    """Its sentences for the form critic, which knows no Markdown. Only a short heading or label is let off."""
     sentences = []
     for start, end in all_sentences(caption):
         sentence = caption[start:end]
-        if not is_heading(sentence):
-            _, _, without_label = sentence.rpartition(":**")  # A list's item may start with "**Label:**".
-            sentences.append(normalise(without_label.replace("**", "")))
-    return sentences or [""]
+        label, _, rest = sentence.rpartition(":**")  # A list's item may start with "**Label:**".
+        if is_heading(sentence):
+            if len(words(sentence)) > _LONGEST_HEADING:
+                sentences.append(sentence.rstrip(":*_ "))
+        else:
+            sentences.append(rest if len(words(label)) <= _LONGEST_HEADING else sentence)
+    return [normalise(sentence.replace("**", "")) for sentence in sentences] or [""]

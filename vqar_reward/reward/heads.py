@@ -13,7 +13,7 @@ _LEARNED_TERMS = [TERMS.index(name) for name in ("photo_caption", "labels_photo"
 
 
 class Head(nn.Module):
-    """Gives the logit that a caption is faithful to a photo.
+    """Gives the logit that a caption is about a photo.
 
     Each bilinear form is the backbone's own alignment plus a learned correction of low rank, and the hidden layer
     corrects a weighted sum of the terms. Full-rank forms memorise the rated captions.

@@ -111,19 +111,22 @@ class VQARReward(Float32Model, ClaimVerifier):
             topic = self.topic(masked_labels).of_captions(photos, captions)
 
         # 2. Is each of its claims true? The verifier reads them against the photo, and probes read its states.
-        if with_grade or self.checks_truth:
-            claims: ClaimsByCaption = list(map(split_claims, captions))
-            if not with_grade:
-                claims = self.truth_bonus.claims_that_count(claims, topic.mean(1))
-            verdicts, states = self._check(photos, claims)
+        if with_grade:
+            verdicts, states = self._check(photos, list(map(split_claims, captions)))
+        elif with_score and self.checks_truth:
+            claims = self.truth_bonus.claims_that_count(list(map(split_claims, captions)), topic.mean(1))
+            verdicts, _ = self._check(photos, claims)
 
-        # 3. The score: the topic, plus a bonus for truth, less a penalty for malformed text.
+        # 3. The score's logit: the topic, plus a bonus for truth, less a penalty for malformed text.
+        #    `Scorer.logits` calibrates it, and `Scorer.score` takes the sigmoid.
         if with_score:
             bonus = topic.new_zeros(len(captions))
             if self.checks_truth:
                 bonus = self.truth_bonus(topic.mean(1), self.truth_bonus.weakest_claims(verdicts))
             form = self.form.read(list(map(normalise, captions)), self.backbone)
-            added = bonus * self.form.legibility(form) + self.form.penalty(form) if self._reads_form else bonus
+            added = bonus
+            if self._reads_form:
+                added = bonus * self.form.legibility(form) + self.form.penalty(form)
             output = output._replace(members=topic + added[:, None], faithfulness=topic.mean(1) + bonus, form=form)
 
         # 4. The grade: what is left without filler gives counts of true and false facts, and those the grade.
@@ -430,7 +433,8 @@ class VQARReward(Float32Model, ClaimVerifier):
         photos, texts, indices = batching.distinct(photos, captions)
         parts = self._in_batches(partial(self.forward, **options), photos, texts, progress)
         output = Output(*(part[indices] for part in parts))
-        self._warn_of_foreign_text(captions, output.form.tolist())
+        fluency = output.estimates[:, Estimates._fields.index("fluency")]
+        self._warn_of_foreign_text(captions, output.form.fmin(fluency.logit()).tolist())  # Either may be NaN.
         return output
 
     def _in_batches(

@@ -28,7 +28,10 @@ class Topic:
     masked_labels: int = 0  # hides that many of each photo's best object labels
 
     def of_captions(self, photos: Sequence[Photo], captions: Sequence[str]) -> Tensor:
-        """A long text's vector is unsteady and mostly about its start, so such a caption is read in pieces."""
+        """A long text's vector is unsteady and mostly about its start, so such a caption is read in pieces.
+
+        A strict reward takes the best of the pieces, also for a short caption of several sentences.
+        """
         return self._by_best_claim(photos, captions) if self.config.verifier else self._by_passages(photos, captions)
 
     def of_texts(self, photos: Sequence[Photo], texts: Sequence[str]) -> Tensor:
@@ -53,7 +56,7 @@ class Topic:
             text = normalise(caption)
             parts = list(claim_texts(caption))
             has_several_sentences = len({claim.sentence for claim in split_claims(caption)}) > 1
-            if parts and self._share_in_pieces(text):
+            if parts and self._share_in_pieces(text) > 0:
                 groups.append(parts)
             elif has_several_sentences:
                 groups.append([text, *parts])

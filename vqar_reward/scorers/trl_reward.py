@@ -19,7 +19,8 @@ class TRLReward:
     """Not an `nn.Module`: TRL takes those for text classifiers and never shows them the photo.
 
     A caption that `token_limit` cut gets the lower of two rewards: that of its whole sentences, and that of all its
-    text by `unfinished_rewards_of`. So an unfinished sentence can neither earn nor hide anything.
+    text by `unfinished_rewards_of`. So an unfinished sentence can neither earn nor hide anything. A caption
+    with no whole sentence is rewarded as it stands.
     """
 
     def __init__(

@@ -3,7 +3,7 @@
 import re
 
 _JOINS = (
-    (r"(?<=\w) ?' ?(s|t|m|d|re|ve|ll|clock)\b", r"'\1"),  # a man's lap
+    (r"(?<=\w) ?' ?(s|t|m|d|re|ve|ll|clock)\b(?! - )", r"'\1"),  # a man's lap
     (r"(?<=\w) ([-/]) (?=\w)", r"\1"),  # double-decker
     (r"(?<=\d) ?([.:]) (?=\d)", r"\1"),  # 3:30
     (r"(?<=\d) ?, (?=\d{3}\b)", ","),  # 1,000
