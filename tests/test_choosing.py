@@ -74,8 +74,11 @@ def test_a_caption_cannot_hide_all_of_its_words_by_running_to_the_limit():
 
 def test_each_object_label_is_paid_once_and_not_in_a_cut_sentence():
     class Tagger(Oracle):
+        def nouns(self):
+            return ["dog", "horses", "ball"]
+
         def tag(self, photos):
-            return [["dog", "horses", "ball"]] * len(photos)
+            return [self.nouns()] * len(photos)
 
     reward, text = object_reward(Tagger(), token_limit=7), "Dogs chase a dog and a horse. A ball is"
     columns = {"image": [tiny.picture(0)] * 2, "completion_ids": [[0] * 6, [0] * 7]}

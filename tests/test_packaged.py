@@ -39,7 +39,6 @@ def test_each_photo_prefers_its_own_caption(packaged):
         "a tabby cat looks at the camera looks at the camera looks at the camera",
         "a tabby cat looks at the camera cat kitten whiskers eyes",
         "camera the at cat looks tabby a",
-        "cat",
         "a photo of something",
         "",
     ],
@@ -47,6 +46,11 @@ def test_each_photo_prefers_its_own_caption(packaged):
 def test_a_caption_outranks_its_damaged_twin(packaged, damaged):
     intact, twin = packaged.logits(CAT, [ABOUT_THE_CAT, damaged])
     assert twin < intact - 0.5
+
+
+def test_one_true_word_is_acceptable_and_a_reader_wants_more(packaged):
+    found = packaged.aspects(CAT, [ABOUT_THE_CAT, "cat"])
+    assert found["score"][0] > found["score"][1] and found["grade"][0] > found["grade"][1] + 0.5
 
 
 @pytest.mark.parametrize("opening", ["there is", "the image shows"])

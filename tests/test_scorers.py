@@ -39,7 +39,7 @@ def test_a_scorer_sees_unaltered_text_and_inherits_the_rest():
 
 
 def test_a_missing_ability_is_named():
-    with pytest.raises(InputError, match="has `uncertainty`, and scorer has not"):
+    with pytest.raises(InputError, match="with an uncertainty, and scorer has none"):
         Capitals().as_trl_reward(pessimism=1)
 
 

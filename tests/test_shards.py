@@ -70,8 +70,8 @@ def shards(tmp_path):
 
 @pytest.fixture
 def job(command, reward_folder, tmp_path):
-    def run(name, source, *more, output="out/"):
-        return command(name, source, "--model", reward_folder, "--output", f"{tmp_path}/{output}", *more)
+    def run(name, source, *more, output="out/", model=reward_folder):
+        return command(name, source, "--model", model, "--output", f"{tmp_path}/{output}", *more)
 
     return run
 
@@ -360,5 +360,5 @@ def test_the_screen_keeps_pairs_from_the_strict_reward(job, shards, strict_folde
 
     monkeypatch.setattr(VQARReward, "forward", counting)
     screen = expected.nlargest(5).iloc[-2:].mean()
-    result = job("filter", shards, "--model", strict_folder, "--screen", screen, "--threshold", 1e-9)
-    assert len(asked) == 4 and "Wrote 4 of 15" in result.output, result.output
+    result = job("filter", shards, "--screen", screen, "--threshold", 1e-9, model=strict_folder)
+    assert len(asked) == 4 and "Wrote 4 of 15" in result.output

@@ -3,7 +3,6 @@
 import json
 import pickle
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -198,7 +197,7 @@ def dog_with_hats(folder, about, false_words):
 )
 def test_training_learns_every_false_word(tmp_path, version, false_words, targets):
     caption = dog_with_hats(tmp_path, {"format_version": version}, false_words)
-    assert _word_targets(Row(caption.claims[1], SimpleNamespace(words=torch.zeros(6, 1)), caption)) == targets
+    assert _word_targets(Row(caption.claims[1], 6, caption)) == targets
 
 
 @pytest.mark.parametrize(("doubted", "is_found"), [(1, True), (2, False), (5, True)])
