@@ -343,3 +343,8 @@ def test_only_a_rater_who_could_still_get_a_pair_is_told_to_come_back(store, tmp
     assert aggregate(tmp_path / "votes.sqlite", tmp_path / "out", drop_raters=["Ann  Lee"])["dropped_raters"] == [
         "ann lee"
     ]
+
+
+def test_raters_do_not_see_a_tokenizers_spacing():
+    assert plain_style("a man ' s double - decker bus") == "a man's double-decker bus"
+    assert plain_style("A dog - a beagle.") == "a dog - a beagle"

@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Set
 
 from vqar_reward.errors import InputError
+from vqar_reward.text.spacing import rejoined
 
 MAX_CHARACTERS = 5_000  # It bounds the time and the memory that one caption can take.
 
@@ -70,10 +71,12 @@ def _items_apart(text: str) -> str:
 
 
 def plain_style(caption: str) -> str:
-    """For raters: what was written, without the case and the final stop that would betray the captioner.
+    """For raters: what was written, without the case, the final stop and the spacing that would betray the captioner.
 
     The stop of an ellipsis, or of an abbreviation such as "U.S.", stays.
     """
+    if caption.islower():  # as BLIP's are, whose tokenizer parts "man's" and "t-shirt"
+        caption = rejoined(caption)
     return re.sub(r"(?<!\.)(?<!\.[a-z])[.\u3002]$", "", caption.strip().lower()).rstrip()
 
 
