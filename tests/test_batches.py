@@ -51,8 +51,11 @@ def test_a_users_own_reward_gets_the_whole_photo(tmp_path):
     assert sizes == {(320, 256)}
 
 
-def test_workers_change_nothing_but_the_time(run, tmp_path):
-    folders = (run(dataloader_num_workers=count, output_dir=tmp_path / str(count)) for count in (0, 2))
+def test_workers_change_nothing_but_the_time(run, graded_folder, tmp_path):
+    folders = (
+        run(reward_name_or_path=graded_folder, dataloader_num_workers=count, output_dir=tmp_path / str(count))
+        for count in (0, 2)
+    )
     torch.testing.assert_close(*(load_file(folder / "model.safetensors") for folder in folders), atol=0, rtol=0)
 
 

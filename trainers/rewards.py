@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from vqar_reward.data.pixels import PhotoNeeds
 from vqar_reward.scorers.capabilities import as_tagger
 from vqar_reward.scorers.scorer import Scorer
 from vqar_reward.scorers.trl_reward import TRLReward
@@ -32,7 +33,7 @@ def repetition_reward(completions: Sequence[Any], **_: Any) -> list[float]:
 
 
 for _function in (detail_reward, repetition_reward):
-    vars(_function)["photo_side"] = 0  # They read no photo, so they need none at its full size.
+    vars(_function)["photo_needs"] = PhotoNeeds(side=0)  # They read no photo, so they need none at its full size.
 
 
 def object_reward(reward: Scorer, token_limit: int | None = None) -> TRLReward:
@@ -48,4 +49,4 @@ def object_reward(reward: Scorer, token_limit: int | None = None) -> TRLReward:
             named_labels.append(len(set(map(stem, words(caption))) & set(map(stem, labels))))
         return np.array(named_labels, float)
 
-    return TRLReward("object_reward", counts, token_limit, photo_side=reward.photo_side)
+    return TRLReward("object_reward", counts, token_limit, photo_needs=reward.photo_needs)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from PIL import Image
 from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import Cache
@@ -30,8 +29,8 @@ class Blip(EncodedCaptioner):
     def _opening(self) -> list[int]:
         return [self.stock.config.text_config.bos_token_id, *self._prefix_tokens]  # As in `generate`: BOS, not [CLS].
 
-    def _encode(self, pictures: list[Image.Image]) -> Tensor:
-        return self.stock.vision_model(pixel_values=self._pixels(pictures)).last_hidden_state
+    def _encode(self, pixels: Tensor) -> Tensor:
+        return self.stock.vision_model(pixel_values=pixels).last_hidden_state
 
     def _start(self, states: Tensor, tokens: Tensor, use_cache: bool) -> tuple[Tensor, Cache | None]:
         prompt = self._prompts(len(tokens))

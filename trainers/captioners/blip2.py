@@ -3,7 +3,6 @@
 from typing import Any
 
 import torch
-from PIL import Image
 from torch import Tensor
 from transformers import Cache
 
@@ -28,8 +27,8 @@ class Blip2(PrefixCaptioner):
     def _opening(self) -> list[int]:
         return [self.stock.config.text_config.bos_token_id, *self._prefix_tokens]
 
-    def _encode(self, pictures: list[Image.Image]) -> Tensor:
-        return self.stock.get_image_features(self._pixels(pictures), return_dict=True).pooler_output
+    def _encode(self, pixels: Tensor) -> Tensor:
+        return self.stock.get_image_features(pixels, return_dict=True).pooler_output
 
     def _read(self, states: Tensor, tokens: Tensor, last: int, use_cache: bool) -> tuple[Tensor, Cache]:
         words = self.stock.get_input_embeddings()(tokens)

@@ -17,6 +17,7 @@ from torch.utils.checkpoint import checkpoint
 from vqar_reward.captioning import generation
 from vqar_reward.captioning.prompts import is_chat, needed_side, prompt_for, space_before_reply, tiling
 from vqar_reward.data.images import Photo
+from vqar_reward.data.pixels import PhotoNeeds
 from vqar_reward.runtime import changing_shapes
 
 FAMILIES: dict[str, type["Captioner"]] = {}  # by the `model_type` of a config
@@ -97,8 +98,8 @@ class Captioner(ABC):
         return [weight for name, weight in self.stock.named_parameters() if f"{name}.".startswith(parts)]
 
     @property
-    def photo_side(self) -> int:
-        return needed_side(self.stock, self.processor, self.image_splitting)
+    def photo_needs(self) -> PhotoNeeds:
+        return PhotoNeeds(needed_side(self.stock, self.processor, self.image_splitting))
 
     @property
     def device(self) -> torch.device:

@@ -23,10 +23,11 @@ class Chat(PrefixCaptioner):
         inputs = captioner_inputs(self.stock, self.processor, [Image.new("RGB", (64, 64))], self.prompt)
         return inputs["input_ids"][0].tolist()
 
-    def _encode(self, pictures: list[Image.Image]) -> Tensor:
-        pixels = self._pixels([[picture] for picture in pictures])
-        if self.stock.config.model_type in siglip_layers.SMOLVLM and not torch.is_grad_enabled():
-            return siglip_layers.smolvlm_states(self.stock.model, pixels[:, 0])
+    def _encode(self, pixels: Tensor) -> Tensor:
+        if self.stock.config.model_type in siglip_layers.SMOLVLM:
+            if not torch.is_grad_enabled():
+                return siglip_layers.smolvlm_states(self.stock.model, pixels)
+            pixels = pixels[:, None]  # It takes several tiles of each photo.
         return torch.stack(list(self.stock.model.get_image_features(pixels, return_dict=True).pooler_output))
 
     def _read(self, states: Tensor, tokens: Tensor, last: int, use_cache: bool) -> tuple[Tensor, Cache]:

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 from transformers import Cache
 
 from vqar_reward.cache import FeatureCache
 from vqar_reward.data.images import Photo
+from vqar_reward.data.pixels import PhotoNeeds, Preprocessor
 from vqar_reward.runtime import to_device
 from vqar_trainers.captioners.captioner import Captioner, Pick
 
@@ -25,6 +26,7 @@ class EncodedCaptioner(Captioner):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        self._preprocessor = Preprocessor(self.processor.image_processor)
         self._held: dict[tuple[str, ...], Tensor | None] = {}  # the states of whole batches, by their photos' keys
 
     @abstractmethod
@@ -32,8 +34,8 @@ class EncodedCaptioner(Captioner):
         """The tokens that the decoder reads before the caption."""
 
     @abstractmethod
-    def _encode(self, pictures: list[Image.Image]) -> Tensor:
-        """What the decoder sees of each picture, (pictures, positions, width)."""
+    def _encode(self, pixels: Tensor) -> Tensor:
+        """What the decoder sees of each photo, (photos, positions, width)."""
 
     @abstractmethod
     def _start(self, states: Tensor, tokens: Tensor, use_cache: bool) -> tuple[Tensor, Cache | None]:
@@ -49,6 +51,10 @@ class EncodedCaptioner(Captioner):
         shape = outputs.shape[:2]
         return outputs.flatten(0, 1), torch.arange(shape.numel(), device=self.device).view(shape)
 
+    @property
+    def photo_needs(self) -> PhotoNeeds:
+        return super().photo_needs._replace(preprocessors=(self._preprocessor,))
+
     def hold_features(self, batches: Sequence[Sequence[Photo]]) -> None:
         self._held.clear()
         self._held.update(dict.fromkeys(map(_keys, batches)))
@@ -56,18 +62,19 @@ class EncodedCaptioner(Captioner):
     def encode(self, photos: Sequence[Photo]) -> Tensor:
         """Photo states, cached when the vision encoder is frozen."""
         if self._vision_trains:
-            return self._encode([photo.open() for photo in photos])
+            return self._encode(self._pixels([self._preprocessor.resized(photo) for photo in photos]))
         if (held := self._held.get(_keys(photos))) is not None:
             return held
         device_type = self.device.type
         dtype = torch.get_autocast_dtype(device_type) if torch.is_autocast_enabled(device_type) else self.stock.dtype
 
-        def encode(batch: list[Photo]) -> Tensor:
+        def encode(resized: list[np.ndarray]) -> Tensor:
             with torch.no_grad():
-                return self._encode([photo.open() for photo in batch]).to(dtype)
+                return self._encode(self._pixels(resized)).to(dtype)
 
         batch_size = 4 if device_type == "cpu" else 32
-        states = self._states.get(photos, lambda photo: f"{photo.key} {dtype}", encode, batch_size)
+        resize = self._preprocessor.resized
+        states = self._states.get(photos, lambda photo: f"{photo.key} {dtype}", encode, batch_size, prepare=resize)
         on_device = to_device(torch.stack(states), self.device)
         if _keys(photos) in self._held:
             self._held[_keys(photos)] = on_device
@@ -116,9 +123,8 @@ class EncodedCaptioner(Captioner):
         """Cut the decoding cache down to these captions, of these photos."""
         cache.batch_select_indices(rows)
 
-    def _pixels(self, pictures: list[Any]) -> Tensor:
-        pixels = self.processor.image_processor(pictures, return_tensors="pt")["pixel_values"]
-        return to_device(pixels, self.device).to(self.stock.dtype)
+    def _pixels(self, resized: list[np.ndarray]) -> Tensor:
+        return self._preprocessor.normalised(resized, self.device).to(self.stock.dtype)
 
     def _prompts(self, rows: int) -> Tensor:
         if self.prompt not in self._openings:  # A resumed run goes back to the prompt that it began with.

@@ -1,7 +1,6 @@
 """`VisionEncoderDecoderModel`: any vision encoder, and any decoder that cross-attends to it."""
 
 import torch
-from PIL import Image
 from torch import Tensor
 from transformers import Cache
 
@@ -21,8 +20,8 @@ class EncoderDecoder(EncodedCaptioner):
         start = settings.bos_token_id if settings.decoder_start_token_id is None else settings.decoder_start_token_id
         return [start, *self._prefix_tokens]
 
-    def _encode(self, pictures: list[Image.Image]) -> Tensor:
-        return self.stock.encoder(pixel_values=self._pixels(pictures)).last_hidden_state
+    def _encode(self, pixels: Tensor) -> Tensor:
+        return self.stock.encoder(pixel_values=pixels).last_hidden_state
 
     def _start(self, states: Tensor, tokens: Tensor, use_cache: bool) -> tuple[Tensor, Cache | None]:
         prompt = self._prompts(len(tokens))

@@ -1,7 +1,6 @@
 """GIT: one transformer over the photo's patches and the caption."""
 
 import torch
-from PIL import Image
 from torch import Tensor
 from transformers import Cache, DynamicCache
 from transformers.masking_utils import create_causal_mask
@@ -19,9 +18,9 @@ class Git(PrefixCaptioner):
     def _opening(self) -> list[int]:
         return [self.stock.config.bos_token_id, *self._prefix_tokens]
 
-    def _encode(self, pictures: list[Image.Image]) -> Tensor:
+    def _encode(self, pixels: Tensor) -> Tensor:
         git = self.stock.git
-        return git.visual_projection(git.image_encoder(self._pixels(pictures)).last_hidden_state)
+        return git.visual_projection(git.image_encoder(pixels).last_hidden_state)
 
     def _read(self, states: Tensor, tokens: Tensor, last: int, use_cache: bool) -> tuple[Tensor, Cache]:
         words = self.stock.git.embeddings(tokens)

@@ -11,6 +11,7 @@ from torch.utils.data import Dataset, Sampler
 
 from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import Example, PhotoSet
+from vqar_reward.data.pixels import PhotoNeeds
 from vqar_reward.errors import InputError
 
 _BLANK = Image.new("RGB", (64, 64), "grey")  # Stands in for an unreadable photo, whose captions are then ignored.
@@ -33,11 +34,11 @@ class PhotoBatch:
 
 
 class DecodedPhotos(Dataset):
-    """Photos at no more than the size that is needed, with their pixels."""
+    """Photos at no more than the size that is needed, with their pixels as each model takes them."""
 
-    def __init__(self, photos: PhotoSet, needed_side: int) -> None:
+    def __init__(self, photos: PhotoSet, needs: PhotoNeeds) -> None:
         self._photos = photos
-        self._needed_side = needed_side
+        self._needs = needs
 
     def __len__(self) -> int:
         return len(self._photos)
@@ -45,10 +46,12 @@ class DecodedPhotos(Dataset):
     def __getitem__(self, index: int | Repeat) -> tuple[Example, str | None]:
         is_repeat = isinstance(index, Repeat)
         example = self._photos[index.row if isinstance(index, Repeat) else index]
-        photo = Photo(example.photo, example.photo.name, self._needed_side)
+        photo = Photo(example.photo, example.photo.name, self._needs.side)
         try:
             if not is_repeat:
                 photo.decode()
+                for preprocessor in self._needs.preprocessors:
+                    preprocessor.keep_resized(photo)
         except InputError as error:
             return replace(example, photo=blank_photo()), str(error)
         return replace(example, photo=photo), None

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from vqar_reward.data.images import FULL_SIZE
+from vqar_reward.data.pixels import PhotoNeeds, combined
 from vqar_reward.errors import InputError
 
 RewardFunction = Callable[..., Any]  # It gives a number or None for each caption, and may be async.
@@ -29,9 +29,9 @@ class RewardMix:
             raise InputError(f"Got {len(self.weights)} reward weights for {len(self.functions)} rewards.")
 
     @property
-    def photo_side(self) -> int:
+    def photo_needs(self) -> PhotoNeeds:
         """A function that does not say how much of a photo it needs gets all of it."""
-        return max(getattr(function, "photo_side", FULL_SIZE) for function in self.functions)
+        return combined([getattr(function, "photo_needs", PhotoNeeds()) for function in self.functions])
 
     def __call__(self, completions: list[str], **columns: Any) -> Tensor:
         """Each caption's reward."""

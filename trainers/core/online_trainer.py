@@ -17,6 +17,7 @@ from torch import Tensor
 
 from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import PhotoSet
+from vqar_reward.data.pixels import PhotoNeeds, combined
 from vqar_reward.errors import InputError
 from vqar_reward.runtime import to_device
 from vqar_trainers.captioners import Captioner, Samples
@@ -174,8 +175,8 @@ class OnlineTrainer(CaptionerTrainer):
         window = self.args.train_batch_size * self.args.gradient_accumulation_steps * self.args.world_size
         return RolloutSampler(self.train_dataset, window, self.args.num_iterations, self.args.seed)
 
-    def needed_side(self) -> int:
-        return max(super().needed_side(), self._mix.photo_side)
+    def photo_needs(self) -> PhotoNeeds:
+        return combined([super().photo_needs(), self._mix.photo_needs])
 
     def get_batch_samples(self, epoch_iterator: Iterator, num_batches: int, device: torch.device) -> tuple[list, None]:
         """Sampling starts here. `Trainer` calls this before each step, for the inputs of its forward passes.

@@ -14,6 +14,7 @@ from vqar_reward import internals
 from vqar_reward.captioning.prompts import MAX_NEW_TOKENS, record_prompt, resumed_prompt
 from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import PhotoSet
+from vqar_reward.data.pixels import PhotoNeeds
 from vqar_reward.errors import without_message
 from vqar_reward.runtime import changing_shapes
 from vqar_trainers.captioners import Captioner, adapt
@@ -64,14 +65,17 @@ class CaptionerTrainer(Trainer):
     def photo_order(self) -> Sampler:
         raise NotImplementedError
 
-    def needed_side(self) -> int:
-        """The shortest side at which a photo still gives every model in this run all that it can see."""
-        return self.captioner.photo_side
+    def photo_needs(self) -> PhotoNeeds:
+        """Of all the models in this run."""
+        return self.captioner.photo_needs
 
     def get_train_dataloader(self) -> DataLoader:
         args = self.args
+        needs = self.photo_needs()
+        if not args.dataloader_num_workers:  # Each model then resizes only the photos that its cache lacks.
+            needs = needs._replace(preprocessors=())
         loader = DataLoader(
-            DecodedPhotos(self.train_dataset, self.needed_side()),
+            DecodedPhotos(self.train_dataset, needs),
             args.train_batch_size,
             sampler=self.photo_order(),
             collate_fn=collate,

@@ -76,6 +76,7 @@ class Photo:
         self._source = _as_source(image)
         self._needed_side = needed_side
         self._kept: Image.Image | None = None
+        self.resized: dict[str, np.ndarray] = {}  # what a loader's worker has made of it for each model
         self.name = name or (str(self._source) if isinstance(self._source, Path | Member) else "in memory")
 
     @classmethod

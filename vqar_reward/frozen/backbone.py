@@ -15,6 +15,7 @@ from transformers import AutoConfig, AutoModel, AutoProcessor
 
 from vqar_reward import ragged
 from vqar_reward.data.images import Photo
+from vqar_reward.data.pixels import PhotoNeeds, PillowPreprocessor
 from vqar_reward.errors import InputError, without_message
 from vqar_reward.frozen import siglip_layers, unpadded
 from vqar_reward.frozen.frozen_model import Frozen
@@ -59,11 +60,9 @@ class Backbone(Frozen):
         siglip_layers.multiply_in(self.dtype, model.vision_model, model.text_model)
         self._model = model.to(self.device).eval().requires_grad_(False)
         image_processor = self._processor.image_processor
-        mean = to_device(image_processor.image_mean, self.device).view(-1, 1, 1)
-        std = to_device(image_processor.image_std, self.device).view(-1, 1, 1)
-        self._gain = image_processor.rescale_factor / std
-        self._offset = mean / std
-        self.photo_side = max(image_processor.size["width"], image_processor.size["height"])
+        self._preprocessor = PillowPreprocessor(image_processor)
+        side = max(image_processor.size["width"], image_processor.size["height"])
+        self.photo_needs = PhotoNeeds(side, (self._preprocessor,))
         self.width: int = config.text_config.hidden_size
         self._context: int = config.text_config.max_position_embeddings
         self._tokenizer_lock = threading.Lock()  # A fast tokenizer changes its own settings on each call.
@@ -84,7 +83,9 @@ class Backbone(Frozen):
         """Unit vectors, (photos, width)."""
         key = attrgetter("key")
         size = self._batch_size
-        return self._stack(self._photo_cache.get(photos, key, self._encode_photos, size, progress, self._pixels))
+        return self._stack(
+            self._photo_cache.get(photos, key, self._encode_photos, size, progress, self._preprocessor.resized)
+        )
 
     def texts(self, texts: Sequence[str], progress: str | None = None) -> Tensor:
         """Unit vectors, (texts, width), for normalised texts. A long text gets the mean of its windows."""
@@ -142,16 +143,10 @@ class Backbone(Frozen):
     def _stack(self, vectors: list[Tensor]) -> Tensor:
         return to_device(torch.stack(vectors) if vectors else torch.empty(0, self.width), self.device)
 
-    def _pixels(self, photo: Photo) -> Tensor:
-        """The processor's resize. Its other steps are left to the device, which is sent a quarter of the bytes."""
-        settings = self._processor.image_processor
-        size = settings.size["width"], settings.size["height"]
-        return torch.from_numpy(np.array(photo.open().resize(size, settings.resample)))
-
-    def _encode_photos(self, pixels: list[Tensor]) -> Tensor:
+    def _encode_photos(self, resized: list[np.ndarray]) -> Tensor:
         with inference(self.device):
-            batch = to_device(torch.stack(pixels), self.device).permute(0, 3, 1, 2).contiguous().float()
-            vectors = siglip_layers.photo_vectors(self._model.vision_model, batch.mul_(self._gain).sub_(self._offset))
+            pixels = self._preprocessor.normalised(resized, self.device)
+            vectors = siglip_layers.photo_vectors(self._model.vision_model, pixels)
         return F.normalize(vectors, dim=-1)
 
     def _encode_texts(self, texts: list[str]) -> Tensor:

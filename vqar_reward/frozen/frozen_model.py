@@ -10,6 +10,7 @@ import torch
 from transformers.utils import cached_file
 
 from vqar_reward.cache import FeatureCache
+from vqar_reward.data.pixels import PhotoNeeds
 from vqar_reward.errors import loading
 from vqar_reward.runtime import fast_dtype
 
@@ -21,7 +22,7 @@ class Frozen:
     """
 
     role = "model"  # for messages
-    photo_side: int  # It scales a photo down to about this many pixels a side.
+    photo_needs: PhotoNeeds
 
     def __init__(
         self,

@@ -9,6 +9,7 @@ from functools import cached_property, lru_cache
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor, nn
@@ -17,6 +18,7 @@ from vqar_reward import ragged
 from vqar_reward.captioning.loading import load_captioner
 from vqar_reward.captioning.prompts import captioner_inputs, chat_text, is_chat, needed_side, tiling
 from vqar_reward.data.images import Photo
+from vqar_reward.data.pixels import PhotoNeeds, Preprocessor
 from vqar_reward.errors import InputError
 from vqar_reward.frozen import siglip_layers
 from vqar_reward.frozen.frozen_model import Frozen
@@ -78,7 +80,10 @@ class Verifier(Frozen):
                 weight.data = weight.data.to(self.dtype if isinstance(module, nn.Linear) else torch.float32)
         self._model.to(self.device)
         self.width: int = 2 * self._decoder.config.hidden_size
-        self.photo_side = needed_side(model, self._processor, image_splitting=False)
+        untiled = tiling(self._processor, image_splitting=False)
+        self._preprocessor = Preprocessor(self._processor.image_processor, **untiled)
+        side = needed_side(model, self._processor, image_splitting=False)
+        self.photo_needs = PhotoNeeds(side, (self._preprocessor,) if self._kind in _PACKABLE else ())
         self._photos_at_once = 1 if self.device.type == "cpu" else _PHOTOS_AT_ONCE
         self._processor_lock = threading.Lock()  # A fast tokenizer changes its own settings on each call.
         self._photo_cache = self._cache("photos")
@@ -140,7 +145,9 @@ class Verifier(Frozen):
             turns_of[photo.key].append(turn)
         distinct = list({photo.key: photo for photo in photos}.values())
         at_once = self._photos_at_once
-        photo_states = self._photo_cache.get(distinct, attrgetter("key"), self._encode, at_once, prepare=self._pixels)
+        photo_states = self._photo_cache.get(
+            distinct, attrgetter("key"), self._encode, at_once, prepare=self._preprocessor.resized
+        )
 
         photo_token = self._model.config.image_token_id
         for batch in batched(zip(photo_states, turns_of.values(), strict=True), at_once):
@@ -180,13 +187,8 @@ class Verifier(Frozen):
         tokens_after_photo = len(bare) - bare.index(self._model.config.image_token_id) - 1
         return expanded[:-tokens_after_photo]
 
-    def _pixels(self, photo: Photo) -> Tensor:
-        untiled = tiling(self._processor, image_splitting=False)
-        pixels = self._processor.image_processor(photo.open(), return_tensors="pt", **untiled).pixel_values
-        return pixels.view(pixels.shape[-3:])
-
-    def _encode(self, pixels: list[Tensor]) -> Tensor:
-        batch = to_device(torch.stack(pixels), self.device)
+    def _encode(self, resized: list[np.ndarray]) -> Tensor:
+        batch = self._preprocessor.normalised(resized, self.device)
         if self._kind in siglip_layers.SMOLVLM:
             return siglip_layers.smolvlm_states(self._model, batch)
         return torch.stack(list(self._model.get_image_features(batch, return_dict=True).pooler_output))

@@ -22,6 +22,7 @@ from vqar_reward.claims.tally import Prices
 from vqar_reward.claims.verdicts import SUPPORTED, Verdict, counted
 from vqar_reward.data.images import ImageLike, Photo
 from vqar_reward.data.pairs import as_pairs, as_photos, flattened
+from vqar_reward.data.pixels import PhotoNeeds, combined
 from vqar_reward.errors import InputError, loading
 from vqar_reward.frozen.backbone import Backbone
 from vqar_reward.frozen.frozen_model import Frozen
@@ -217,8 +218,8 @@ class VQARReward(Float32Model, ClaimVerifier):
         return Calibration(config.logit_scale, config.logit_bias, config.thresholds, config.trained_photos)
 
     @property
-    def photo_side(self) -> int:
-        return max(model.photo_side for model in self.frozen_models)
+    def photo_needs(self) -> PhotoNeeds:
+        return combined([model.photo_needs for model in self.frozen_models])
 
     @property
     def fingerprint(self) -> str:

@@ -12,6 +12,7 @@ from vqar_reward.claims.tally import Prices, tally
 from vqar_reward.claims.verdicts import SUPPORTED, Verdict
 from vqar_reward.data.images import Photo
 from vqar_reward.data.pairs import as_pairs
+from vqar_reward.data.pixels import PhotoNeeds
 from vqar_reward.errors import InputError
 from vqar_reward.scorers.estimates import BEST_GRADE, WORST_GRADE, Estimates
 from vqar_reward.scorers.scorer import Calibration, Captions, Images, Scorer
@@ -133,8 +134,8 @@ class ByClaims(ClaimVerifier):
         return self._verifier.prices
 
     @property
-    def photo_side(self) -> int:
-        return self._verifier.photo_side
+    def photo_needs(self) -> PhotoNeeds:
+        return self._verifier.photo_needs
 
     @property
     def has_fitted_grade(self) -> bool:

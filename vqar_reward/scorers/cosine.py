@@ -3,6 +3,7 @@
 import numpy as np
 
 from vqar_reward.data.images import Photo
+from vqar_reward.data.pixels import PhotoNeeds
 from vqar_reward.frozen.backbone import Backbone
 from vqar_reward.scorers.scorer import Calibration, Scorer
 
@@ -21,8 +22,8 @@ class Cosine(Scorer):
         return self
 
     @property
-    def photo_side(self) -> int:
-        return self._backbone.photo_side
+    def photo_needs(self) -> PhotoNeeds:
+        return self._backbone.photo_needs
 
     @property
     def calibration(self) -> Calibration:

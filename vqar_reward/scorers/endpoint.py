@@ -21,6 +21,7 @@ from vqar_reward.cache import FeatureCache
 from vqar_reward.claims.splitting import Claim, count_claims
 from vqar_reward.claims.verdicts import Verdict, weakest
 from vqar_reward.data.images import Photo
+from vqar_reward.data.pixels import PhotoNeeds
 from vqar_reward.errors import InputError
 from vqar_reward.scorers import questions
 from vqar_reward.scorers.chat_client import LONGEST_SIDE, OPTIONS, ChatClient, Refusal
@@ -112,8 +113,8 @@ class Endpoint(ClaimVerifier):
         self._say_requests(sum(map(count_claims, captions)))
 
     @property
-    def photo_side(self) -> int:
-        return LONGEST_SIDE
+    def photo_needs(self) -> PhotoNeeds:
+        return PhotoNeeds(LONGEST_SIDE)
 
     @property
     def fingerprint(self) -> str:

@@ -10,8 +10,9 @@ from scipy.special import expit
 
 from vqar_reward.captioning import generation
 from vqar_reward.captioning.stepwise import write_by_sentence
-from vqar_reward.data.images import FULL_SIZE, ImageLike, Photo
+from vqar_reward.data.images import ImageLike, Photo
 from vqar_reward.data.pairs import as_pairs, as_photos
+from vqar_reward.data.pixels import PhotoNeeds
 from vqar_reward.errors import InputError
 from vqar_reward.runtime import batched
 from vqar_reward.scorers import reranking
@@ -76,9 +77,9 @@ class Scorer(ABC):
         return self.name
 
     @property
-    def photo_side(self) -> int:
-        """It sees no more of a photo whose shorter side is longer than this, so a trainer may decode a smaller one."""
-        return FULL_SIZE
+    def photo_needs(self) -> PhotoNeeds:
+        """By default the whole photo, as it is."""
+        return PhotoNeeds()
 
     def baseline(self) -> "Scorer | None":
         """The plain cosine of its own backbone, if it has one."""
@@ -256,4 +257,4 @@ class Scorer(ABC):
             self.uncertainty([], [])  # A scorer that has none should say so before the training.
         grades = partial(self.grades, pessimism=pessimism)
         content_grades = partial(self.without_form().grades, pessimism=pessimism)
-        return TRLReward(self.kind, grades, token_limit, content_grades, self.photo_side)
+        return TRLReward(self.kind, grades, token_limit, content_grades, self.photo_needs)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from vqar_reward.data.images import FULL_SIZE
+from vqar_reward.data.pixels import PhotoNeeds
 from vqar_reward.errors import InputError
 from vqar_reward.text.chat_output import completion_text
 from vqar_reward.text.sentences import whole_sentences
@@ -29,10 +29,10 @@ class TRLReward:
         rewards_of: RewardsOf,
         token_limit: int | None = None,
         unfinished_rewards_of: RewardsOf | None = None,
-        photo_side: int = FULL_SIZE,
+        photo_needs: PhotoNeeds | None = None,
     ) -> None:
         self.__name__ = name  # TRL logs it as rewards/<name>/mean.
-        self.photo_side = photo_side  # This project's trainers decode a photo no larger than its rewards need it.
+        self.photo_needs = photo_needs or PhotoNeeds()  # This project's trainers get photos ready by it.
         self._rewards_of = rewards_of
         self._token_limit = token_limit
         self._unfinished_rewards_of = unfinished_rewards_of or rewards_of

@@ -3,11 +3,13 @@
 import re
 import unicodedata
 from collections.abc import Set
+from functools import lru_cache
 
 from vqar_reward.errors import InputError
 from vqar_reward.text.spacing import rejoined
 
 MAX_CHARACTERS = 5_000  # It bounds the time and the memory that one caption can take.
+_REMEMBERED_STEMS = 1 << 16  # A grade asks for each word's several times.
 
 DETERMINERS = frozenset("a an the his her its their some several another each this that these those".split())
 FUNCTION_WORDS = DETERMINERS | frozenset(
@@ -103,8 +105,9 @@ def content_words(caption: str) -> list[str]:
     return [word for word in words(caption) if word not in FUNCTION_WORDS]
 
 
+@lru_cache(_REMEMBERED_STEMS)
 def stem(word: str) -> str:
-    """The same for "ride", "rides" and "riding". It is crude, and serves only to tell whether a word is new."""
+    """The same for "ride", "rides" and "riding". It is crude,."""
     without_ending = re.sub(r"(?<=\w{3})(ing|ed|es|s|e)$", "", unicodedata.normalize("NFC", word))
     return re.sub(r"(.)\1$", r"\1", without_ending)  # "running" has left "runn".
 
