@@ -320,7 +320,10 @@ def _still_trusted(first: dict[str, Any], last: dict[str, Any]) -> Iterator[str]
 def _cards(photos: Sequence[Photo], before: Rows, after: Rows) -> Iterator[Card]:
     for photo, old, new in list(zip(photos, before, after, strict=True))[:_GALLERY_PHOTOS]:
         rows = ("Before", old), ("After", new)
-        yield Card(photo, [(f"{when}, score {row['score']:.2f}", row["caption"]) for when, row in rows])
+        yield Card(
+            photo,
+            [(f"{when}, score {row['score']:.2f}, reward {row['reward']:.1f}", row["caption"]) for when, row in rows],
+        )
 
 
 def _means(report: Report, before: Rows, after: Rows, metrics: Rows) -> None:
