@@ -43,12 +43,11 @@ class Judge(Cosine):
 
 
 def lead_of(row: int, cosines: np.ndarray) -> np.ndarray:
-    """From (sentences, photos): by how many standard deviations one photo fits each sentence better than the others.
+    """From (sentences, photos): how far one photo's cosine with each sentence lies above the mean of the others'.
 
     Unlike its rank, this does not saturate, and does not depend on the number of photos.
     """
-    others = np.delete(cosines, row, axis=1)
-    return (cosines[:, row] - others.mean(1)) / others.std(1, ddof=1).clip(min=1e-6)
+    return cosines[:, row] - np.delete(cosines, row, axis=1).mean(1)
 
 
 def _is_broken(caption: str) -> bool:
