@@ -71,6 +71,9 @@ KINDS = {
         ],
     ),
     "sampled-descriptions": Kind(*DESCRIBE, 3, [Style("sample", 0.7, 96, copies=3)]),
+    "tuned-descriptions": Kind(
+        *DESCRIBE, 3, [Style("tuned-greedy", 0.0, 96), Style("tuned-sample", 0.5, 96, copies=2)]
+    ),
 }
 
 
@@ -110,12 +113,13 @@ def main() -> None:
     parser.add_argument("kind", choices=KINDS)
     parser.add_argument("photos")
     parser.add_argument("output", type=Path)
+    parser.add_argument("--captioner", help="A tuned one, in place of the kind's own.")
     args = parser.parse_args()
     torch.manual_seed(0)
 
     kind = KINDS[args.kind]
-    model, processor = load_captioner(kind.captioner, dtype="float32")
-    captioner = adapt(model.to(choose_device(None)).requires_grad_(False), processor, kind.prompt)
+    model, processor = load_captioner(args.captioner or kind.captioner, dtype="float32")
+    captioner = adapt(model.to(choose_device(None)).requires_grad_(False), processor, kind.prompt, "runs/features")
     photos = [example.photo for example in load_photo_set(args.photos)]
     args.output.parent.mkdir(parents=True, exist_ok=True)
     with args.output.open("w", encoding="utf-8") as file:

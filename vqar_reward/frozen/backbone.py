@@ -23,6 +23,7 @@ from vqar_reward.runtime import PLAIN_KERNELS, batched, inference, to_device
 from vqar_reward.text.words import normalise
 
 Token = TypeVar("Token")
+_PHOTO_CACHE_BYTES = 24 << 20  # about 8,000 photos, which is more than training a reward comes back to
 _CHUNK = 2048  # pairs that pass through the heads at once, which bounds their memory
 
 
@@ -68,7 +69,7 @@ class Backbone(Frozen):
         self._tokenizer_lock = threading.Lock()  # A fast tokenizer changes its own settings on each call.
         self._batch_size = 8 if self.device.type == "cpu" else 64
         self._variant = f" unpadded {unpadded.digest()}" if self.skips_padding else ""
-        self._photo_cache = self._cache("photos")
+        self._photo_cache = self._cache("photos", max_bytes=_PHOTO_CACHE_BYTES)
         self._text_cache = self._cache(f"texts{self._variant}")
 
     @property

@@ -77,9 +77,9 @@ class Frozen:
     def _load(self, source: str, **options: Any) -> None:
         raise NotImplementedError
 
-    def _cache(self, kind: str, ragged: bool = False) -> FeatureCache:
+    def _cache(self, kind: str, **options: Any) -> FeatureCache:
         encoder = f"{self._files_identity} {kind}" if self._feature_cache else kind
-        return FeatureCache(encoder, self._feature_cache, ragged=ragged)
+        return FeatureCache(encoder, self._feature_cache, **options)
 
     def _files(self) -> list[Path]:
         return sorted(path for path in self._folder.iterdir() if path.is_file())
