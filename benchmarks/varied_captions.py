@@ -72,7 +72,7 @@ KINDS = {
     ),
     "sampled-descriptions": Kind(*DESCRIBE, 3, [Style("sample", 0.7, 96, copies=3)]),
     "tuned-descriptions": Kind(
-        *DESCRIBE, 3, [Style("tuned-greedy", 0.0, 96), Style("tuned-sample", 0.5, 96, copies=2)]
+        *DESCRIBE, 3, [Style("tuned-greedy", 0.0, 96), Style("tuned-opening", 0.0, 48), Style("tuned-sample", 0.5, 96)]
     ),
 }
 

@@ -74,8 +74,9 @@ END
 # Both get their grade. The strict reward is then packaged without the tensors that the two share.
 about_grades="The graded captions are those of BLIP-large and SmolVLM-256M about photos of COCO val2017 (Lin et al., \
 2014). A large vision model graded all of them, and no person has checked its labels."
-grades=(--grades benchmarks/labels/grades/train-one-liners.jsonl --grades benchmarks/labels/grades/train-descriptions.jsonl
-    --grade-images data/coco/val2017 --feature-cache runs/features --credit "$about_grades")
+grades=()
+for file in benchmarks/labels/grades/train-*.jsonl; do grades+=(--grades "$file"); done
+grades+=(--grade-images data/coco/val2017 --feature-cache runs/features --credit "$about_grades")
 [ -f runs/packaged/model.safetensors ] || vqar-reward train "${grades[@]}" --model runs/fast-studied --output runs/packaged
 [ -f runs/strict-graded/model.safetensors ] || vqar-reward train "${grades[@]}" --model runs/strict-studied \
     --output runs/strict-graded

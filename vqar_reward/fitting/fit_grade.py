@@ -24,6 +24,8 @@ _COUNT_PENALTY = 1.0
 _STATE_PENALTY = 2000.0
 _GRADE_PENALTY = 5.0
 _ADDITION_WEIGHT = 4.0
+# Three of the four kinds of addition are for the worse, so a true detail counts as much as those together.
+_TRUE_DETAIL_WEIGHT = 3.0
 _TYPICAL_WORDS = 20  # A caption of this length has a weight of one. A longer one's counts are noisier.
 _BORROWING_GROUP = 4  # Every fourth group lends a caption to another photo.
 _SIGNS = dict.fromkeys([*ERRORS, "filler"], -1) | {"form_penalty": 1}  # No data may make a fault pay.
@@ -57,6 +59,7 @@ def fit_to_labels(reward: VQARReward, labels: pd.DataFrame) -> None:
         )
     graded = pd.concat([graded, _borrowed(graded)], ignore_index=True)
     additions = ordering.from_additions(labels)
+    additions["weight"] = np.where(additions.share == 1, _TRUE_DETAIL_WEIGHT, 1.0)
     pairs = pd.concat([ordering.from_ranks(graded), additions])
     if pairs.empty:
         raise InputError("No photo has two captions that are graded apart. Grade several captions of each.")
