@@ -4,7 +4,8 @@
     python benchmarks/rl_speed.py --paragraphs
 
 Each draws 8 captions for a photo and takes one step on them, with the same reward, dtype, beta and frozen vision
-encoder, and no checkpointing. The first has BLIP-base's shape, 16 tokens and the fast reward. The second has
+encoder, and no checkpointing. The first has BLIP-base's shape, 16 tokens and the fast reward,
+and a row for the strict grade. The second has
 SmolVLM-256M's, with LoRA, 96 tokens and the strict reward's grade. The weights are random, no photo comes twice, and
 nothing is downloaded.
 """
@@ -44,6 +45,7 @@ COPIES = 8  # captions for each photo
 PLAIN = "GRPO, plain"
 ADAPTED = "GRPO, blip_trainer"
 PPO = "PPO"
+DEFAULT_REWARD = "PPO, strict grade"
 
 
 class Run(NamedTuple):
@@ -89,7 +91,9 @@ def make_trainer(
     remove_dropout(model)
     for weight in adapt(model, processor).vision_weights:
         weight.requires_grad_(False)
-    scorer = VQARReward.from_pretrained(folder / ("strict" if paragraphs else "reward"), dtype=dtype)
+    scorer = VQARReward.from_pretrained(
+        folder / ("strict" if paragraphs or name == DEFAULT_REWARD else "reward"), dtype=dtype
+    )
     reward = scorer.as_trl_reward()
     photos = load_photo_set(folder / "photos")
     sampling = {"num_generations": COPIES, "max_completion_length": 96 if paragraphs else 16, "temperature": 0.7}
@@ -97,11 +101,11 @@ def make_trainer(
     running = {"output_dir": str(folder / "run"), "max_steps": steps, "save_strategy": "no", "disable_tqdm": True}
     with launch.hardware(bf16=dtype == torch.bfloat16, fp16=dtype == torch.float16) as hardware_settings:
         settings = sampling | learning | running | hardware_settings | options
-        if name == PPO:
+        if name in (PPO, DEFAULT_REWARD):
             args = PPOConfig(per_device_train_batch_size=batch, **settings)
         else:  # TRL counts a batch in captions.
             args = trl.GRPOConfig(per_device_train_batch_size=batch * COPIES, **settings)
-    if name == PPO:
+    if name in (PPO, DEFAULT_REWARD):
         trainer = PPOTrainer(with_lora(model, lora), reward, args, photos, processor)
     else:
         settle(args)
@@ -126,7 +130,7 @@ def run(name: str, folder: Path, batch: int, repeats: int, dtype: torch.dtype, p
 
 def compare(folder: Path, batch: int, repeats: int, dtype: torch.dtype, paragraphs: bool = False) -> None:
     flops = matmul_flops(dtype)
-    names = (PLAIN, PPO) if paragraphs else (PLAIN, ADAPTED, PPO)
+    names = (PLAIN, PPO) if paragraphs else (PLAIN, ADAPTED, PPO, DEFAULT_REWARD)
     runs = {name: in_new_process(run, name, folder, batch, repeats, dtype, paragraphs) for name in names}
     print(hardware(dtype, flops), f"{batch} photos a step, {repeats} timed steps.")
     print_table(
@@ -154,8 +158,7 @@ def main() -> None:
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         prepare(Path(folder), args.photos * (args.repeats + 1))
-        if args.paragraphs:
-            prepare_paragraphs(Path(folder))
+        prepare_paragraphs(Path(folder))
         dtype = getattr(torch, args.dtype) if args.dtype else fast_dtype(DEVICE)
         compare(Path(folder), args.photos, args.repeats, dtype, args.paragraphs)
 

@@ -16,9 +16,9 @@ _PAIRS = 512  # Their words' states take about 150 MB if all are paragraphs.
 _SLOW_PAIRS = 64  # So many take the verifier up to a minute on a CPU, and progress should show.
 
 
-def distinct(photos: list[Photo], captions: list[str]) -> tuple[list[Photo], list[str], list[int]]:
+def distinct(photos: list[Photo], captions: list[str], by_claims: bool) -> tuple[list[Photo], list[str], list[int]]:
     """Each pair that reads differently once, so that equal pairs tie exactly; and every pair's index among those."""
-    readings = {caption: (normalise(caption), claim_texts(caption)) for caption in set(captions)}
+    readings = {caption: (normalise(caption), claim_texts(caption) if by_claims else ()) for caption in set(captions)}
     keys = [(photo.key, readings[caption]) for photo, caption in zip(photos, captions, strict=True)]
     row_of_key = {key: row for row, key in enumerate(keys)}
     index_of_key = {key: index for index, key in enumerate(row_of_key)}

@@ -431,7 +431,8 @@ class VQARReward(Float32Model, ClaimVerifier):
         """`forward` for any number of pairs, with its output on the CPU."""
         if not captions:
             return Output(*(part.cpu() for part in self._unknown(0)))
-        photos, texts, indices = batching.distinct(photos, captions)
+        reads_claims = self.checks_truth or options.get("with_grade", True)
+        photos, texts, indices = batching.distinct(photos, captions, reads_claims)
         parts = self._in_batches(partial(self.forward, **options), photos, texts, progress)
         output = Output(*(part[indices] for part in parts))
         fluency = output.estimates[:, Estimates._fields.index("fluency")]

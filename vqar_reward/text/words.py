@@ -9,6 +9,7 @@ from vqar_reward.errors import InputError
 from vqar_reward.text.spacing import rejoined
 
 MAX_CHARACTERS = 5_000  # It bounds the time and the memory that one caption can take.
+_REMEMBERED_TEXTS = 4096  # Each part of a reward normalises the same batch.
 _REMEMBERED_STEMS = 1 << 16  # A grade asks for each word's several times.
 
 DETERMINERS = frozenset("a an the his her its their some several another each this that these those".split())
@@ -54,7 +55,12 @@ def normalise(caption: str) -> str:
     >>> normalise("A man 's  T - shirt , wet .")
     "a man's t-shirt, wet"
     """
-    text = _items_apart(unicodedata.normalize("NFKC", visible(checked(caption))))
+    return _normalised(checked(caption))
+
+
+@lru_cache(_REMEMBERED_TEXTS)
+def _normalised(caption: str) -> str:
+    text = _items_apart(unicodedata.normalize("NFKC", visible(caption)))
     text = " ".join(text.lower().replace("\u2019", "'").split())
     text = re.sub(r" ?' ?(s|t|re)\b", r"'\1", text)
     text = re.sub(r" ?- ?", "-", text)
