@@ -37,7 +37,12 @@ def test_the_python_examples(capsys):
     names = {}
     for example in examples("python"):
         exec(example, names)
-    assert set(capsys.readouterr().out.split()) & set(tiny.WORDS)
+    scores, aspects, pruned, caption = capsys.readouterr().out.splitlines()
+    reward, captions = names["reward"], names["captions"]
+    assert scores == str(reward.score("astronaut.png", captions).round(2))
+    assert aspects.startswith(str(reward.grades("astronaut.png", captions).round(1))) and pruned.startswith("['")
+    (choice,) = reward.best_captions(names["captioner"], names["processor"], ["chelsea.png"])
+    assert caption == max(choice["candidates"], key=lambda candidate: candidate["grade"])["caption"]
 
 
 def test_the_commands(monkeypatch, tmp_path):

@@ -4,7 +4,10 @@ import os
 import tarfile
 from pathlib import Path
 
+import datasets
+import pandas as pd
 import pytest
+import tiny
 
 from vqar_reward import InputError
 from vqar_reward.data.shards import Copy
@@ -95,3 +98,12 @@ def test_the_one_text_of_a_folder_in_another_encoding_is_to_be_saved_again():
 def test_the_one_text_of_a_shard_in_another_encoding_is_to_be_saved_again():
     odd, sound = Source(shard(MIXED))
     assert "a.txt is not UTF-8 text. Save it as UTF-8" in str(odd.image) and sound.caption == "a café"
+
+
+def test_embedded_photos_are_written_to_json_lines_and_read_again(command, reward_folder, tmp_path):
+    rows = {"image": [tiny.picture(0), tiny.picture(1)], "text": ["a dog", "a cat"]}
+    datasets.Dataset.from_dict(rows).save_to_disk(tmp_path / "saved")
+    for source, output in (("saved", "first.jsonl"), ("first.jsonl", "second.jsonl")):
+        command("score", tmp_path / source, "--model", reward_folder, "--output", tmp_path / output)
+    first, second = (pd.read_json(tmp_path / name, lines=True).score for name in ("first.jsonl", "second.jsonl"))
+    assert first.nunique() == 2 and second.tolist() == pytest.approx(first.tolist())

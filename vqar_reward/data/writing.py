@@ -1,11 +1,13 @@
 """The one writer of tables. A file appears whole or not at all."""
 
+import base64
 import csv
 import json
 import math
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import pyarrow
 import pyarrow.parquet
@@ -44,7 +46,7 @@ def write_rows(
         return write_parquet(path, rows(), pyarrow.schema(fields[name] for name in names))
     with whole_file(path) as draft, draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
         if kind == ".jsonl":
-            file.writelines(_json(row) + "\n" for row in rows())
+            file.writelines(_json(_with_data_urls(row)) + "\n" for row in rows())
         else:
             columns = _in_order({column: None for row in rows() for column in row} or template, last)
             separator = "\t" if kind == ".tsv" else ","
@@ -75,10 +77,22 @@ def _in_order(columns: Iterable[str], last: Sequence[str]) -> list[str]:
     return sorted(columns, key=lambda name: last.index(name) if name in last else -1)
 
 
+def _with_data_urls(row: Row) -> Row:
+    """A `datasets` photo that is embedded becomes a data URL, which the readers take as a photo again."""
+
+    def as_url(cell: Any) -> Any:
+        if not (isinstance(cell, dict) and isinstance(cell.get("bytes"), bytes) and cell.keys() <= {"bytes", "path"}):
+            return cell
+        name = f";name={quote(cell['path'])}" if cell.get("path") else ""
+        return f"data:{name};base64,{base64.b64encode(cell['bytes']).decode()}"
+
+    return {name: as_url(cell) for name, cell in row.items()}
+
+
 def _json(value: Any) -> str:
     def as_text(cell: Any) -> str:
         if isinstance(cell, bytes):
-            raise InputError("The rows hold embedded photos or other bytes, which only .parquet can store. Write that.")
+            raise InputError("The rows hold embedded photos or other bytes, which this format cannot. Write .parquet.")
         return str(cell)
 
     return json.dumps(_finite(value), ensure_ascii=False, default=as_text)
