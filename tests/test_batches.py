@@ -2,7 +2,9 @@
 
 import io
 import json
+import pickle
 
+import layouts
 import numpy as np
 import pytest
 import tiny
@@ -13,12 +15,14 @@ from test_captioners import PHOTOS, draw
 from test_ppo import trainer_for
 from transformers import AutoModelForImageTextToText
 
-from vqar_reward import ragged
+from vqar_reward import VQARReward, ragged
 from vqar_reward.captioning.loading import load_captioner
 from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import Example
-from vqar_trainers import detail_reward, merge
+from vqar_trainers import detail_reward, load_photo_set, merge
 from vqar_trainers.captioners import adapt
+from vqar_trainers.core.batches import DecodedPhotos, RolloutSampler
+from vqar_trainers.runs.resuming import without_precision
 
 
 def jpeg(seed, size):
@@ -105,3 +109,35 @@ def test_an_adapter_trains_on_four_bits_and_merges_into_a_stock_model(run, tmp_p
     tokens = draw(adapted).tokens
     found = [captioner.log_probs(PHOTOS, tokens)[0].detach().numpy() for captioner in (adapted, merged, untuned)]
     assert merged.prompt == "a photo" and np.allclose(*found[:2], atol=1e-3) and not np.allclose(*found[1:], atol=1e-2)
+
+
+def test_a_dataset_reaches_a_worker_that_is_spawned(strict, photo_folder):
+    photos = load_photo_set(layouts.as_saved_dataset(photo_folder, [("200.png", "a dog"), ("201.png", "a cat")]))
+    example, error = pickle.loads(pickle.dumps(DecodedPhotos(photos, strict.photo_needs)))[1]
+    assert (example.captions, error, len(example.photo.resized)) == (["a cat"], None, 2)
+
+
+def test_the_order_of_photos_follows_from_the_steps_taken():
+    def order(step):
+        return list(RolloutSampler(range(8), 4, 2, 0, lambda: step))
+
+    assert order(0) == order(3) != order(4) == order(7)
+
+
+def test_a_batch_that_is_split_for_its_memory_gets_the_same_verdicts(strict, monkeypatch):
+    captions = ["A dog runs. A red dog runs. Two birds.", "", "A cat sits. A cat is on the snow.", "A dog.\n\uff9f"]
+
+    def repeats():
+        return [verdict.repeats for found in strict.verdicts(tiny.picture(0), captions) for verdict in found]
+
+    torch.nn.init.ones_(strict.probes.repeat.weight)
+    together = repeats()
+    monkeypatch.setattr("vqar_reward.reward.probes._MOST_CELLS", 1)
+    assert repeats() == pytest.approx(together, abs=1e-5) and len(set(together)) > 3
+
+
+def test_a_reward_in_another_precision_is_the_same_for_resuming(strict_folder):
+    single, half = (
+        VQARReward.from_pretrained(strict_folder, dtype=name).fingerprint for name in ("float32", "bfloat16")
+    )
+    assert single != half and without_precision(single) == without_precision(half)

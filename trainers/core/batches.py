@@ -1,7 +1,7 @@
 """A batch of photos, each decoded once, in a loader's worker, for the captioner and every reward to share."""
 
 import math
-from collections.abc import Iterator, Sized
+from collections.abc import Callable, Iterator, Sized
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -69,26 +69,25 @@ def collate(rows: list[tuple[Example, str | None]]) -> dict[str, PhotoBatch]:
 class RolloutSampler(Sampler[int | Repeat]):
     """Shuffled photos in windows of one optimiser step, each window repeated for every pass.
 
-    The order depends on the seed and the epoch alone. The last window is filled from the start, so that every
-    process always has a whole batch.
+    The order depends on the seed and the epoch alone. The epoch follows from `steps_taken`, since `set_epoch` does not
+    reach a sampler that is both sharded and resumed. The last window is filled from the start, so that every process
+    always has a whole batch.
     """
 
-    def __init__(self, photos: Sized, window: int, passes: int, seed: int) -> None:
+    def __init__(self, photos: Sized, window: int, passes: int, seed: int, steps_taken: Callable[[], int]) -> None:
         self._photos = len(photos)
         self._window = window
         self._windows = math.ceil(self._photos / window)
         self._passes = passes
         self._seed = seed
-        self.epoch = 0
-
-    def set_epoch(self, epoch: int) -> None:
-        self.epoch = epoch
+        self._steps_taken = steps_taken
 
     def __len__(self) -> int:
         return self._windows * self._window * self._passes
 
     def __iter__(self) -> Iterator[int | Repeat]:
-        order = np.random.default_rng([self._seed, self.epoch]).permutation(self._photos)
+        epoch = self._steps_taken() // (self._windows * self._passes)
+        order = np.random.default_rng([self._seed, epoch]).permutation(self._photos)
         for window in np.resize(order, (self._windows, self._window)).tolist():
             yield from window
             for _ in range(self._passes - 1):

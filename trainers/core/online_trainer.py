@@ -48,6 +48,8 @@ class OnlineConfig(CaptionerConfig):
         for name, least in {"num_generations": 2, "num_iterations": 1, "max_completion_length": 1, "beta": 0}.items():
             if getattr(self, name) < least:
                 raise InputError(f"--{name} must be at least {least}, got {getattr(self, name)}.")
+        if self.ignore_data_skip:
+            raise InputError("A resumed run needs the photos of its saved captions. Leave out --ignore_data_skip.")
         if self.temperature <= 0:
             raise InputError(f"--temperature must be above 0, got {self.temperature}.")
         super().__post_init__()
@@ -173,7 +175,9 @@ class OnlineTrainer(CaptionerTrainer):
 
     def photo_order(self) -> RolloutSampler:
         window = self.args.train_batch_size * self.args.gradient_accumulation_steps * self.args.world_size
-        return RolloutSampler(self.train_dataset, window, self.args.num_iterations, self.args.seed)
+        return RolloutSampler(
+            self.train_dataset, window, self.args.num_iterations, self.args.seed, lambda: self.state.global_step
+        )
 
     def photo_needs(self) -> PhotoNeeds:
         return combined([super().photo_needs(), self._mix.photo_needs])

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import re
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +23,11 @@ _BINDING_FLAGS = """
     learning_rate lr_scheduler_type warmup_steps weight_decay optim adam_beta1 adam_beta2 adam_epsilon max_grad_norm
     seed beta target_kl epsilon temperature num_generations num_iterations max_completion_length beam_search
     image_splitting freeze_vision_encoder algorithm loss_type lora_r lora_alpha load_in_4bit
+    lora_target_modules lora_dropout use_rslora use_dora lr_scheduler_kwargs model_revision
     false_claim_cost pessimism detail_weight object_weight repetition_weight
 """.split()
-_INPUTS = {"reward": "another reward", "photos": "other photos"}  # They are no flags, so a message names them so.
+# These are no flags, so a message names them so.
+_INPUTS = {"reward": "another reward", "photos": "other photos", "start": "another starting model"}
 _SAMPLED_PHOTOS = 32  # Hashing all of a large set would take minutes.
 _NEW_RUN = "To change that, start a new run from it with --model_name_or_path."
 
@@ -50,12 +53,18 @@ def photos_digest(photos: PhotoSet) -> str:
     return hashlib.sha256(f"{len(photos)} {keys}".encode()).hexdigest()
 
 
+def without_precision(fingerprint: str) -> str:
+    """The hardware picks a reward's precision, and a run may resume on other hardware."""
+    return re.sub(r"torch\.\w+", "", fingerprint)
+
+
 def require_same_settings(checkpoint: Path, settings: Settings) -> None:
     recorded = _recorded(checkpoint)
     if not recorded:
         logger.warning("Warning: %s does not record its reward and photos. Check that these are the same.", checkpoint)
         recorded = _learning_rate(checkpoint)
-    recorded.pop("start", None)  # Its folder may have moved.
+    if Path(recorded.get("start", "")).name == Path(settings["start"]).name:  # Its folder may have moved.
+        recorded.pop("start", None)
     for name, earlier in recorded.items():
         if settings.get(name, earlier) != earlier:
             difference = _INPUTS.get(name, f"--{name} {earlier}, not {settings[name]}")

@@ -25,7 +25,13 @@ from vqar_trainers.rewards import detail_reward, object_reward, repetition_rewar
 from vqar_trainers.runs.arguments import DataArguments, RewardArguments
 from vqar_trainers.runs.dry_run import AnnounceRequests, dry_run
 from vqar_trainers.runs.output_folder import finished_state, reserve_output_dir, start_output_dir
-from vqar_trainers.runs.resuming import RecordSettings, binding_flags, photos_digest, require_same_settings
+from vqar_trainers.runs.resuming import (
+    RecordSettings,
+    binding_flags,
+    photos_digest,
+    require_same_settings,
+    without_precision,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -99,7 +105,7 @@ class Run:
             raise InputError(f"{checkpoint} was saved with another --use_peft. Resume with the run's own flags.")
         settings = binding_flags(args, *self._other_flags)
         settings["photos"] = photos_digest(photos)
-        settings["reward"] = self._scorer.fingerprint if self._scorer else None
+        settings["reward"] = without_precision(self._scorer.fingerprint) if self._scorer else None
         settings["start"] = trainer.model.config.name_or_path
         if checkpoint:
             require_same_settings(Path(checkpoint), settings)

@@ -6,10 +6,12 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
+
+from cachetools import LRUCache
 
 from vqar_reward.data.cells import as_text, unpacked
 from vqar_reward.data.folders import is_photo, photos_in
@@ -58,7 +60,7 @@ class PhotoFinder:
         self._keeps_urls = keeps_urls
         self._names = names
         self._absolute_root = _absolute(root)
-        self._is_foreign = lru_cache(4096)(self._leads_elsewhere)  # Many rows share a folder.
+        self._foreign_folders: LRUCache[str, bool] = LRUCache(4096)  # Many rows share a folder.
         self._indexes: dict[Hashable, dict[Hashable, list[Path]]] = {}
         self._called: dict[Path, str] = {}  # the name by which each photo was found
 
@@ -139,6 +141,11 @@ class PhotoFinder:
         except ValueError:
             return None
         return self._search(f"{parts.netloc}/{unquote(parts.path)}", is_foreign=True)
+
+    def _is_foreign(self, folder: str) -> bool:
+        if (known := self._foreign_folders.get(folder)) is None:
+            known = self._foreign_folders[folder] = self._leads_elsewhere(folder)
+        return known
 
     def _leads_elsewhere(self, folder: str) -> bool:
         """Whether it lies outside `root`, or in a subfolder that `root` does not have."""

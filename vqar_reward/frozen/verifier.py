@@ -211,4 +211,4 @@ def _pooled(states: Tensor, token_rows: Sequence[Sequence[int]], turns: list[_Tu
 def _harmless(claim: str) -> str:
     """It can neither close the question's quotes nor spell a chat model's special token."""
     without_brackets = re.sub(r"[<>\[\]|]", " ", claim)
-    return " ".join(without_brackets.replace('"', "'").split()) or "nothing"
+    return " ".join(without_brackets.replace('"', "'").split()) if word_spans(claim) else "nothing"

@@ -225,11 +225,11 @@ class VQARReward(Float32Model, ClaimVerifier):
     def fingerprint(self) -> str:
         """Of the config, the weights and the frozen models. Where the reward lies has no part in it."""
         settings = self.config.to_dict() | {"transformers_version": None, "_name_or_path": None}
-        identities = [model.identity for model in self.frozen_models]
-        digest = hashlib.sha256(json.dumps([settings, identities], sort_keys=True).encode())
+        identities = " ".join(model.identity for model in self.frozen_models)
+        digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
         for tensor in self.state_dict().values():
             digest.update(tensor.cpu().numpy().tobytes())
-        return f"{digest.hexdigest()} {self._reads_form}"
+        return f"{digest.hexdigest()} {identities} {self._reads_form}"
 
     @property
     def name(self) -> str:

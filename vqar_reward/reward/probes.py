@@ -18,6 +18,7 @@ ClaimsByCaption = Sequence[Sequence[Claim]]
 
 _DOUBT_TERMS = 4  # the columns of `doubt_terms`
 _REPEAT_TERMS = 6  # the columns of `ClaimProbes.repeat_terms`
+_MOST_CELLS = 1 << 26  # in a padded table, or one long caption would make all of its batch as long
 _RARE = -5.0  # The logit that an untaught probe gives, so that it marks no claim.
 
 
@@ -153,6 +154,12 @@ def _best_earlier_match(vectors: Tensor, rows_by_caption: Sequence[ragged.Groups
 
     `rows_by_caption` has, for each caption, each claim's rows. Together they are all the rows, in order.
     """
+    longest = max(sum(map(len, caption)) for caption in rows_by_caption)
+    if len(rows_by_caption) > 1 and len(rows_by_caption) * longest * max(longest, vectors.shape[1]) > _MOST_CELLS:
+        half = len(rows_by_caption) // 2
+        halves = rows_by_caption[:half], rows_by_caption[half:]
+        return torch.cat([_best_earlier_match(vectors, captions) for captions in halves])
+
     rows = []
     claim_numbers = []  # for each of `rows`, which of its caption's claims it belongs to
     for caption in rows_by_caption:
@@ -167,7 +174,7 @@ def _best_earlier_match(vectors: Tensor, rows_by_caption: Sequence[ragged.Groups
     for table_row, caption_rows in enumerate(rows):
         first_cell = table_row * best.shape[1]
         filled_cells += range(first_cell, first_cell + len(caption_rows))
-    return best.flatten()[to_device(filled_cells, vectors.device)]
+    return best.flatten()[to_device(torch.tensor(filled_cells, dtype=torch.long), vectors.device)]
 
 
 def _blank_probe(width: int, bias: float = 0.0) -> nn.Linear:
