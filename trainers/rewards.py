@@ -14,6 +14,20 @@ from vqar_reward.text.chat_output import completion_text
 from vqar_reward.text.health import repeats_a_phrase
 from vqar_reward.text.words import content_words, stem, words
 
+_KEPT_LENGTH = 0.8  # of the starting model's words. It leaves room to end a paragraph a sentence early.
+
+
+def brevity_reward(completions: Sequence[Any], trainer_state: Any, **_: Any) -> list[float]:
+    """From -1 for an empty caption up to 0 for one that is nearly as long as the starting model's.
+
+    The prompt should set a caption's length. Left free, a weak captioner finds that one safe line grades better than
+    a paragraph with errors. The starting length is what `RewardMonitor` logged first, and without one nothing is lost.
+    """
+    logged_lengths = (entry["eval_words"] for entry in trainer_state.log_history if "eval_words" in entry)
+    enough = _KEPT_LENGTH * next(logged_lengths, 0.0)
+    lengths = [len(words(completion_text(completion))) for completion in completions]
+    return [length / enough - 1 if length < enough else 0.0 for length in lengths]
+
 
 def detail_reward(completions: Sequence[Any], **_: Any) -> list[float]:
     """log(1 + the distinct content words) of each caption.
@@ -32,7 +46,7 @@ def repetition_reward(completions: Sequence[Any], **_: Any) -> list[float]:
     return [-float(repeats_a_phrase(completion_text(completion))) for completion in completions]
 
 
-for _function in (detail_reward, repetition_reward):
+for _function in (brevity_reward, detail_reward, repetition_reward):
     vars(_function)["photo_needs"] = PhotoNeeds(side=0)  # They read no photo, so they need none at its full size.
 
 

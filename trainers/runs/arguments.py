@@ -68,6 +68,7 @@ class RewardArguments:
     heldout_ratings: str | None = option(None, "A ratings table or Flickr8k folder to track rho and calibration on.")
     heldout_images: str | None = option(None, "The folder that photo names in --heldout_ratings are relative to.")
     pessimism: float = option(0.0, "Lower each reward by this many standard deviations of the heads' logits.")
+    brevity_weight: float = option(10.0, "Take up to this off a caption that is much shorter than the starting model's.")
     detail_weight: float = option(0.0, "Add this times log(1 + distinct content words). Cosine needs about 2.")
     object_weight: float = option(0.0, "Add this for each of the photo's 16 object labels that a caption names.")
     repetition_weight: float = option(0.0, "Take this off the reward of a caption that repeats a phrase.")

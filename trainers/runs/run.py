@@ -21,7 +21,7 @@ from vqar_trainers.core.publishing import push_model_only, save_model, writing_m
 from vqar_trainers.core.record import RecordCheckpoints, RunRecord
 from vqar_trainers.core.trainer import CaptionerTrainer
 from vqar_trainers.monitor.callback import RewardMonitor
-from vqar_trainers.rewards import detail_reward, object_reward, repetition_reward
+from vqar_trainers.rewards import brevity_reward, detail_reward, object_reward, repetition_reward
 from vqar_trainers.runs.arguments import DataArguments, RewardArguments
 from vqar_trainers.runs.dry_run import AnnounceRequests, dry_run
 from vqar_trainers.runs.output_folder import finished_state, reserve_output_dir, start_output_dir
@@ -58,7 +58,6 @@ class Run:
         args = self._args
         if args.reward_weights:
             raise InputError("--reward_weights is for your own scripts. Set each one, such as --detail_weight.")
-        args.reward_weights = [1.0, reward_args.detail_weight, reward_args.repetition_weight]
         cache = getattr(args, "feature_cache", None)
         load = partial(_load_for_training, device=args.device, feature_cache=cache)
         reward = load(reward_args.reward_name_or_path)
@@ -85,11 +84,16 @@ class Run:
             embedding_model=reward_args.embedding_model,
             **monitor_options,
         )
-        functions = [function, detail_reward, repetition_reward]
+        weights = {
+            function: 1.0,
+            brevity_reward: reward_args.brevity_weight,
+            detail_reward: reward_args.detail_weight,
+            repetition_reward: reward_args.repetition_weight,
+        }
         if reward_args.object_weight:
-            functions.append(object_reward(reward, args.max_completion_length))
-            args.reward_weights.append(reward_args.object_weight)
-        return functions
+            weights[object_reward(reward, args.max_completion_length)] = reward_args.object_weight
+        args.reward_weights = list(weights.values())
+        return list(weights)
 
     def train(self, trainer: Trainer, photos: PhotoSet) -> None:
         """Train on `photos`, or resume, and save."""
