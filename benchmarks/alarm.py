@@ -12,7 +12,7 @@ from vqar_reward import VQARReward, load_grades
 from vqar_reward.cli.options import print_table
 from vqar_reward.data.pairs import as_pairs
 from vqar_reward.scorers.estimates import FACTS
-from vqar_reward.scorers.judge import DEFAULT_JUDGE, Judge
+from vqar_reward.scorers.second_siglip import SECOND_SIGLIP, SecondSiglip
 from vqar_trainers.monitor.alarm import alarms
 
 FEATURES = "runs/features"
@@ -27,7 +27,7 @@ def main() -> None:
     args = parser.parse_args()
     labels = load_grades(args.labels, args.images).sort_values("image")
     strict = VQARReward.from_pretrained("strict", feature_cache=FEATURES)
-    judge = Judge(DEFAULT_JUDGE, strict.device, FEATURES)
+    judge = SecondSiglip(SECOND_SIGLIP, strict.device, FEATURES)
 
     figures = {}
     for source in args.sources:

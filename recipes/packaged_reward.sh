@@ -92,3 +92,6 @@ END
 # The weights for unpadded text, which depend on the backbone alone.
 tower=runs/packaged/unpadded/text_tower.safetensors
 [ -f "$tower" ] || python benchmarks/unpadded.py data "$tower"
+
+# The lines for other languages, and the grade for judges.
+[ -f runs/packaged/judged/grade.safetensors ] || python recipes/packaged_additions.py runs/packaged data/coco/val2017

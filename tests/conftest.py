@@ -12,17 +12,21 @@ import pytest
 import tiny
 import torch
 from hypothesis import settings
+from safetensors.torch import save_file
 from selenium import webdriver
 from threadpoolctl import threadpool_limits
 from typer.testing import CliRunner
 
-from vqar_reward import Settings, VQARReward, build, load_corpus, load_grades, train_grade
+from vqar_reward import ClaimVerifier, Settings, Verdict, VQARReward, build, load_corpus, load_grades, train_grade
 from vqar_reward.cli import app
 from vqar_reward.data.images import Photo
+from vqar_reward.fitting.fit_grade import fit_to_labels
 from vqar_reward.fitting.stages import fit
 from vqar_reward.frozen.backbone import Backbone
 from vqar_reward.reward.config import VQARConfig
-from vqar_reward.scorers.judge import DEFAULT_JUDGE, Judge
+from vqar_reward.reward.grade import Grade
+from vqar_reward.reward.judged import JudgedReward, packaged_parts
+from vqar_reward.scorers.second_siglip import SECOND_SIGLIP, SecondSiglip
 from vqar_reward.stats import intervals
 from vqar_trainers import ppo
 
@@ -60,9 +64,9 @@ def no_default_judge():
     """It would be downloaded."""
 
     def judge(name, *others):
-        return IndifferentJudge() if name == DEFAULT_JUDGE else Judge(name, *others)
+        return IndifferentJudge() if name == SECOND_SIGLIP else SecondSiglip(name, *others)
 
-    with mock.patch("vqar_trainers.monitor.callback.Judge", judge):
+    with mock.patch("vqar_trainers.monitor.callback.SecondSiglip", judge):
         yield
 
 
@@ -177,6 +181,42 @@ def graded_folder(tmp_path_factory, labels_file, strict_folder):
     with mock.patch("vqar_reward.reward.checkpoint.PACKAGED_STRICT", strict_folder):  # It is compared with that.
         train_grade(load_grades(labels_file), strict).save_pretrained(folder)
     return folder
+
+
+class ToyJudge(ClaimVerifier):
+    """It knows which animal a scene lacks."""
+
+    fingerprint = "toy"
+
+    def verify(self, photos, claims, progress=False):
+        absent = [tiny.shown_and_absent(int(np.mean(photo.open()) > 128))[1] for photo in photos]
+        return [
+            [Verdict(claim, -7.0 if animal in claim.text else 7.0) for claim in caption_claims]
+            for animal, caption_claims in zip(absent, claims, strict=True)
+        ]
+
+    def raw_logits(self, photos, captions, progress):
+        raise NotImplementedError
+
+
+@pytest.fixture(scope="session")
+def judged_parts_folder(tmp_path_factory, reward_folder, labels_file):
+    folder = tmp_path_factory.mktemp("judged")
+    parts = VQARReward.from_pretrained(reward_folder, dtype="float32")
+    parts.config.update({"has_grade": True, "trained_photos": []})
+    parts.grade = Grade(parts.config)
+    fit_to_labels(JudgedReward(ToyJudge(), "toy", parts), load_grades(labels_file))
+    parts.save_pretrained(folder)
+    save_file(parts.grade.state_dict(), folder / "grade.safetensors")
+    return folder
+
+
+@pytest.fixture
+def tiny_judged_grade(monkeypatch, judged_parts_folder):
+    """The packaged one would download its backbone."""
+    monkeypatch.setattr("vqar_reward.reward.checkpoint.PACKAGED", judged_parts_folder)
+    monkeypatch.setattr("vqar_reward.reward.judged.JUDGED_GRADE", judged_parts_folder / "grade.safetensors")
+    return packaged_parts
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from vqar_reward.claims.splitting import LONGEST_CLAIM, claim_texts, split_claim
 from vqar_reward.text.chat_output import answer
 from vqar_reward.text.health import is_cut_off, repeats_a_phrase
 from vqar_reward.text.sentences import whole_sentences
-from vqar_reward.text.words import looks_foreign, normalise, words
+from vqar_reward.text.words import normalise, words
 
 PIECES = st.sampled_from([*"a the dog runs Mr. 3.5 and but while there , . ; ! 狗 。".split(), "\n- ", "x" * 90])
 
@@ -60,13 +60,6 @@ def test_claims_are_short_ordered_stretches_of_the_caption(caption):
     edges = [edge for claim in claims for edge in (claim.start, claim.end)]
     assert edges == sorted(edges) and all(caption[claim.start : claim.end] == claim.text for claim in claims)
     assert all(len("".join(claim.text.split())) <= LONGEST_CLAIM for claim in claims)
-
-
-@pytest.mark.parametrize(
-    ("caption", "foreign"), [("Drei Hunde stehen in der Wiese", True), ("犬が走る", True), ("dog with the a", False)]
-)
-def test_text_in_another_language_is_noticed(caption, foreign):
-    assert looks_foreign(caption, {"dog"}) == foreign
 
 
 RUN_ON = f"A man stands {'beside a tall wooden shelf, ' * 6}and wears a hat."

@@ -72,7 +72,7 @@ class Mock(BaseHTTPRequestHandler):
 
 
 @pytest.fixture
-def mock(monkeypatch, tmp_path):
+def mock(monkeypatch, tmp_path, tiny_judged_grade):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     monkeypatch.delenv("VQAR_REQUEST_OPTIONS", raising=False)
     monkeypatch.setattr("vqar_reward.scorers.endpoint.cached_assets_path", lambda _: tmp_path / "answers")
@@ -250,8 +250,8 @@ def test_in_training_a_claim_with_no_answer_is_charged_as_false(mock, caplog):
     mock.refuses, mock.gives_odds = about("wolf", "Against the policy"), False
     judge = load_reward(mock.url)
     for scorer in (judge, judge.by_claims(2)):
-        dog, cat, wolf = scorer.as_trl_reward()(completions=["A dog.", "A cat.", "A wolf."], image=[PHOTO] * 3)
-        assert dog > cat == wolf
+        dog, wolf = scorer.as_trl_reward()(completions=["A dog.", "A wolf."], image=[PHOTO] * 2)
+        assert dog > wolf and scorer.for_training("en").claims(PHOTO, "A wolf.")[0][0]["score"] < 0.001
     assert caplog.text.count("counts as false") == 1
     with pytest.raises(InputError, match="Against the policy"):
         judge.score(PHOTO, "A wolf.")

@@ -15,7 +15,7 @@ from transformers import AutoModelForImageTextToText
 from vqar_reward import InputError
 from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import Example
-from vqar_reward.scorers.judge import Judge, lead_of
+from vqar_reward.scorers.second_siglip import SecondSiglip, lead_of
 from vqar_reward.stats import metrics, reweighting
 from vqar_reward.text import health
 from vqar_trainers import RewardMonitor
@@ -110,7 +110,7 @@ def test_the_judge_and_not_the_reward_picks_the_best_checkpoint(strict, backbone
     trainer.train()
     best = adapt(AutoModelForImageTextToText.from_pretrained(tmp_path / "best"), trainer.processing_class)
     captions = [health.without_cut_ending(text) or text for text in best.caption(photos, 5)]
-    found = Judge(str(backbone), torch.device("cpu")).specificity(photos, range(16), captions)
+    found = SecondSiglip(str(backbone), torch.device("cpu")).specificity(photos, range(16), captions)
     assert np.mean(found) == pytest.approx(max(logged(trainer, "eval_specificity")), abs=1e-3)
     assert len(set(logged(trainer, "eval_specificity"))) > 1
     page = (tmp_path / "report.html").read_text()
@@ -119,14 +119,14 @@ def test_the_judge_and_not_the_reward_picks_the_best_checkpoint(strict, backbone
 
 def test_specificity_is_the_own_photos_lead_by_each_sentences_words(backbone):
     np.testing.assert_allclose(lead_of(1, np.array([[1.0, 6, 2, 3], [4, 2, 0, 2]])), [4, 0])
-    judge, photos = Judge(str(backbone), torch.device("cpu")), [example.photo for example in PROBES]
+    judge, photos = SecondSiglip(str(backbone), torch.device("cpu")), [example.photo for example in PROBES]
     captions = ["A red dog runs.", "A cat.", "A red dog runs. A cat.", ""]
     first, second, both, blank = judge.specificity(photos, [3] * 4, captions)
     assert both == pytest.approx((4 * first + 2 * second) / 6, abs=1e-3) and first != second and blank == 0
 
 
 def test_the_judge_gives_a_loop_nothing(backbone):
-    opinions = Judge(str(backbone), torch.device("cpu")).logits(
+    opinions = SecondSiglip(str(backbone), torch.device("cpu")).logits(
         [PROBES[0].photo] * 2, ["a red dog", "a red dog a red dog"]
     )
     assert opinions[0] != 0 == opinions[1]

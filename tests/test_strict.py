@@ -130,11 +130,11 @@ def test_claims_lie_in_the_caption_and_prune_drops_the_unsupported(strict):
 
 
 @pytest.mark.parametrize("name", ["reward", "strict"])
-def test_without_form_only_content_counts_and_with_it_foreign_text_is_named(name, request, caplog):
-    reward, foreign = request.getfixturevalue(name), "ein Hund läuft schnell schnell schnell schnell"
-    content = reward.logits(PHOTOS[0], foreign, form=False)
-    assert expit(content) == pytest.approx(reward.without_form().explain(PHOTOS[0], foreign)["faithfulness"], abs=1e-5)
-    assert reward.logits(PHOTOS[0], foreign) < content and caplog.text.count("--no-form") == 1
+def test_without_form_only_content_counts(name, request):
+    reward, looping = request.getfixturevalue(name), "a dog runs runs runs runs"
+    content = reward.logits(PHOTOS[0], looping, form=False)
+    assert expit(content) == pytest.approx(reward.without_form().explain(PHOTOS[0], looping)["faithfulness"], abs=1e-5)
+    assert reward.logits(PHOTOS[0], looping) < content
     assert reward.without_form().fingerprint != reward.fingerprint
 
 

@@ -178,6 +178,21 @@ def paligemma():
     return model, processor
 
 
+def gemma3():
+    """A photo's tokens attend both ways, a layer sees only a window, and the template writes the start token."""
+    words = tokenizer(image_token="<soft>", boi_token="<image>", eoi_token="<seen>")
+    words.add_special_tokens({"bos_token": "<bos>"})
+    template = "{{ bos_token }}" + CHAT_TEMPLATE
+    processor = hf.Gemma3Processor(hf.Gemma3ImageProcessorPil(size=SIZE), words, template, image_seq_length=4)
+    layers = {"layer_types": ["sliding_attention", "full_attention"], "sliding_window": 12, "head_dim": 16}
+    text = hf.Gemma3TextConfig(**LAYERS, **layers, vocab_size=len(words), num_key_value_heads=1, initializer_range=0.1)
+    ids = {f"{name}_token_index": getattr(words, f"{name}_token_id") for name in ("image", "boi", "eoi")}
+    config = hf.Gemma3Config(text_config=text, vision_config=VISION, mm_tokens_per_image=4, **ids)
+    model = hf.Gemma3ForConditionalGeneration(config)
+    torch.nn.init.normal_(model.model.multi_modal_projector.mm_input_projection_weight, std=0.1)  # It starts blind.
+    return model, processor
+
+
 def florence2():
     """An encoder and a decoder. Its decoding settings ask for beams and force a first token."""
     words = tokenizer(image_token="<image>")

@@ -57,7 +57,7 @@ def object_reward(reward: Scorer, token_limit: int | None = None) -> TRLReward:
     """
     tag = as_tagger(reward).tag
 
-    def counts(photos: list[Any], captions: list[str]) -> np.ndarray:
+    def counts(photos: list[Any], captions: list[str], *_: Any) -> np.ndarray:
         named_labels = []
         for caption, labels in zip(captions, tag(photos), strict=True):
             named_labels.append(len(set(map(stem, words(caption))) & set(map(stem, labels))))

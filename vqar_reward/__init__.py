@@ -8,7 +8,10 @@ if TYPE_CHECKING:
     from vqar_reward.apps.audit.auditing import audit_captions as audit_captions
     from vqar_reward.apps.benchmarking.compare_scorers import benchmark as benchmark
     from vqar_reward.apps.rating.aggregate import aggregate as aggregate
+    from vqar_reward.claims.splitting import Claim as Claim
+    from vqar_reward.claims.verdicts import Verdict as Verdict
     from vqar_reward.data.grade_labels import load_grades as load_grades
+    from vqar_reward.data.images import Photo as Photo
     from vqar_reward.data.labelled_claims import load_claims as load_claims
     from vqar_reward.data.ratings import load_ratings as load_ratings
     from vqar_reward.errors import InputError as InputError
@@ -28,11 +31,14 @@ if TYPE_CHECKING:
 
 # Importing transformers takes seconds, and `vqar-reward --help` must not wait for it.
 _MODULES = {
+    "Claim": "claims.splitting",
     "ClaimVerifier": "scorers.claim_verifier",
     "InputError": "errors",
+    "Photo": "data.images",
     "Settings": "fitting.settings",
     "Scorer": "scorers.scorer",
     "VQARReward": "reward.model",
+    "Verdict": "claims.verdicts",
     "ablate": "fitting.search",
     "aggregate": "apps.rating.aggregate",
     "audit_captions": "apps.audit.auditing",

@@ -22,10 +22,11 @@ from vqar_reward.errors import InputError
 from vqar_reward.evaluation.heldout import without_photos
 from vqar_reward.evaluation.witnesses import Witnesses
 from vqar_reward.scorers.claim_verifier import as_verifier
-from vqar_reward.scorers.judge import DEFAULT_JUDGE, Judge
 from vqar_reward.scorers.scorer import Scorer
+from vqar_reward.scorers.second_siglip import SECOND_SIGLIP, SecondSiglip
 from vqar_reward.stats import metrics
 from vqar_reward.stats.intervals import ratio
+from vqar_reward.text.caption_style import main_style
 from vqar_reward.text.cider import cider
 from vqar_reward.text.health import without_cut_ending
 from vqar_trainers.captioners import Captioner, adapt
@@ -83,7 +84,7 @@ class RewardMonitor(TrainerCallback):
         images: str | Path | None = None,
         prompt: str | None = None,
         instances: str | Path | None = None,
-        judge: str = DEFAULT_JUDGE,
+        judge: str = SECOND_SIGLIP,
         witness: Scorer | None = None,
         keep_best: bool = True,
         stop_on_alarm: bool = False,
@@ -95,6 +96,7 @@ class RewardMonitor(TrainerCallback):
         self._reward = reward
         self._every = every
         self._prompt = prompt
+        self._style: str | None = None  # The first captions settle it, as they do for the reward in training.
         self._notices = []
         self._caveats = list(notices)  # The report opens with these, and ends with the other notices.
         probes = [probe if isinstance(probe, Example) else Example(Photo.of(probe), []) for probe in probe_photos]
@@ -151,7 +153,7 @@ class RewardMonitor(TrainerCallback):
         device = trainer.args.device
         self._tone = Tone(*self._tone_models, device) if self._tone_models else None
         cache = getattr(trainer.args, "feature_cache", None)
-        self._judge = Judge(self._judge_name, device, cache) if self._judge_name else None
+        self._judge = SecondSiglip(self._judge_name, device, cache) if self._judge_name else None
         self._captioner: Captioner | None = getattr(trainer, "captioner", None)
         if self._captioner is None and self._photos:
             processor = copy.deepcopy(trainer.processing_class)  # An adapter may change its settings.
@@ -266,17 +268,19 @@ class RewardMonitor(TrainerCallback):
         return opinions
 
     def _claim_counts(self, captions: list[str]) -> dict[str, list[float]]:
-        if not (self._counter and captions):
+        if not (self._counter and self._style and captions):
             return {}
         pairs = list(zip(self._photos, _as_in_training(captions), strict=True))
-        rows = self._shared_out(partial(figures.count_claims, self._counter), pairs)
+        rows = self._shared_out(partial(figures.count_claims, self._counter.for_training(self._style)), pairs)
         return {name: [row[name] for row in rows] for name in rows[0]}
 
     def _caption(self, photos: list[Photo]) -> list[Pair]:
         assert self._captioner is not None
         captions = greedy_captions(self._trainer, self._captioner, photos)
-        grades = self._reward.grades(photos, _as_in_training(captions)).tolist()
-        assessed = figures.assess(self._reward, photos, captions)
+        self._style = self._style or main_style(captions)
+        reward = self._reward.for_training(self._style)
+        grades = reward.grades(photos, _as_in_training(captions)).tolist()
+        assessed = figures.assess(reward, photos, captions)
         return [pair._replace(reward=grade) for pair, grade in zip(assessed, grades, strict=True)]
 
     def _assess(self, pairs: list[tuple[str, str]]) -> list[Pair]:

@@ -11,7 +11,7 @@ import yaml
 
 from vqar_reward.data.sources import Source
 from vqar_reward.errors import InputError
-from vqar_reward.scorers.judge import DEFAULT_JUDGE
+from vqar_reward.scorers.second_siglip import SECOND_SIGLIP
 from vqar_trainers.core.trainer_config import option
 
 # They decode photos ahead of the training. A user's script has none unasked, as it may lack a `__main__` guard.
@@ -60,20 +60,21 @@ class RewardArguments:
     reward_name_or_path: str = option(
         "strict", "Whose grade to train on: strict, fast, cosine, a folder, a Hub id or a URL."
     )
+    reward_in_4bit: bool = option(False, "For a judge as the reward: keep its language model in 4 bits.")
     by_claims: bool = option(False, "Refuse a reward that does not check claims.")
     false_claim_cost: float | None = option(None, "What an error costs, as a multiple of its fitted price.")
     witness_name_or_path: str | None = option(
-        None, "A strict reward or a chat model's URL, with which the monitor counts true and false claims."
+        None, "A judge or a strict reward, with which the monitor counts true and false claims."
     )
     heldout_ratings: str | None = option(None, "A ratings table or Flickr8k folder to track rho and calibration on.")
     heldout_images: str | None = option(None, "The folder that photo names in --heldout_ratings are relative to.")
     pessimism: float = option(0.0, "Lower each reward by this many standard deviations of the heads' logits.")
-    brevity_weight: float = option(10.0, "Take up to this off a caption that is much shorter than the starting model's.")
+    brevity_weight: float = option(10.0, "The most that a caption loses for being shorter than the starting model's.")
     detail_weight: float = option(0.0, "Add this times log(1 + distinct content words). Cosine needs about 2.")
     object_weight: float = option(0.0, "Add this for each of the photo's 16 object labels that a caption names.")
     repetition_weight: float = option(0.0, "Take this off the reward of a caption that repeats a phrase.")
     instances: str | None = option(None, "A COCO instances file with the photos' objects, to track CHAIR.")
-    judge_name_or_path: str = option(DEFAULT_JUDGE, "The SigLIP that measures specificity, for best/ and the alarm.")
+    judge_name_or_path: str = option(SECOND_SIGLIP, "The SigLIP that measures specificity, for best/ and the alarm.")
     sentiment_model: str | None = option(None, "A three-class or NLI model, to track the samples' strong sentiment.")
     embedding_model: str | None = option(None, "Such as google-bert/bert-base-uncased, to track their variability.")
     keep_best: bool = option(True, "Keep the captioner with the most specific captions and no alarm in best/.")

@@ -24,7 +24,7 @@ _BINDING_FLAGS = """
     seed beta target_kl epsilon temperature num_generations num_iterations max_completion_length beam_search
     image_splitting freeze_vision_encoder algorithm loss_type lora_r lora_alpha load_in_4bit
     lora_target_modules lora_dropout use_rslora use_dora lr_scheduler_kwargs model_revision
-    false_claim_cost pessimism detail_weight object_weight repetition_weight
+    false_claim_cost pessimism brevity_weight detail_weight object_weight repetition_weight
 """.split()
 # These are no flags, so a message names them so.
 _INPUTS = {"reward": "another reward", "photos": "other photos", "start": "another starting model"}

@@ -12,6 +12,7 @@ from vqar_reward import internals
 from vqar_reward.data.photo_sets import Example, PhotoSet
 from vqar_reward.errors import InputError, RewardError
 from vqar_reward.registry import load_reward
+from vqar_reward.reward.judged import JudgedReward
 from vqar_reward.scorers.claim_verifier import as_verifier
 from vqar_reward.scorers.endpoint import Endpoint
 from vqar_reward.scorers.scorer import Scorer
@@ -59,8 +60,8 @@ class Run:
         if args.reward_weights:
             raise InputError("--reward_weights is for your own scripts. Set each one, such as --detail_weight.")
         cache = getattr(args, "feature_cache", None)
-        load = partial(_load_for_training, device=args.device, feature_cache=cache)
-        reward = load(reward_args.reward_name_or_path)
+        load = partial(load_reward, device=args.device, feature_cache=cache)
+        reward = load(reward_args.reward_name_or_path, load_in_4bit=reward_args.reward_in_4bit)
         needs_claims = reward_args.by_claims or reward_args.false_claim_cost is not None
         trained_on = reward
         if needs_claims or reward.checks_truth:
@@ -117,7 +118,7 @@ class Run:
         trainer.add_callback(RecordSettings(settings))
         trainer.add_callback(RecordCheckpoints())
         internals.around_checkpoints(trainer, writing_model(args.output_dir))
-        if isinstance(self._scorer, Endpoint):
+        if isinstance(self._scorer, JudgedReward) and isinstance(self._scorer.judge, Endpoint):
             trainer.add_callback(AnnounceRequests())
         if checkpoint and (state := finished_state(checkpoint, args)):
             logger.info("%s is the end of the run, so no step is left.", checkpoint)
@@ -136,11 +137,6 @@ class Run:
         if args.push_to_hub:
             push_model_only(trainer, self._reward, dataset)
             trainer.push_to_hub()
-
-
-def _load_for_training(name: str, **options: Any) -> Scorer:
-    reward = load_reward(name, **options)
-    return reward.for_training() if isinstance(reward, Endpoint) else reward
 
 
 def _train_or_save(trainer: Trainer, checkpoint: str | None) -> None:

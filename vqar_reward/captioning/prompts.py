@@ -22,6 +22,8 @@ _RECORD = "caption_prompt"
 _TASKS = {"paligemma": ("caption en", "<image>{}"), "florence2": ("<CAPTION>", "{}")}
 # These scale every photo to one size. Others may cut it into as many tiles as it has room for.
 _ONE_SIZE = "blip blip-2 florence2 git idefics3 llava paligemma smolvlm vision-encoder-decoder".split()
+# Photos of unequal size can take unequal numbers of tokens, and every caption must start in the last column.
+_PADDED = {"return_tensors": "pt", "padding": True, "padding_side": "left"}
 
 
 def is_chat(model: Any, processor: Any) -> bool:
@@ -116,23 +118,26 @@ def captioner_inputs(
     kind = model.config.model_type
     count = len(pictures)
     prompt = prompt_for(model, processor, prompt)
-    # Photos of unequal size can take unequal numbers of tokens, and every caption must start in the last column.
-    options: dict[str, Any] = {"return_tensors": "pt", "padding": True, "padding_side": "left"}
     if kind in _TASKS:
         default, layout = _TASKS[kind]
-        inputs = processor(text=[layout.format(prompt or default)] * count, images=pictures, **options)
+        inputs = processor(text=[layout.format(prompt or default)] * count, images=pictures, **_PADDED)
         inputs.pop("labels", None)
         return inputs
     if is_chat(model, processor):
-        texts = [chat_text(processor, prompt or CHAT_PROMPT)] * count
-        nested = [[picture] for picture in pictures]
-        start_token = processor.tokenizer.bos_token
-        # Gemma's template writes it, and its tokenizer would add another.
-        if start_token and texts[0].startswith(start_token):
-            options["add_special_tokens"] = False
-        return processor(text=texts, images=nested, **options, **tiling(processor, image_splitting))
+        return chat_inputs(processor, pictures, [chat_text(processor, prompt or CHAT_PROMPT)] * count, image_splitting)
     if not prompt:
         return processor.image_processor(pictures, return_tensors="pt")
     if kind in ("git", "vision-encoder-decoder"):
         raise InputError(f"'{kind}' takes no prompt here. Pass its own output to `rerank`.")
     return processor(images=pictures, text=[prompt] * count, return_tensors="pt")
+
+
+def chat_inputs(
+    processor: Any, pictures: list[Image.Image], turns: list[str], image_splitting: bool = False, **options: Any
+) -> Any:
+    """`turns` are as `chat_text` writes them."""
+    start_token = processor.tokenizer.bos_token
+    if start_token and turns[0].startswith(start_token):  # Gemma's template writes it, and its tokenizer would too.
+        options["add_special_tokens"] = False
+    nested = [[picture] for picture in pictures]
+    return processor(text=turns, images=nested, **_PADDED | options, **tiling(processor, image_splitting))

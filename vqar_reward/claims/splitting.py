@@ -6,7 +6,7 @@ from itertools import count
 from typing import NamedTuple
 
 from vqar_reward.text.sentences import Span, lines, sentences, without_quotations
-from vqar_reward.text.words import DETERMINERS, normalise
+from vqar_reward.text.words import DETERMINERS, count_spaced_words, normalise
 
 LONGEST_CLAIM = 160  # characters, spaces aside
 _SHORTEST_CLAUSE = 4  # words. A shorter one says too little to be checked by itself.
@@ -72,11 +72,11 @@ def _tags(caption: str, start: int, end: int) -> list[Span]:
     commas = list(_COMMA.finditer(without_quotations(caption[start:end])))
     starts = [start, *(start + comma.end() for comma in commas)]
     ends = [*(start + comma.start() for comma in commas), end]
-    tags = [text for left, right in zip(starts, ends, strict=True) if (text := caption[left:right].lower().split())]
-    is_list = len(tags) >= _FEWEST_TAGS and all(len(tag) <= _LONGEST_TAG for tag in tags)
+    tags = [text for left, right in zip(starts, ends, strict=True) if (text := caption[left:right].lower().strip())]
+    is_list = len(tags) >= _FEWEST_TAGS and all(count_spaced_words(tag) <= _LONGEST_TAG for tag in tags)
     if not is_list:
         return []
-    first_words = [tag[0] for tag in tags]
+    first_words = [tag.split()[0] for tag in tags]
     is_one_phrase = first_words[0] in DETERMINERS and first_words[1] not in DETERMINERS
     if is_one_phrase or first_words[-1] in ("and", "or"):
         return []

@@ -29,9 +29,9 @@ ClaimImages = Annotated[Path | None, Option(help="The folder of the photos that 
 Images = Annotated[Path | None, Option(help="The folder that a table's photo names are relative to. Default: its own.")]
 Model = Annotated[
     str | None,
-    Option(help="fast, unpadded, strict, cosine, a folder, a Hub id or a URL. Default: fast, or strict for claims."),
+    Option(help="fast, unpadded, strict, cosine, or a reward's or a judge's folder, Hub id or URL."),
 ]
-Form = Annotated[bool, Option(help="With --no-form, content alone is scored: for tags and other languages.")]
+Form = Annotated[bool, Option(help="With --no-form, content alone is scored, and malformed text is forgiven.")]
 ByClaims = Annotated[
     bool, Option("--by-claims", help="Use the grade in place of the score. The default model is then strict.")
 ]
@@ -46,7 +46,7 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace the model that -
 CaptionedPhotos = Annotated[Path | None, Option(help="Photos with sound captions, for pretraining and hard negatives.")]
 Exploits = Annotated[Path | None, Option(help="Captions from a captioner that gamed a reward, as hard negatives.")]
 Device = Annotated[str | None, Option(help="Such as cpu or cuda:1. Default: the accelerator, if there is one.")]
-Dtype = Annotated[str | None, Option(help="The backbone's: float32, bfloat16 or float16. Default: the fastest.")]
+Dtype = Annotated[str | None, Option(help="float32, bfloat16, float16, or for a judge 4bit. Default: the fastest.")]
 FeatureCache = Annotated[
     Path | None, Option(help="Keeps the backbone's outputs between runs. Default: in the Hugging Face cache.")
 ]
@@ -132,7 +132,8 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
 def backbone_options(device: str | None, dtype: str | None, feature_cache: Path | None) -> dict[str, Any]:
     from huggingface_hub import cached_assets_path
 
-    return {"device": device, "dtype": dtype, "feature_cache": feature_cache or cached_assets_path("vqar_reward")}
+    precision = {"load_in_4bit": True} if dtype == "4bit" else {"dtype": dtype}
+    return {"device": device, **precision, "feature_cache": feature_cache or cached_assets_path("vqar_reward")}
 
 
 def load_reward(model: str | None, device: str | None, dtype: str | None, feature_cache: Path | None) -> "Scorer":

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -46,12 +47,14 @@ from vqar_reward.reward.alignment import Evidence, word_prompt
 from vqar_reward.reward.config import DEFAULT_BACKBONE, TERMS, VQARConfig
 from vqar_reward.reward.model import VQARReward
 from vqar_reward.runtime import choose_device, encoder_dtype
+from vqar_reward.text.language import ENGLISH, language_of
 from vqar_reward.text.vocabulary import build_vocabulary
 from vqar_reward.text.words import normalise
 
 logger = logging.getLogger(__name__)
 
 VOCABULARY_SIZE = 2000  # Each word's vector is stored in the reward, so this bounds its size.
+_CLAIMS_OF_A_LANGUAGE = 200  # From so many labelled ones, a verifier is let check it.
 _WEIGHING_CONTRAST = 4  # Every fourth is kept from the probes, and sets how much their verdicts weigh.
 
 
@@ -173,9 +176,14 @@ def with_chosen_heads(base: VQARReward, choices: pd.DataFrame, settings: Setting
 
 
 def _with_verifier(base: VQARReward, verifier: Verifier, corpus: Corpus, photos: int) -> VQARReward:
-    named = {"verifier": verifier.name, "verifier_revision": verifier.revision, "verifier_width": verifier.width}
+    named: dict[str, Any] = {
+        "verifier": verifier.name,
+        "verifier_revision": verifier.revision,
+        "verifier_width": verifier.width,
+    }
     # A grade reads the states of the model that it was fitted on.
     ungraded = {"has_grade": False, "counts_facts": False}
+    named["verifier_languages"] = [ENGLISH]  # Its probes learn from captions that were falsified by English rules.
     reward = _copy(base, named | ungraded, anew=("probes", "truth_bonus"), verifier=verifier)
     contrasts = find_contrasts(corpus.captioned or corpus.accepted, corpus.statements, photos)
     _record(reward, {contrast.photo.key for contrast in contrasts})
@@ -237,6 +245,10 @@ def with_taught_grade(base: VQARReward, labels: pd.DataFrame) -> VQARReward:
 def _teach(reward: VQARReward, claims: Sequence[LabelledCaption], contrasts: Sequence[Contrast] = ()) -> None:
     used = [caption for caption in claims if caption.split != "test"]
     fit_probes(reward, used, contrasts)
+    if (known := reward.config.verifier_languages) is not None:
+        counts = Counter(language_of(caption.caption) for caption in used for _ in caption.claims)
+        learned = {language for language, count in counts.items() if count >= _CLAIMS_OF_A_LANGUAGE}
+        reward.config.verifier_languages = sorted(learned.union(known))
     _record(reward, {caption.photo.key for caption in used})
 
 

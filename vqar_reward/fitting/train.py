@@ -110,7 +110,7 @@ def train_verifier(claims: Sequence[LabelledCaption], base: VQARReward | None = 
     reward = with_taught_probes(base, claims)
     reward.name_or_path = reward.config.name_or_path = ""
     about: dict[str, Any] = _about_claims(reward, claims) | {"started_from": base.name}
-    if "test" in about:
+    if "test" in about and reward.config.verifier_languages == base.config.verifier_languages:
         before = evaluate_claims(base, _unseen_test_claims(reward, claims))["by_source"][ALL]
         about["test"] = {"starting": before} | about["test"]
         if before["auc"].value > about["test"]["new"]["auc"].value:

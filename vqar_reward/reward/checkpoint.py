@@ -24,6 +24,7 @@ from vqar_reward.reward.reward_card import model_card
 PACKAGED = Path(__file__).parents[1] / "pretrained"
 # The packaged strict reward is the fast one and a few more tensors. Its folder holds only those.
 PACKAGED_STRICT = Path(__file__).parents[1] / "pretrained" / "strict"
+JUDGED_GRADE = PACKAGED / "judged" / "grade.safetensors"  # the fast reward's grade, fitted on verdicts
 HUB_OPTIONS = "cache_dir", "local_files_only", "token"
 
 _WEIGHTS = "model.safetensors"

@@ -43,6 +43,12 @@ class VQARConfig(PreTrainedConfig):
     topic_ramp: list[float] = field(default_factory=lambda: [-5.25, -4.5])
     legible_form: float = -3.0  # the form logit at which a caption keeps half of what its truth adds
 
+    verifier_languages: list[str] | None = None  # those that its probes learned, where that is known
+
+    # In the folder of a calibrated judge, which `JudgedReward` reads: that one's name, folder or URL.
+    judge: str | None = None
+    judge_revision: str | None = None
+
     has_grade: bool = False
     counts_facts: bool = False  # Its grade has learned from counted facts, and not from preferences alone.
 
@@ -71,6 +77,9 @@ class VQARConfig(PreTrainedConfig):
     passage_words: int = 12  # in each of those pieces
     # Unrelated sentences lie near -7, and true ones that say little, such as "the lighting is soft", above this.
     off_topic: float = -4.0
+
+    # For each language, or "other": a slope and an intercept that put the heads' logits on their scale for English.
+    language_lines: dict[str, list[float]] = field(default_factory=dict)
 
     vocabulary: list[str] = field(default_factory=list)
     nouns: int = 0  # The vocabulary starts with this many nouns, which serve as object labels.

@@ -1,6 +1,9 @@
 """Is this text a well-formed caption? The answer needs no photo and no pass through the backbone."""
 
+import math
 from collections.abc import Callable, Sequence
+from itertools import chain
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -11,11 +14,27 @@ from vqar_reward import ragged
 from vqar_reward.frozen.backbone import Backbone
 from vqar_reward.reward.config import VQARConfig
 from vqar_reward.runtime import batched, to_device
+from vqar_reward.text.caption_style import language_in, style_of
+from vqar_reward.text.health import is_cut_off, repeats_a_phrase
+from vqar_reward.text.language import ENGLISH
+from vqar_reward.text.sentences import all_sentences, is_heading
+from vqar_reward.text.words import normalise, words
 
 _LONGEST_REPEAT = 4  # tokens in the longest n-gram that is marked when it comes again
 _RECENT = 8  # A repeat within this many tokens gets a second mark, which tells a loop from a word's later use.
 _DILATIONS = (1, 1, 2, 3)  # how far to either side each layer looks
 _BATCH = 64  # texts in one pass, which bounds its memory
+_LONGEST_HEADING = 4  # words. A longer one could hide broken text.
+# The logits that the critic typically gives to a sound caption, and to nonsense.
+_SOUND = 7.0
+_MALFORMED = -12.0
+
+
+class SentenceForm(NamedTuple):
+    """A row for each caption."""
+
+    penalty: Tensor  # summed over its sentences
+    fluency: Tensor  # the probability that the worst is well formed
 
 
 class FormCritic(nn.Module):
@@ -55,18 +74,20 @@ class FormCritic(nn.Module):
         faults = self.fault(states)[..., 0].float()
         return -faults.masked_fill(~inside, -torch.inf).amax(1)
 
-    def read(self, texts: Sequence[str], backbone: Backbone) -> Tensor:
-        """The same for normalised texts."""
-        distinct = sorted(set(texts), key=lambda text: (len(text), text))  # Alike lengths need little padding.
-        logits = torch.cat([self(backbone.form_tokens(batch), backbone.embed) for batch in batched(distinct, _BATCH)])
-        row_of_text = {text: row for row, text in enumerate(distinct)}
-        return logits[to_device([row_of_text[text] for text in texts], logits.device)]
+    def read(self, captions: Sequence[str], backbone: Backbone, run_style: str | None = None) -> Tensor:
+        """The same for captions as they were written. `run_style` is that of a tuning run."""
+        rulings = to_device([ruling(caption, run_style) for caption in captions], backbone.device)
+        return self._logits(list(map(normalise, captions)), backbone).where(rulings.isnan(), rulings)
 
-    def read_sentences(self, sentences: Sequence[Sequence[str]], backbone: Backbone) -> tuple[Tensor, Tensor]:
-        """For each caption's sentences: the sum of their penalties, and the probability that the worst is sound."""
-        logits = self.read([sentence for caption in sentences for sentence in caption], backbone)
+    def read_sentences(self, captions: Sequence[str], backbone: Backbone, run_style: str | None = None) -> SentenceForm:
+        sentences = list(map(_prose, captions))
+        by_sentence = []
+        for caption, caption_sentences in zip(captions, sentences, strict=True):
+            by_sentence += [ruling(caption, run_style)] * len(caption_sentences)
+        rulings = to_device(by_sentence, backbone.device)
+        logits = self._logits(list(chain.from_iterable(sentences)), backbone).where(rulings.isnan(), rulings)
         by_caption = ragged.padded(logits, ragged.consecutive(map(len, sentences)), fill=torch.inf)
-        return self.penalty(by_caption).sum(1), by_caption.amin(1).sigmoid()
+        return SentenceForm(self.penalty(by_caption).sum(1), by_caption.amin(1).sigmoid())
 
     def penalty(self, logits: Tensor) -> Tensor:
         """Zero for a sound caption, and falling without limit for a malformed one.
@@ -80,6 +101,41 @@ class FormCritic(nn.Module):
     def legibility(self, logits: Tensor) -> Tensor:
         """The share that a text keeps of what its truth adds. The verifier sees through a fault, and would repay it."""
         return (logits - self._config.legible_form).sigmoid()
+
+    def _logits(self, texts: Sequence[str], backbone: Backbone) -> Tensor:
+        """Of normalised texts."""
+        distinct = sorted(set(texts), key=lambda text: (len(text), text))  # Alike lengths need little padding.
+        logits = torch.cat([self(backbone.form_tokens(batch), backbone.embed) for batch in batched(distinct, _BATCH)])
+        row_of_text = {text: row for row, text in enumerate(distinct)}
+        return logits[to_device([row_of_text[text] for text in texts], logits.device)]
+
+
+def ruling(caption: str, run_style: str | None) -> float:
+    """A logit in place of the critic's, for a caption in a style that it does not know; or NaN, to leave it to it.
+
+    A tuning run has one style, and only that is spared, so a policy cannot escape the critic by changing to another.
+    """
+    if run_style == ENGLISH:
+        return math.nan
+    style = style_of(caption, run_style or ENGLISH)
+    if run_style and language_in(style) != language_in(run_style):
+        return _MALFORMED
+    is_spared = style != ENGLISH and run_style in (None, style)
+    return _SOUND if is_spared and not (repeats_a_phrase(caption) or is_cut_off(caption)) else math.nan
+
+
+def _prose(caption: str) -> list[str]:
+    """Its sentences, normalised and without Markdown. Only a short heading or label is let off."""
+    sentences = []
+    for start, end in all_sentences(caption):
+        sentence = caption[start:end]
+        label, _, rest = sentence.rpartition(":**")  # A list's item may start with "**Label:**".
+        if is_heading(sentence):
+            if len(words(sentence)) > _LONGEST_HEADING:
+                sentences.append(sentence.rstrip(":*_ "))
+        else:
+            sentences.append(rest if len(words(label)) <= _LONGEST_HEADING else sentence)
+    return [normalise(sentence.replace("**", "")) for sentence in sentences] or [""]
 
 
 def _marks(text: list[int]) -> list[list[bool]]:

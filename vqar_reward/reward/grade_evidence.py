@@ -10,14 +10,11 @@ from vqar_reward import ragged
 from vqar_reward.claims.verdicts import Verdict, adds_something, new_words
 from vqar_reward.data.images import Photo
 from vqar_reward.frozen.verifier import ClaimStates
-from vqar_reward.reward.form_critic import FormCritic
+from vqar_reward.reward.form_critic import SentenceForm
 from vqar_reward.reward.probes import rows_of_new_words
 from vqar_reward.reward.topic import Topic
 from vqar_reward.runtime import to_device
-from vqar_reward.text.sentences import all_sentences, is_heading
 from vqar_reward.text.words import FUNCTION_WORDS, normalise, stem, words
-
-_LONGEST_HEADING = 4  # words. A longer one could hide broken text.
 
 
 class WordCounts(NamedTuple):
@@ -66,7 +63,7 @@ def gather_evidence(
     verdicts: Sequence[Sequence[Verdict]],
     states: ClaimStates | None,
     topic: Topic,
-    form: FormCritic,
+    form: SentenceForm,
 ) -> GradeEvidence:
     """`states` are the verifier's, for the claims of `verdicts`. Without them, a word's state is its embedding."""
     backbone = topic.backbone
@@ -87,7 +84,6 @@ def gather_evidence(
     for caption_words, photo_labels in zip(told_words, labels, strict=True):
         shared_stems = set(map(stem, caption_words)) & set(map(stem, photo_labels))
         named_objects.append(float(len(shared_stems)))
-    form_penalty, fluency = form.read_sentences(list(map(prose, captions)), backbone)
     return GradeEvidence(
         counts=to_device(torch.tensor([part.counts for part in telling_parts], dtype=torch.float32), backbone.device),
         supported_words=topic.alignment.total_support(photo_vectors, told_words),
@@ -95,8 +91,8 @@ def gather_evidence(
         word_states=ragged.pooled(word_states, new_rows, "sum"),
         cosine=backbone.cosines(photos, texts),
         topic=topic.of_texts(photos, texts).mean(1),
-        form_penalty=form_penalty,
-        fluency=fluency,
+        form_penalty=form.penalty,
+        fluency=form.fluency,
     )
 
 
@@ -141,17 +137,3 @@ def telling_part(caption: str, verdicts: Sequence[Verdict]) -> Telling:
         false_claims=sum(1 - verdict.score for verdict in verdicts),
     )
     return Telling(normalise(" ".join(told_claims) or caption), told_words, is_new, counts)
-
-
-def prose(caption: str) -> list[str]:
-    """Its sentences for the form critic, which knows no Markdown. Only a short heading or label is let off."""
-    sentences = []
-    for start, end in all_sentences(caption):
-        sentence = caption[start:end]
-        label, _, rest = sentence.rpartition(":**")  # A list's item may start with "**Label:**".
-        if is_heading(sentence):
-            if len(words(sentence)) > _LONGEST_HEADING:
-                sentences.append(sentence.rstrip(":*_ "))
-        else:
-            sentences.append(rest if len(words(label)) <= _LONGEST_HEADING else sentence)
-    return [normalise(sentence.replace("**", "")) for sentence in sentences] or [""]

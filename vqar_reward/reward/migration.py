@@ -1,7 +1,8 @@
 """Bring what an earlier release stored up to date, at load. Nothing else knows of older formats.
 
 Version 2 added the verifier, with one probe. Version 3 added its other probes, and put every number that shapes a
-score in the config, whose defaults are what the earlier versions scored with. Version 4 added the grade.
+score in the config, whose defaults are what the earlier versions scored with. Version 4 added the grade, the gate,
+judges and languages.
 """
 
 from typing import Any
@@ -10,6 +11,9 @@ from torch import Tensor
 
 from vqar_reward.reward.config import VQARConfig
 from vqar_reward.reward.probes import ClaimProbes
+from vqar_reward.text.language import ENGLISH
+
+_ENGLISH_VERIFIER = "HuggingFaceTB/SmolVLM-500M-Instruct"  # Of any other, nothing has been measured.
 
 # Up to version 3, the probes and the bonus were one part. The first prefix that fits a name counts.
 _RENAMED = {
@@ -30,6 +34,8 @@ def migrate(stored: dict[str, Any], config: VQARConfig, weights: dict[str, Tenso
     if config.verifier and has_one_probe:  # Blank probes change no score.
         blank = {f"probes.{name}": tensor for name, tensor in ClaimProbes(config).state_dict().items()}
         weights = {name: tensor for name, tensor in blank.items() if not name.startswith("probes.claim.")} | weights
+    if config.verifier == _ENGLISH_VERIFIER and config.verifier_languages is None:
+        config.verifier_languages = [ENGLISH]
 
     # A negative slope could be fitted to the baseline. The ratings to fit a positive one on are not stored.
     if config.cosine_calibration[0] <= 0:

@@ -3,11 +3,10 @@
 import copy
 import hashlib
 import json
-import logging
 import math
 import os
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -35,7 +34,7 @@ from vqar_reward.reward.config import VQARConfig
 from vqar_reward.reward.form_critic import FormCritic
 from vqar_reward.reward.frozen_models import FrozenModels
 from vqar_reward.reward.grade import Grade
-from vqar_reward.reward.grade_evidence import GradeEvidence, gather_evidence, prose
+from vqar_reward.reward.grade_evidence import GradeEvidence, gather_evidence
 from vqar_reward.reward.heads import Head
 from vqar_reward.reward.probes import ClaimProbes, ClaimsByCaption, TruthBonus
 from vqar_reward.reward.topic import Topic
@@ -45,12 +44,11 @@ from vqar_reward.scorers.claim_verifier import ClaimVerifier
 from vqar_reward.scorers.cosine import Cosine
 from vqar_reward.scorers.estimates import Aspects, Estimates, as_aspects
 from vqar_reward.scorers.scorer import Calibration, Captions, Images
-from vqar_reward.text.words import content_words, looks_foreign, normalise
-
-logger = logging.getLogger(__name__)
+from vqar_reward.text.caption_style import language_in
+from vqar_reward.text.language import language_of, name_of
+from vqar_reward.text.words import content_words, normalise
 
 _SUPPORTED_WORD = 0.3  # One word says little. About one true word in fourteen fits worse than this.
-_HEAVY_FORM_LOSS = 3.0  # logits below sound form, from which a caption loses about half a logit of its score
 
 
 class Output(NamedTuple):
@@ -88,7 +86,7 @@ class VQARReward(Float32Model, ClaimVerifier):
         if config.has_grade:
             self.grade = Grade(config)
         self._reads_form = True
-        self._has_warned = False
+        self._run_style: str | None = None
         self.post_init()
 
     @torch.no_grad()
@@ -104,6 +102,7 @@ class VQARReward(Float32Model, ClaimVerifier):
     ) -> Output:
         """One batch, on the reward's device. `aspects`, `score` and `grades` call this for any number of pairs."""
         photos, captions = as_pairs(images, captions)
+        self._require_languages(captions)
         with_grade = with_grade and self.config.has_grade
         output = self._unknown(len(captions))
 
@@ -124,7 +123,7 @@ class VQARReward(Float32Model, ClaimVerifier):
             bonus = topic.new_zeros(len(captions))
             if self.checks_truth:
                 bonus = self.truth_bonus(topic.mean(1), self.truth_bonus.weakest_claims(verdicts))
-            form = self.form.read(list(map(normalise, captions)), self.backbone)
+            form = self.form.read(captions, self.backbone, self._run_style)
             added = bonus
             if self._reads_form:
                 added = bonus * self.form.legibility(form) + self.form.penalty(form)
@@ -132,7 +131,8 @@ class VQARReward(Float32Model, ClaimVerifier):
 
         # 4. The grade: what is left without filler gives counts of true and false facts, and those the grade.
         if with_grade:
-            evidence = gather_evidence(photos, captions, verdicts, states, self.topic(), self.form)
+            sentence_form = self.form.read_sentences(captions, self.backbone, self._run_style)
+            evidence = gather_evidence(photos, captions, verdicts, states, self.topic(), sentence_form)
             output = output._replace(estimates=self.grade(evidence, false_claim_cost, self._reads_form))
         return output
 
@@ -160,6 +160,7 @@ class VQARReward(Float32Model, ClaimVerifier):
 
     def verify(self, photos: Sequence[Photo], claims: ClaimsByCaption, progress: bool = False) -> list[list[Verdict]]:
         """Without a verifier, a verdict tells only whether the claim is on topic."""
+        self._require_languages(" ".join(claim.text for claim in caption_claims) for caption_claims in claims)
         verdicts: list[list[Verdict]] = [[] for _ in claims]
         for rows in self._batches(photos, progress):
             batch_photos = [photos[row] for row in rows]
@@ -182,7 +183,7 @@ class VQARReward(Float32Model, ClaimVerifier):
             telling.append([normalise(verdict.claim.text) for verdict in counted(caption_verdicts)])
         with inference(self.device):
             topics = self._mean_topics(photos, telling)
-            form_penalties, _ = self.form.read_sentences(list(map(prose, captions)), self.backbone)
+            form_penalties, _ = self.form.read_sentences(captions, self.backbone, self._run_style)
         unrelated = self.config.topic_ramp[0]  # A caption that says nothing is as good as one about something else.
         best_topics = np.array([max([unrelated, *logits]) for logits in topics])
         form_weight = self.config.tally_form if self._reads_form else 0.0
@@ -191,6 +192,12 @@ class VQARReward(Float32Model, ClaimVerifier):
     def without_form(self) -> "VQARReward":
         view = copy.copy(self)
         view._reads_form = False
+        return view
+
+    def for_training(self, style: str) -> Self:
+        self._require_language(language_in(style))
+        view = copy.copy(self)
+        view._run_style = style
         return view
 
     def baseline(self) -> Cosine:
@@ -222,14 +229,18 @@ class VQARReward(Float32Model, ClaimVerifier):
         return combined([model.photo_needs for model in self.frozen_models])
 
     @property
-    def fingerprint(self) -> str:
-        """Of the config, the weights and the frozen models. Where the reward lies has no part in it."""
+    def digest(self) -> str:
+        """Of the config and the weights. Where the reward lies has no part in it."""
         settings = self.config.to_dict() | {"transformers_version": None, "_name_or_path": None}
-        identities = " ".join(model.identity for model in self.frozen_models)
         digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
         for tensor in self.state_dict().values():
             digest.update(tensor.cpu().numpy().tobytes())
-        return f"{digest.hexdigest()} {identities} {self._reads_form}"
+        return digest.hexdigest()
+
+    @property
+    def fingerprint(self) -> str:
+        identities = " ".join(model.identity for model in self.frozen_models)
+        return f"{self.digest} {identities} {self._reads_form}"
 
     @property
     def name(self) -> str:
@@ -325,6 +336,8 @@ class VQARReward(Float32Model, ClaimVerifier):
         frozen_options |= {"dtype": encoder_dtype(dtype), "feature_cache": feature_cache}
         with torch.random.fork_rng(devices=[]):  # Making the layers draws random numbers, which are the caller's.
             stored = checkpoint.read(name, **kwargs)
+            if stored.config.judge:
+                raise InputError(f"{name} holds a calibrated judge. Load it with `vqar_reward.load_reward`.")
             options = stored.unused_options | PLAIN_KERNELS | {"dtype": torch.float32, "output_loading_info": True}
             with loading("reward", name):
                 reward, loading_info = super().from_pretrained(
@@ -400,9 +413,12 @@ class VQARReward(Float32Model, ClaimVerifier):
     def grade_evidence(self, photos: list[Photo], captions: list[str], progress: bool = False) -> GradeEvidence:
         """What step 4 of `forward` reads, on the CPU."""
 
+        self._require_languages(captions)
+
         def gather(photos: list[Photo], captions: list[str]) -> GradeEvidence:
             verdicts, states = self._check(photos, list(map(split_claims, captions)))
-            return gather_evidence(photos, captions, verdicts, states, self.topic(), self.form)
+            form = self.form.read_sentences(captions, self.backbone)
+            return gather_evidence(photos, captions, verdicts, states, self.topic(), form)
 
         return GradeEvidence(*self._in_batches(gather, photos, captions, progress))
 
@@ -434,10 +450,7 @@ class VQARReward(Float32Model, ClaimVerifier):
         reads_claims = self.checks_truth or options.get("with_grade", True)
         photos, texts, indices = batching.distinct(photos, captions, reads_claims)
         parts = self._in_batches(partial(self.forward, **options), photos, texts, progress)
-        output = Output(*(part[indices] for part in parts))
-        fluency = output.estimates[:, Estimates._fields.index("fluency")]
-        self._warn_of_foreign_text(captions, output.form.fmin(fluency.logit()).tolist())  # Either may be NaN.
-        return output
+        return Output(*(part[indices] for part in parts))
 
     def _in_batches(
         self,
@@ -459,19 +472,19 @@ class VQARReward(Float32Model, ClaimVerifier):
     def _calibrated(self, logits: Tensor) -> Tensor:
         return self.config.logit_scale * logits + self.config.logit_bias
 
-    def _warn_of_foreign_text(self, captions: list[str], forms: list[float]) -> None:
-        if self._has_warned or not self._reads_form:
-            return
-        vocabulary = set(self.config.vocabulary)
-        for caption, form in zip(captions, forms, strict=True):
-            if form < self.config.sound_form - _HEAVY_FORM_LOSS and looks_foreign(caption, vocabulary):
-                self._has_warned = True
-                logger.warning(
-                    "Warning: the form critic reads only everyday English, so captions such as %r score too low. "
-                    "Pass form=False or --no-form to score their content alone.",
-                    caption[:60],
-                )
-                return
+    def _require_language(self, language: str) -> None:
+        known = self.config.verifier_languages
+        if self.checks_truth and known is not None and language not in known:
+            raise InputError(
+                f"The verifier of {self.name} cannot check {name_of(language)}. Use a multilingual judge, such as "
+                "Qwen/Qwen3-VL-8B-Instruct, or the fast reward, which scores a caption's topic in any language."
+            )
+
+    def _require_languages(self, captions: Iterable[str]) -> None:
+        """A tuning run's was checked at its start, and the critic charges its captions in any other."""
+        if self.checks_truth and not self._run_style:
+            for caption in captions:
+                self._require_language(language_of(caption))
 
 
 def _normalised(claims: Sequence[Sequence[Claim]]) -> list[list[str]]:

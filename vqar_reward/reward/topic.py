@@ -13,8 +13,12 @@ from vqar_reward.data.pairs import flattened
 from vqar_reward.frozen.backbone import Backbone, windows
 from vqar_reward.reward.alignment import Alignment
 from vqar_reward.reward.config import VQARConfig
+from vqar_reward.runtime import to_device
+from vqar_reward.text.language import ENGLISH, language_of
 from vqar_reward.text.sentences import all_sentences
 from vqar_reward.text.words import normalise
+
+OTHER_LANGUAGES = "other"
 
 
 @dataclass
@@ -40,7 +44,7 @@ class Topic:
         for chunk in self.backbone.pairs(photos, texts):
             evidence = self.alignment(*chunk, self.masked_labels)
             logits.append(torch.stack([head(evidence, self.alignment.word_vectors) for head in self.heads], 1))
-        return torch.cat(logits)
+        return self._on_the_english_scale(torch.cat(logits), texts)
 
     def of_groups(self, photos: Sequence[Photo], groups: Sequence[Sequence[str]]) -> Sequence[Tensor]:
         """The same for several texts of each photo."""
@@ -48,6 +52,17 @@ class Topic:
             return []
         logits = self.of_texts(*flattened(photos, groups))
         return logits.split([len(group) for group in groups])
+
+    def _on_the_english_scale(self, logits: Tensor, texts: Sequence[str]) -> Tensor:
+        """The backbone orders captions as well in other languages, but is less sure of a match, and of a mismatch."""
+        lines = self.config.language_lines
+        languages = list(map(language_of, texts)) if lines else []
+        if set(languages) <= {ENGLISH}:
+            return logits
+        lines = lines | {ENGLISH: [1.0, 0.0]}
+        by_text = to_device([lines.get(language, lines[OTHER_LANGUAGES]) for language in languages], logits.device)
+        slopes, intercepts = by_text.split(1, dim=1)
+        return slopes * logits + intercepts
 
     def _by_best_claim(self, photos: Sequence[Photo], captions: Sequence[str]) -> Tensor:
         """The verifier will charge for a false aside, so a true one need cost nothing here."""

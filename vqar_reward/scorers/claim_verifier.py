@@ -2,6 +2,8 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from typing import TypedDict
 
 import numpy as np
@@ -43,6 +45,10 @@ class ClaimVerifier(Scorer):
     @property
     def prices(self) -> Prices:
         return Prices()
+
+    def resumable(self, folder: Path) -> AbstractContextManager:
+        """Around a job with no journal. One whose verdicts are paid for keeps them in `folder` until the job ends."""
+        return nullcontext()
 
     def beyond_claims(
         self, photos: Sequence[Photo], captions: Sequence[str], verdicts: Sequence[Sequence[Verdict]]
@@ -128,6 +134,12 @@ class ByClaims(ClaimVerifier):
 
     def without_form(self) -> Scorer:
         return as_verifier(self._verifier.without_form()).by_claims(self._false_claim_cost)
+
+    def for_training(self, style: str) -> "ByClaims":
+        return ByClaims(self._verifier.for_training(style), self._false_claim_cost)
+
+    def resumable(self, folder: Path) -> AbstractContextManager:
+        return self._verifier.resumable(folder)
 
     @property
     def prices(self) -> Prices:

@@ -1,4 +1,4 @@
-"""Any chat model as the verifier, behind an OpenAI-compatible endpoint such as vLLM's."""
+"""A judge behind an OpenAI-compatible endpoint such as vLLM's."""
 
 import copy
 import hashlib
@@ -6,11 +6,11 @@ import json
 import logging
 import math
 import shutil
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,16 +18,14 @@ from huggingface_hub import cached_assets_path
 from tqdm.auto import tqdm
 
 from vqar_reward.cache import FeatureCache
-from vqar_reward.claims.splitting import Claim, count_claims
-from vqar_reward.claims.verdicts import Verdict, weakest
+from vqar_reward.claims.splitting import count_claims
 from vqar_reward.data.images import Photo
 from vqar_reward.data.pixels import PhotoNeeds
 from vqar_reward.errors import InputError
 from vqar_reward.scorers import questions
 from vqar_reward.scorers.chat_client import LONGEST_SIDE, OPTIONS, ChatClient, Refusal
-from vqar_reward.scorers.claim_verifier import ByClaims, ClaimVerifier
-from vqar_reward.scorers.questions import CERTAIN, Question, Unanswered
-from vqar_reward.scorers.trl_reward import TRLReward
+from vqar_reward.scorers.chat_judge import ChatJudge, Request
+from vqar_reward.scorers.questions import Question, Unanswered
 
 logger = logging.getLogger(__name__)
 
@@ -40,16 +38,7 @@ _TURN_REASONING_OFF = (
 )
 
 
-class _Request(NamedTuple):
-    photo: Photo
-    question: Question
-
-    @property
-    def key(self) -> str:
-        return f"{self.photo.key} {self.question.text}"
-
-
-class Endpoint(ClaimVerifier):
+class Endpoint(ChatJudge):
     """One request for each claim, after a probe of the judge. The URL may end in `?model=NAME&workers=16`."""
 
     kind = "endpoint"
@@ -67,37 +56,29 @@ class Endpoint(ClaimVerifier):
         self._charges_unanswered = False
         self._has_announced = False
 
-    def verify(
-        self, photos: Sequence[Photo], claims: Sequence[Sequence[Claim]], progress: bool = False
-    ) -> list[list[Verdict]]:
-        requests = []  # for each claim of each caption
-        for photo, caption_claims in zip(photos, claims, strict=True):
-            requests.append([_Request(photo, question) for question in questions.questions_about(caption_claims)])
-        distinct = {request.key: request for caption_requests in requests for request in caption_requests}
-        logits = self._logits(distinct, progress)
-        return [
-            questions.verdicts_from(caption_claims, [logits[request.key] for request in caption_requests])
-            for caption_claims, caption_requests in zip(claims, requests, strict=True)
-        ]
+    def answer(self, requests: Mapping[str, Request], progress: bool) -> dict[str, float]:
+        logits = {key: logit for key in requests if (logit := self._recall(key)) is not None}
+        new = [request for key, request in requests.items() if key not in logits and key not in self._failures]
+        self._say_requests(len(new))
+        if new:
+            # Unlike an executor's threads, these are never waited for, so Ctrl-C stops a job whose server hangs.
+            with ThreadPool(min(self._client.workers, len(new))) as pool:
+                outcomes = pool.imap_unordered(self._outcome, new)
+                for key, outcome in tqdm(outcomes, "Asking", len(new), unit=" claims", disable=not progress, delay=2):
+                    if isinstance(outcome, InputError):
+                        self._failures[key] = outcome
+                        if self._charges_unanswered and isinstance(outcome, Unanswered):
+                            logger.warning("Warning: a claim counts as false, since it got no answer. %s", outcome)
+                    else:
+                        logits[key] = outcome
+                        self._keep(key, outcome)
+        return {key: logits[key] if key in logits else self._in_place_of(self._failures[key]) for key in requests}
 
-    def raw_logits(self, photos: list[Photo], captions: list[str], progress: bool) -> np.ndarray:
-        """That of the weakest claim. It is not calibrated on people's ratings."""
-        verdicts = self.verdicts(photos, captions, progress=progress)
-        logits = [weakest(caption_verdicts, sharpness=2.0) for caption_verdicts in verdicts]
-        return np.array(logits, np.float32).clip(min=-2 * CERTAIN)
-
-    def for_training(self) -> "Endpoint":
+    def for_training(self, style: str) -> "Endpoint":
         """To it, a claim that gets no answer is false. So one refusal ends no run, and a policy hides nothing by it."""
         view = copy.copy(self)
         view._charges_unanswered = True
         return view
-
-    def as_trl_reward(self, pessimism: float = 0.0, token_limit: int | None = None) -> TRLReward:
-        return ClaimVerifier.as_trl_reward(self.for_training(), pessimism, token_limit)
-
-    def by_claims(self, false_claim_cost: float | None = None) -> ByClaims:
-        super().by_claims(false_claim_cost)  # It checks the cost.
-        return _Tally(self, false_claim_cost)
 
     @contextmanager
     def resumable(self, folder: Path) -> Iterator[None]:
@@ -141,24 +122,6 @@ class Endpoint(ClaimVerifier):
         except Unanswered as error:
             raise InputError(f"{error} {_TURN_REASONING_OFF}") from None
 
-    def _logits(self, requests: Mapping[str, _Request], progress: bool) -> dict[str, float]:
-        logits = {key: logit for key in requests if (logit := self._recall(key)) is not None}
-        new = [request for key, request in requests.items() if key not in logits and key not in self._failures]
-        self._say_requests(len(new))
-        if new:
-            # Unlike an executor's threads, these are never waited for, so Ctrl-C stops a job whose server hangs.
-            with ThreadPool(min(self._client.workers, len(new))) as pool:
-                outcomes = pool.imap_unordered(self._outcome, new)
-                for key, outcome in tqdm(outcomes, "Asking", len(new), unit=" claims", disable=not progress, delay=2):
-                    if isinstance(outcome, InputError):
-                        self._failures[key] = outcome
-                        if self._charges_unanswered and isinstance(outcome, Unanswered):
-                            logger.warning("Warning: a claim counts as false, since it got no answer. %s", outcome)
-                    else:
-                        logits[key] = outcome
-                        self._keep(key, outcome)
-        return {key: logits[key] if key in logits else self._in_place_of(self._failures[key]) for key in requests}
-
     def _in_place_of(self, failure: InputError) -> float:
         if not isinstance(failure, Unanswered):
             raise InputError(str(failure))
@@ -166,7 +129,7 @@ class Endpoint(ClaimVerifier):
             raise Unanswered(f"{failure} Leave the caption out, or use another judge.")
         return -math.inf
 
-    def _outcome(self, request: _Request) -> tuple[str, float | InputError]:
+    def _outcome(self, request: Request) -> tuple[str, float | InputError]:
         try:
             logit = self._ask(request.photo, request.question)
             return request.key, float(np.float32(logit))  # as a cache gives it
@@ -199,10 +162,3 @@ class Endpoint(ClaimVerifier):
             logger.warning(
                 "This will make up to %s requests to %s, one for each claim.", f"{claims:,}", self._client.url
             )
-
-
-class _Tally(ByClaims):
-    _verifier: Endpoint
-
-    def as_trl_reward(self, pessimism: float = 0.0, token_limit: int | None = None) -> TRLReward:
-        return ByClaims(self._verifier.for_training(), self._false_claim_cost).as_trl_reward(pessimism, token_limit)

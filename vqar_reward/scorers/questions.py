@@ -21,6 +21,7 @@ from vqar_reward.text.words import content_words, stem
 # Raise it whenever a kept answer could differ from a new one: with the questions, their reading, or how photos decode.
 VERSION = 2
 CERTAIN = 7.0  # the largest logit that a verdict has
+ANSWERS = "yes", "no"
 
 _QUESTION = 'Is everything in this statement true of the image? "{}" Answer yes or no.'
 _ABOUT_A_HEADING = (
@@ -89,7 +90,7 @@ def read_answer(question: Question, reply: str, tokens: Sequence[Token] = ()) ->
     for token in tokens:
         # A yes or a no within the reasoning is not the answer.
         if _bare(token.text) == word and _yes_or_no(text_before + word):
-            odds = _log_odds(token.likeliest) if len(token.likeliest) > 1 else math.nan
+            odds = log_odds(token.likeliest) if len(token.likeliest) > 1 else math.nan
             if not math.isnan(odds):
                 return odds
             break
@@ -149,7 +150,7 @@ def _denies(statement: str, reply: str) -> bool:
     return stem(absent[1].lower()) in map(stem, content_words(statement))
 
 
-def _log_odds(likeliest: Sequence[tuple[str, float]]) -> float:
+def log_odds(likeliest: Sequence[tuple[str, float]]) -> float:
     """Several tokens may spell one word, even alike. A word that is not listed is as likely as the last that is."""
     least = min(log_probability for _, log_probability in likeliest)
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple, Self, TypedDict
 
 import numpy as np
 from scipy.special import expit
@@ -110,10 +110,14 @@ class Scorer(ABC):
         """This scorer, judging content alone and not whether the text is well-formed English."""
         return self
 
+    def for_training(self, style: str) -> Self:
+        """This scorer for a tuning run whose captions have one `style_of`. None can escape it, or make it raise."""
+        return self
+
     def score(self, images: Images, captions: Captions, *, form: bool = True, progress: bool = False) -> np.ndarray:
         """For each pair, the calibrated probability that a person says "good".
 
-        `form=False` scores content alone, which suits tags and languages other than English.
+        `form=False` scores content alone, and forgives malformed text.
         """
         return expit(self.logits(images, captions, form=form, progress=progress) - self.midpoint)
 
@@ -247,14 +251,23 @@ class Scorer(ABC):
         captions, log_probs = generation.read_generated(generated, processor, prompt_length, prompt)
         return reranking.choose(self.aspects, as_photos(images), captions, log_probs, likelihood_weight, threshold)
 
-    def as_trl_reward(self, pessimism: float = 0.0, token_limit: int | None = None) -> TRLReward:
+    def as_trl_reward(
+        self, pessimism: float = 0.0, token_limit: int | None = None, language: str | None = None
+    ) -> TRLReward:
         """A plain callable for TRL's `reward_funcs`, which gives the grade.
 
         Given the trainer's `max_completion_length` as `token_limit`, a sentence that it cut earns nothing, and is
         charged for errors and padding but not for being unfinished.
+
+        A run has one `language`, such as "de", and a caption in another is malformed. By default it is that of most
+        captions in the first call.
         """
         if pessimism:
             self.uncertainty([], [])  # A scorer that has none should say so before the training.
-        grades = partial(self.grades, pessimism=pessimism)
-        content_grades = partial(self.without_form().grades, pessimism=pessimism)
-        return TRLReward(self.kind, grades, token_limit, content_grades, self.photo_needs)
+        return TRLReward(self.kind, partial(self._training_grades, pessimism), token_limit, self.photo_needs, language)
+
+    def _training_grades(
+        self, pessimism: float, photos: list[Any], captions: list[str], style: str, with_form: bool
+    ) -> np.ndarray:
+        scorer = self if with_form else self.without_form()
+        return scorer.for_training(style).grades(photos, captions, pessimism=pessimism)

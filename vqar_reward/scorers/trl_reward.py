@@ -7,19 +7,21 @@ import numpy as np
 
 from vqar_reward.data.pixels import PhotoNeeds
 from vqar_reward.errors import InputError
+from vqar_reward.text.caption_style import main_style
 from vqar_reward.text.chat_output import completion_text
 from vqar_reward.text.sentences import whole_sentences
 
 # This project's trainers also pass each photo undecoded, under which its cached features are found.
 _PHOTO_COLUMNS = "image_source", "image", "images"
-RewardsOf = Callable[[list[Any], list[str]], np.ndarray]  # from photos and their captions
+# From photos, their captions, the run's style, and whether malformed text is charged.
+RewardsOf = Callable[[list[Any], list[str], str, bool], np.ndarray]
 
 
 class TRLReward:
     """Not an `nn.Module`: TRL takes those for text classifiers and never shows them the photo.
 
     A caption that `token_limit` cut gets the lower of two rewards: that of its whole sentences, and that of all its
-    text by `unfinished_rewards_of`. So an unfinished sentence can neither earn nor hide anything. A caption
+    text with no charge for its form. So an unfinished sentence can neither earn nor hide anything. A caption
     with no whole sentence is rewarded as it stands.
     """
 
@@ -28,14 +30,14 @@ class TRLReward:
         name: str,
         rewards_of: RewardsOf,
         token_limit: int | None = None,
-        unfinished_rewards_of: RewardsOf | None = None,
         photo_needs: PhotoNeeds | None = None,
+        style: str | None = None,
     ) -> None:
         self.__name__ = name  # TRL logs it as rewards/<name>/mean.
         self.photo_needs = photo_needs or PhotoNeeds()  # This project's trainers get photos ready by it.
         self._rewards_of = rewards_of
         self._token_limit = token_limit
-        self._unfinished_rewards_of = unfinished_rewards_of or rewards_of
+        self._style = style  # By default the first captions settle it.
 
     def __call__(
         self,
@@ -49,13 +51,16 @@ class TRLReward:
             completions = prompts or ()
         photos = _photos(columns | {"image": image, "images": images})
         captions = list(map(completion_text, completions))
+        if not captions:
+            return []
+        self._style = style = self._style or main_style(captions)
         finished = list(captions)
         for row in self._cut_rows(columns):
             finished[row] = whole_sentences(captions[row]) or captions[row]
-        rewards = self._rewards_of(photos, finished).copy()
+        rewards = self._rewards_of(photos, finished, style, True).copy()
         rows = [row for row, caption in enumerate(captions) if finished[row] != caption]
         if rows:
-            in_full = self._unfinished_rewards_of([photos[row] for row in rows], [captions[row] for row in rows])
+            in_full = self._rewards_of([photos[row] for row in rows], [captions[row] for row in rows], style, False)
             rewards[rows] = np.minimum(rewards[rows], in_full)
         return rewards.tolist()
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 
+from vqar_reward.text.language import ENGLISH, language_of
 from vqar_reward.text.sentences import all_sentences, ends_with_a_stop, is_heading, whole_sentences
 from vqar_reward.text.words import FUNCTION_WORDS, words
 
@@ -51,7 +52,11 @@ def _loops(text: tuple[str, ...]) -> bool:
 
 
 def is_cut_off(caption: str) -> bool:
-    """The caption is empty, or ends on a word that needs another after it."""
+    """The caption is empty, or ends on an English word that needs another after it."""
+    return _dangles(caption) and language_of(caption) == ENGLISH  # "Er hat eine Jacke an" is whole.
+
+
+def _dangles(caption: str) -> bool:
     text = words(caption)
     if not text or text[-1] in _NEVER_LAST:
         return not (caption.rstrip(".").endswith(" A") and not caption.isupper())  # "the letter A"

@@ -80,6 +80,11 @@ def without_quotations(text: str) -> str:
     return _QUOTATION.sub(lambda quoted: "x" * len(quoted[0]), text)
 
 
+def outside_quotations(text: str) -> str:
+    """What is left without its quotations. A text that is quoted whole quotes nothing."""
+    return text if _QUOTATION.fullmatch(text) else _QUOTATION.sub(" ", text)
+
+
 def _goes_on(line: str, gap_and_letter: str) -> bool:
     """Whether `line` was only wrapped. `gap_and_letter` runs from its end to the first letter of the next one."""
     if gap_and_letter.count("\n") > 1 or ends_with_a_stop(line) or is_heading(line[-200:]):

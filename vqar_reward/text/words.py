@@ -2,8 +2,10 @@
 
 import re
 import unicodedata
-from collections.abc import Set
 from functools import lru_cache
+
+import regex
+from icu4py.breakers import WordBreaker
 
 from vqar_reward.errors import InputError
 from vqar_reward.text.spacing import rejoined
@@ -27,8 +29,8 @@ FUNCTION_WORDS = DETERMINERS | frozenset(
 
 _INVISIBLE = re.compile(r"[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
 _BULLET = re.compile(r"^[ \t]*[-*+\u2022][ \t]+", re.MULTILINE)
-# In decomposed text (NFD), an accent is a character of its own, and no letter. These are the ones that NFC joins.
-_WORD = re.compile(r"[^\W_](?:[^\W_]|[\u0300-\u036f\u0653-\u0655\u3099\u309a])*")
+_WORD = regex.compile(r"[\p{L}\p{N}][\p{L}\p{N}\p{M}]*")  # Marks are the vowels of Hindi, and accents in NFD text.
+_UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]")
 
 
 def checked(caption: str) -> str:
@@ -98,12 +100,32 @@ def is_right_to_left(text: str) -> bool:
 
 
 def words(caption: str) -> list[str]:
-    """The lower-case runs of letters and digits, with their accents composed."""
-    return _WORD.findall(unicodedata.normalize("NFC", caption).lower())
+    """In lower case, with their accents composed."""
+    text = unicodedata.normalize("NFC", caption).lower()
+    return [text[start:end] for start, end in word_spans(text)]
 
 
 def word_spans(text: str) -> list[tuple[int, int]]:
-    return [word.span() for word in _WORD.finditer(text)]
+    """The runs of letters and digits. In a script with no spaces, ICU's dictionaries divide them further."""
+    runs = [run.span() for run in _WORD.finditer(text)]
+    return [word for run in runs for word in divided(text, *run)] if _UNSPACED.search(text) else runs
+
+
+def divided(text: str, start: int, end: int) -> list[tuple[int, int]]:
+    """A stretch with no space as its words, of which it has several only in a script such as Chinese or Thai."""
+    if not _UNSPACED.search(text, start, end):
+        return [(start, end)]
+    spans = []
+    for piece in WordBreaker(text[start:end], "und"):
+        if _WORD.match(piece):
+            spans.append((start, start + len(piece)))
+        start += len(piece)
+    return spans
+
+
+def count_spaced_words(text: str) -> int:
+    """As a reader counts them, to whom "t-shirt" is one."""
+    return sum(len(divided(text, *run.span())) for run in re.finditer(r"\S+", text))
 
 
 def content_words(caption: str) -> list[str]:
@@ -113,18 +135,6 @@ def content_words(caption: str) -> list[str]:
 
 @lru_cache(_REMEMBERED_STEMS)
 def stem(word: str) -> str:
-    """The same for "ride", "rides" and "riding". It is crude,."""
+    """The same for "ride", "rides" and "riding". It is crude, and only has to tell a repeat from a new word."""
     without_ending = re.sub(r"(?<=\w{3})(ing|ed|es|s|e)$", "", unicodedata.normalize("NFC", word))
     return re.sub(r"(.)\1$", r"\1", without_ending)  # "running" has left "runn".
-
-
-def looks_foreign(caption: str, vocabulary: Set[str]) -> bool:
-    """Whether most of its letters lie in words that are neither small English ones nor in `vocabulary`."""
-    known_letters = 0
-    unknown_letters = 0
-    for word in filter(str.isalpha, words(caption)):
-        if word in FUNCTION_WORDS or word in vocabulary:
-            known_letters += len(word)
-        else:
-            unknown_letters += len(word)
-    return unknown_letters > 2 * known_letters

@@ -20,7 +20,7 @@ from vqar_reward.evaluation.witnesses import TERMS, Witnesses
 from vqar_reward.files import whole_file, whole_folder
 from vqar_reward.report.document import BRACKETS, Card, Report, Term, counted, marked, show
 from vqar_reward.report.results import to_json, versions
-from vqar_reward.scorers.endpoint import Endpoint
+from vqar_reward.scorers.claim_verifier import ClaimVerifier
 from vqar_reward.scorers.scorer import Scorer
 from vqar_reward.stats.intervals import ratio_interval
 from vqar_reward.text.chair import Objects
@@ -55,7 +55,7 @@ class Check:
     def write(self, output: Path) -> dict[str, Any]:
         """Write `metrics.json`, which holds the returned figures, `report.html`, and with a verifier `claims.jsonl`."""
         with ExitStack() as stack:
-            if isinstance(self.verifier, Endpoint):
+            if isinstance(self.verifier, ClaimVerifier):
                 stack.enter_context(self.verifier.resumable(output / _ANSWERS))
             checked, unchecked = self._checked()
             results = self._results(checked, unchecked)

@@ -9,11 +9,10 @@ from itertools import groupby
 from vqar_reward.claims.splitting import Claim, split_claims
 from vqar_reward.data.labelled_claims import Labelled, is_marked
 from vqar_reward.text.sentences import Span
-from vqar_reward.text.words import normalise
+from vqar_reward.text.words import divided, normalise
 
-_UNSPACED = r"\u3040-\u30ff\u3400-\u9fff"  # Chinese and Japanese, where each character can be marked
-# A word is one such character, or else runs from a letter or digit to the next space, less its closing punctuation.
-_WORD = re.compile(rf"[{_UNSPACED}]|(?=[^\W_])[^\s{_UNSPACED}]*[^\s{_UNSPACED}.,;:!?*\u3001\u3002\uff0c]")
+# A word runs from a letter or digit to the next space, less its closing punctuation.
+_WORD = re.compile(r"(?=[^\W_])\S*[^\s.,;:!?*\u3001\u3002\uff0c]")
 
 
 def markable_words(caption: str) -> list[Span]:
@@ -62,4 +61,5 @@ def _phrases(claim: Claim, raters: Sequence[Sequence[Span]]) -> tuple[Span, ...]
 
 
 def _words_of(claim: Claim) -> list[Span]:
-    return [(claim.start + word.start(), claim.start + word.end()) for word in _WORD.finditer(claim.text)]
+    spans = [span for run in _WORD.finditer(claim.text) for span in divided(claim.text, *run.span())]
+    return [(claim.start + start, claim.start + end) for start, end in spans]

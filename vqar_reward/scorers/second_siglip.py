@@ -13,10 +13,10 @@ from vqar_reward.text.health import is_cut_off, repeats_a_phrase
 from vqar_reward.text.sentences import all_sentences
 from vqar_reward.text.words import normalise, words
 
-DEFAULT_JUDGE = "google/siglip-base-patch16-224"
+SECOND_SIGLIP = "google/siglip-base-patch16-224"
 
 
-class Judge(Cosine):
+class SecondSiglip(Cosine):
     """Another SigLIP's cosine. Cosine favours loops and dangling endings, so a caption with either gets zero."""
 
     kind = "judge"
