@@ -16,6 +16,7 @@ from vqar_reward.cli.preferences import preferences
 from vqar_reward.cli.prune import prune
 from vqar_reward.cli.rate import rate
 from vqar_reward.cli.rerank import rerank
+from vqar_reward.cli.route import check_gate, route
 from vqar_reward.cli.score import score
 from vqar_reward.cli.serve import serve
 from vqar_reward.cli.train import train
@@ -27,8 +28,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-_FOR_CAPTIONS = score, rerank, filter, prune, preferences, check, compare, audit, serve
-_FOR_RATINGS = rate, aggregate, train, calibrate, evaluate, benchmark, ablate
+_FOR_CAPTIONS = score, rerank, filter, route, prune, preferences, check, compare, audit, serve
+_FOR_RATINGS = rate, aggregate, train, calibrate, check_gate, evaluate, benchmark, ablate
 for command in _FOR_CAPTIONS + _FOR_RATINGS:
     app.command(cls=Command)(as_program()(command))
 

@@ -14,6 +14,10 @@ def calibrate(
     *,
     output: Annotated[Path, Option(help="The folder to save the recalibrated reward in.")],
     ratings: options.OptionalRatings = None,
+    max_bad_share: Annotated[
+        float | None, Option(help="Also set the gate, so that at most this share of published captions is bad: 0.05.")
+    ] = None,
+    confidence: Annotated[float | None, Option(help="With which the gate keeps to that share. Default: 0.95.")] = None,
     claims: options.Claims = None,
     claim_images: options.ClaimImages = None,
     model: options.Model = None,
@@ -23,15 +27,23 @@ def calibrate(
     feature_cache: options.FeatureCache = None,
     grades: options.Grades,
 ) -> None:
-    """Refit a reward's probabilities to your raters, or those of its claims to labelled ones. Their order stays."""
+    """Refit a reward's probabilities to your raters, or those of its claims to labelled ones. It can set the gate."""
     if not (ratings or claims):
         raise InputError("There is nothing to calibrate on. Pass --ratings, --claims or both.")
+    if max_bad_share is not None and not ratings:
+        raise InputError("A gate is set on people's votes. Pass --ratings.")
+    if confidence is not None and max_bad_share is None:
+        raise InputError("--confidence belongs to the gate. Pass --max-bad-share too.")
+    confidence = 0.95 if confidence is None else confidence
     options.reserve_model_folder(output, overwrite, ratings, model, *(claims or ()))
 
     from vqar_reward.data.ratings import load_split
-    from vqar_reward.fitting.calibration import calibrate, calibrate_claims
+    from vqar_reward.fitting.calibration import calibrate, calibrate_claims, check_promise
 
-    rated = load_split(grades.source(ratings), "dev") if ratings else None
+    if max_bad_share is not None:
+        check_promise(max_bad_share, confidence)
+    flickr8k_split = "dev" if max_bad_share is None else "test"  # Training has seen the dev photos.
+    rated = load_split(grades.source(ratings), flickr8k_split) if ratings else None
     labelled = options.read_claims(claims, claim_images or grades.images, "train", "dev")
     reward = options.load_vqar(model or ("strict" if claims else None), device, dtype, feature_cache)
     if labelled:  # First, since a caption's score depends on its claims'.
@@ -42,13 +54,19 @@ def calibrate(
             f"{figures['bias_before']:+.3f} to {figures['bias_after']:+.3f}, cross-validated by photo."
         )
     if rated is not None:
-        figures = calibrate(reward, rated)
+        figures = calibrate(reward, rated, max_bad_share=max_bad_share, confidence=confidence)
         reward.config.provenance["recalibration"]["command"] = options.command_line()
         print(f"On {figures['pairs']:,} pairs of {figures['photos']:,} photos ('after' is cross-validated by photo):")
         before = {"ece": figures["ece_before"], "brier": figures["brier_before"]}
         after = {"ece": figures["ece_after"], "brier": figures["brier_after"]}
         options.print_table({"before": before, "after": after})
         thresholds = [f"{point} {threshold:.3f}" for point, threshold in reward.config.thresholds.items()]
-        print("Thresholds:", ", ".join(thresholds))
+        print("Thresholds:", ", ".join(thresholds) or "none")
+        if gate := reward.calibration.gate:
+            print(f"The gate is set. {gate.promise}")
+            print(
+                f"Of {gate.photos:,} rated captions, one for each photo, it passes {figures['gate_passed']:,} "
+                f"({figures['gate_passed'] / gate.photos:.0%}), and raters found {figures['gate_bad']:,} of those bad."
+            )
     reward.save_pretrained(output)
     print(f"Saved the reward to {output}")

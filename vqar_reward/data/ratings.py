@@ -7,15 +7,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
+from vqar_reward.data import routes
 from vqar_reward.data.answers import count, rater_column, row_answers
 from vqar_reward.data.cells import as_text, cell_at, has_cell, paths_in
 from vqar_reward.data.flickr8k import Flickr8k
 from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import Example
 from vqar_reward.data.sources import Record, Source, SourceLike
-from vqar_reward.data.splits import split_of
+from vqar_reward.data.splits import position, split_of
 from vqar_reward.data.store import Store, Task, is_store
 from vqar_reward.errors import InputError
 from vqar_reward.text.words import checked, normalise
@@ -40,13 +42,15 @@ class _Tally(NamedTuple):
     skips: float = 0
     is_share: bool = False  # `yes` and `no` are then the two parts of one vote
     rater: str = ""
+    review_reason: str = routes.NO_REASON
 
 
 def load_ratings(source: SourceLike, images: str | Path | None = None) -> pd.DataFrame:
     """Read a Flickr8k folder, the votes of `vqar-reward rate`, or a table of votes, counts or shares.
 
-    Returns the columns `image` (a path), `caption`, `rating` (the share of yes), `votes` and `split`. Rows of one
-    pair are pooled, a `rating` counts as one vote, and a pair with more than two skips is dropped.
+    Returns the columns `image` (a path), `caption`, `rating` (the share of yes), `votes`, `split` and
+    `review_reason`, which is empty unless a reward's opinion chose the pair for rating. Rows of one pair are pooled,
+    a `rating` counts as one vote, and a pair with more than two skips is dropped.
     """
     return pool(read_tallies(source, images), source)
 
@@ -74,13 +78,16 @@ def read_tallies(source: SourceLike, images: str | Path | None = None) -> pd.Dat
 
 
 def pool(tallies: pd.DataFrame, name: SourceLike) -> pd.DataFrame:
-    pairs = tallies.groupby(["image", "caption"], sort=False, as_index=False)[["yes", "no", "skips"]].sum()
+    # The first reason is none, so a pair that is also in a random sample counts as part of that.
+    reasons = pd.Categorical(tallies.review_reason, routes.REASONS, ordered=True)
+    by_pair = tallies.assign(review_reason=reasons).groupby(["image", "caption"], sort=False, as_index=False)
+    pairs = by_pair.agg({"yes": "sum", "no": "sum", "skips": "sum", "review_reason": "min"})
     pairs = pairs[(pairs.skips <= MAX_SKIPS) & (pairs.yes + pairs.no > 0)]
     if pairs.empty:
         raise InputError(f"{name} holds no usable ratings: no pair has a yes or a no, and two skips at most.")
     votes = pairs.yes + pairs.no
     rated = pairs[["image", "caption"]].assign(rating=pairs.yes / votes, votes=votes, split=pairs.image.map(split_of))
-    return rated.reset_index(drop=True)
+    return rated.assign(review_reason=pairs.review_reason.astype(str)).reset_index(drop=True)
 
 
 def load_split(source: SourceLike, flickr8k_split: str, images: str | Path | None = None) -> pd.DataFrame:
@@ -93,6 +100,21 @@ def accepted_captions(ratings: pd.DataFrame) -> list[Example]:
     """Each photo with the captions that most raters accepted, normalised."""
     by_photo = ratings[ratings.rating > 0.5].groupby("image", sort=False).caption
     return [Example(Photo(image), list(dict.fromkeys(map(normalise, captions)))) for image, captions in by_photo]
+
+
+def random_sample(ratings: pd.DataFrame) -> pd.DataFrame:
+    """Without the pairs that a reward's opinion chose for rating."""
+    if "review_reason" not in ratings:  # The caller made the table.
+        return ratings
+    return ratings[ratings.review_reason.fillna(routes.NO_REASON) == routes.NO_REASON]
+
+
+def one_caption_per_photo(ratings: pd.DataFrame) -> pd.DataFrame:
+    """Independent rows, since a photo's captions tend to be right or wrong together. A hash of each pair draws them."""
+    keys = photo_keys(ratings)
+    lots = [position(f"draw {key} {normalise(caption)}") for key, caption in zip(keys, ratings.caption, strict=True)]
+    order = np.argsort(lots)
+    return ratings.iloc[order][~keys.iloc[order].duplicated().to_numpy()]
 
 
 def photo_keys(ratings: pd.DataFrame) -> pd.Series:
@@ -181,11 +203,12 @@ def _table(source: Source) -> Iterator[_Tally]:
         try:
             image, caption = photo_and_caption(record)
             answers = row_answers(record.cells, source)
+            reason = routes.review_reason(record.cells)
             if len(answers) > 1 and record.row == previous_row:
                 raise InputError("it has several captions and several ratings. Give each caption a row of its own.")
         except InputError as error:
             raise InputError(f"{record.where}: {error}") from None
-        yield from (_Tally(image, caption, *answer) for answer in answers if answer)
+        yield from (_Tally(image, caption, *answer, review_reason=reason) for answer in answers if answer)
         blank += answers.count(None)
         previous_row = record.row
     if blank:

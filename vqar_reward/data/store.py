@@ -11,12 +11,14 @@ from functools import cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from vqar_reward.data import routes
 from vqar_reward.data.images import Photo
 from vqar_reward.data.tables import Row
 from vqar_reward.errors import InputError
 from vqar_reward.text.words import normalise
 
-# The second added the table `study`, the third tasks, the address and the token's hash, and the fourth `taken_back`.
+# The second added the table `study`, and the third tasks, the address and the token's hash.
+# The fourth added `taken_back` and `review_reason`.
 FORMAT_VERSION = 4
 SUFFIX = ".sqlite"
 HOLD_SECONDS = 300  # After this, a pair that a rater has left unanswered may go to another.
@@ -32,6 +34,7 @@ CREATE TABLE pairs (
     place REAL NOT NULL,  -- in the queue, lowest first
     rival TEXT NOT NULL,
     rival_source TEXT NOT NULL,
+    review_reason TEXT NOT NULL,  -- empty for a pair of a random sample
     UNIQUE (image, caption, rival)
 );
 CREATE INDEX queue ON pairs (place);
@@ -52,6 +55,7 @@ _UPGRADES = [
     (3, "ALTER TABLE pairs ADD rival TEXT NOT NULL DEFAULT ''"),
     (3, "ALTER TABLE pairs ADD rival_source TEXT NOT NULL DEFAULT ''"),
     (4, "ALTER TABLE tickets ADD taken_back TEXT"),
+    (4, "ALTER TABLE pairs ADD review_reason TEXT NOT NULL DEFAULT ''"),
 ]
 _VOTES = "(SELECT count(vote) FROM tickets AS cast_ WHERE cast_.pair = tickets.pair)"
 _TAKEN = "(SELECT count(*) FROM tickets AS held WHERE held.pair = {} AND (vote NOT NULL OR issued > :now - :hold))"
@@ -74,6 +78,7 @@ WHERE ticket = :ticket AND vote IS NULL AND ({_VOTES} < :wanted OR taken_back NO
 _UNDO = "UPDATE tickets SET taken_back = vote, vote = NULL, ticket = ?, issued = ? WHERE ticket = ?"
 _TICKETS = "SELECT {}, pairs.* FROM tickets JOIN pairs ON pair = pairs.id WHERE {} ORDER BY tickets.id"
 _LAST = "SELECT ticket FROM tickets WHERE rater = :rater AND vote NOT NULL ORDER BY id DESC LIMIT 1"
+_UNANSWERED = "SELECT * FROM pairs WHERE id NOT IN (SELECT pair FROM tickets WHERE vote NOT NULL)"
 _PROGRESS = """
 SELECT (SELECT count(vote) FROM tickets WHERE rater = :rater),
        (SELECT total(counted) FROM (SELECT min(count(vote), :wanted) AS counted FROM tickets GROUP BY pair)),
@@ -101,6 +106,7 @@ class Pair(NamedTuple):
     place: float
     rival: str = ""  # the other caption, where raters choose between two
     rival_source: str = ""
+    review_reason: str = routes.NO_REASON
 
 
 class Ticket(NamedTuple):
@@ -171,10 +177,12 @@ class Store:
             known = {identity(self._pair(*cells)): pair_id for pair_id, *cells in db.execute("SELECT * FROM pairs")}
             for pair in pairs:
                 if (key := identity(pair)) in known:
-                    db.execute("UPDATE pairs SET place = ? WHERE id = ?", (pair.place, known[key]))
+                    (earlier,) = db.execute("SELECT review_reason FROM pairs WHERE id = ?", [known[key]]).fetchone()
+                    changes = pair.place, self._reason_for_both(earlier, pair), known[key]
+                    db.execute("UPDATE pairs SET place = ?, review_reason = ? WHERE id = ?", changes)
                     continue
                 name = Path(os.path.relpath(pair.image, self.path.parent)).as_posix()
-                inserted = db.execute("INSERT INTO pairs VALUES (NULL, ?, ?, ?, ?, ?, ?)", (name, *pair[1:]))
+                inserted = db.execute("INSERT INTO pairs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", (name, *pair[1:]))
                 known[key] = inserted.lastrowid
 
     def turn(self, rater: str, votes_per_pair: int) -> Turn:
@@ -228,20 +236,37 @@ class Store:
         with self._connection() as db:
             cursor = db.execute(_TICKETS.format("rater, vote", "vote NOT NULL"))  # Every version has these columns.
             answered = [(rater, vote, self._pair(*cells)) for rater, vote, _, *cells in cursor]
+            waiting = [self._pair(*cells) for _, *cells in db.execute(_UNANSWERED)]
+        # Once all the pairs have a vote, it does not matter which of them a reward put first.
+        is_finished = all(pair.review_reason != routes.UNCERTAIN for pair in waiting)
+        random_reasons = (routes.NO_REASON, routes.UNCERTAIN) if is_finished else (routes.NO_REASON,)
         rows = []
         for rater, vote, pair in answered:
             row: Row = {"image": str(pair.image), "caption": pair.caption, "source": pair.source}
             if pair.rival:
                 row |= {"rival": pair.rival, "rival_source": pair.rival_source}
+            if pair.review_reason not in random_reasons:
+                row["review_reason"] = pair.review_reason
             rows.append(row | {"rater": rater, "vote": vote})
         return rows
+
+    def _reason_for_both(self, earlier: str, pair: Pair) -> str:
+        """For a pair that is added again. A random sample must neither lose pairs to `route` nor gain them from it."""
+        was_routed = earlier in (routes.DOUBTFUL, routes.SPOT_CHECK)
+        is_routed = pair.review_reason in (routes.DOUBTFUL, routes.SPOT_CHECK)
+        if was_routed and not is_routed:
+            raise InputError(
+                f"{self.path} already has {pair.image.name} with this caption, because `route` sent it to review. "
+                "A random sample needs a file of its own. Name another --output."
+            )
+        return earlier if is_routed and not was_routed else pair.review_reason or earlier
 
     def _tickets(self, db: sqlite3.Connection, condition: str, *values: str) -> list[Ticket]:
         rows = db.execute(_TICKETS.format("ticket, rater, vote, taken_back", condition), values)
         return [Ticket(name, rater, vote, undone, self._pair(*cells)) for name, rater, vote, undone, _, *cells in rows]
 
-    def _pair(self, image: str, caption: str, source: str, place: float, *rival: str) -> Pair:
-        return Pair(self._located(image), caption, source, place, *rival)
+    def _pair(self, image: str, caption: str, source: str, place: float, *later_fields: str) -> Pair:
+        return Pair(self._located(image), caption, source, place, *later_fields)
 
     def _located(self, image: str) -> Path:
         return Path(os.path.normpath(self.path.parent / image))

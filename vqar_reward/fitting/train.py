@@ -14,6 +14,7 @@ from vqar_reward.data.splits import SPLITS
 from vqar_reward.evaluation import ordering
 from vqar_reward.evaluation.baseline import beside_cosine
 from vqar_reward.evaluation.claim_accuracy import ALL, evaluate_claims
+from vqar_reward.fitting.calibration import remove_gate
 from vqar_reward.fitting.choice_splits import about_choices, require_winners, split_by_content
 from vqar_reward.fitting.corpus import Corpus
 from vqar_reward.fitting.search import grid_search
@@ -90,6 +91,7 @@ def train_on_choices(choices: pd.DataFrame, base: VQARReward, settings: Settings
     is_test = choices.split == "test"
     reward = with_preferred_order(with_chosen_heads(base, choices, settings), ordering.from_choices(choices[~is_test]))
     reward.name_or_path = reward.config.name_or_path = ""
+    remove_gate(reward)
     about = about_choices({"new": reward, "starting": base}, choices)
     # What `base` scored on its ratings is no longer true of these heads.
     kept = {key: value for key, value in base.config.provenance.items() if key in ("claims", "grades")}
@@ -109,6 +111,7 @@ def train_verifier(claims: Sequence[LabelledCaption], base: VQARReward | None = 
     base = VQARReward.from_pretrained("strict") if base is None else base
     reward = with_taught_probes(base, claims)
     reward.name_or_path = reward.config.name_or_path = ""
+    remove_gate(reward)
     about: dict[str, Any] = _about_claims(reward, claims) | {"started_from": base.name}
     if "test" in about:
         before = evaluate_claims(base, _unseen_test_claims(reward, claims))["by_source"][ALL]
@@ -129,6 +132,7 @@ def train_grade(labels: pd.DataFrame, base: VQARReward | None = None) -> VQARRew
     used = labels[~is_test]
     reward = with_taught_grade(base, used)
     reward.name_or_path = reward.config.name_or_path = ""
+    remove_gate(reward)  # The captions that it was set on may have been chosen by the grade.
     about = {"photos": used.image.nunique()}
     for labeller in ("people", "model"):
         about[labeller] = int((used.labeller == labeller).sum())

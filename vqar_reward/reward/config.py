@@ -80,6 +80,7 @@ class VQARConfig(PreTrainedConfig):
     cosine_calibration: list[float] = field(default_factory=lambda: [1.0, 0.0])  # the same two, for the baseline
     thresholds: dict[str, float] = field(default_factory=dict)  # the best score threshold for each F-beta
     cosine_thresholds: dict[str, float] = field(default_factory=dict)
+    gate: dict = field(default_factory=dict)  # the fields of `Gate`, if one was set since the last fitting
 
     trained_photos: list[str] = field(default_factory=list)  # content hashes, including `calibration_photos`
     calibration_photos: list[str] = field(default_factory=list)  # They chose a few numbers, and no weight.

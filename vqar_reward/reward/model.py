@@ -44,6 +44,7 @@ from vqar_reward.scorers.capabilities import Explanation
 from vqar_reward.scorers.claim_verifier import ClaimVerifier
 from vqar_reward.scorers.cosine import Cosine
 from vqar_reward.scorers.estimates import Aspects, Estimates, as_aspects
+from vqar_reward.scorers.gate import Gate
 from vqar_reward.scorers.scorer import Calibration, Captions, Images
 from vqar_reward.text.words import content_words, looks_foreign, normalise
 
@@ -215,7 +216,10 @@ class VQARReward(Float32Model, ClaimVerifier):
     @property
     def calibration(self) -> Calibration:
         config = self.config
-        return Calibration(config.logit_scale, config.logit_bias, config.thresholds, config.trained_photos)
+        # Without the form critic or the padding, the scores are not those that the gate was set on.
+        has_gate = config.gate and self._reads_form and not self.frozen.skips_padding
+        gate = Gate(**config.gate) if has_gate else None
+        return Calibration(config.logit_scale, config.logit_bias, config.thresholds, config.trained_photos, gate)
 
     @property
     def photo_needs(self) -> PhotoNeeds:

@@ -18,6 +18,7 @@ from vqar_reward.data.images import Photo
 from vqar_reward.errors import InputError, RewardError
 from vqar_reward.scorers.claim_verifier import ClaimVerifier
 from vqar_reward.scorers.estimates import Estimates
+from vqar_reward.scorers.gate import Gate
 from vqar_reward.scorers.scorer import Calibration, Scorer
 
 # Pauses double from a second to 15, and add up to two minutes. That outlasts a server's restart.
@@ -88,7 +89,9 @@ class Remote(ClaimVerifier):
 
     @property
     def calibration(self) -> Calibration:
-        return Calibration(thresholds=self._about["thresholds"], trained_photos=self._about["trained_photos"])
+        about = self._about
+        gate = Gate(**about["gate"]) if about.get("gate") and self._form else None
+        return Calibration(thresholds=about["thresholds"], trained_photos=about["trained_photos"], gate=gate)
 
     @property
     def fingerprint(self) -> str:

@@ -1,6 +1,7 @@
 """Choose among each photo's candidate captions."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import TypedDict
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from vqar_reward.data.images import Photo
 from vqar_reward.errors import InputError
 from vqar_reward.scorers.estimates import Aspects
+from vqar_reward.scorers.gate import Gate
 
 LIKELIHOOD_WEIGHT = 0.0  # By default the grade alone chooses.
 
@@ -21,10 +23,33 @@ class Candidate(TypedDict):
 
 
 class Choice(TypedDict):
-    caption: str | None  # None where no candidate reaches the threshold
+    caption: str | None  # None where it abstains
     score: float
     grade: float
     candidates: list[Candidate]  # best first
+
+
+@dataclass(frozen=True)
+class Bar:
+    """What a caption must clear to be chosen."""
+
+    threshold: float | None = None
+    gate: Gate | None = None
+
+    def __post_init__(self) -> None:
+        if self.threshold is not None and self.gate:
+            raise InputError("The gate has a threshold of its own. Pass either threshold or gate.")
+        if self.threshold is not None and not 0 <= self.threshold <= 1:
+            raise InputError(f"The threshold is a probability from 0 to 1, got {self.threshold}.")
+
+    def choice(self, ranked: list[Candidate]) -> Choice:
+        """A gate meets only the best. Its promise is for captions like the rated ones, which a runner-up is not."""
+        eligible = ranked[:1] if self.gate else ranked
+        threshold = self.gate.threshold if self.gate else self.threshold or 0
+        passing = [candidate for candidate in eligible if candidate["score"] >= threshold]
+        best = (passing or ranked)[0]
+        caption = best["caption"] if passing else None
+        return {"caption": caption, "score": best["score"], "grade": best["grade"], "candidates": ranked}
 
 
 def choose(
@@ -33,7 +58,7 @@ def choose(
     captions: Sequence[str],
     log_probs: Sequence[float] | None,
     likelihood_weight: float,
-    threshold: float | None,
+    bar: Bar,
 ) -> list[Choice]:
     """`captions` hold an equal share for each photo, in photo order. The order is by grade + weight * log_prob."""
     if not photos and not captions:
@@ -45,8 +70,6 @@ def choose(
             "likelihood_weight needs the beams' scores. Pass `generate` "
             "return_dict_in_generate=True and output_scores=True, or use `best_captions`."
         )
-    if threshold is not None and not 0 <= threshold <= 1:
-        raise InputError(f"The threshold is a probability from 0 to 1, got {threshold}.")
     count = len(captions) // len(photos)
     aspects = aspects_of([photo for photo in photos for _ in range(count)], captions)
     scores = aspects["score"]
@@ -66,8 +89,5 @@ def choose(
             }
             for index in order
         ]
-        passing = [candidate for candidate in ranked if candidate["score"] >= (threshold or 0)]
-        best = (passing or ranked)[0]
-        caption = best["caption"] if passing else None
-        choices.append({"caption": caption, "score": best["score"], "grade": best["grade"], "candidates": ranked})
+        choices.append(bar.choice(ranked))
     return choices

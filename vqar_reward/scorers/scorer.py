@@ -17,6 +17,7 @@ from vqar_reward.errors import InputError
 from vqar_reward.runtime import batched
 from vqar_reward.scorers import reranking
 from vqar_reward.scorers.estimates import Aspects, Estimates, as_aspects
+from vqar_reward.scorers.gate import Gate
 from vqar_reward.scorers.trl_reward import TRLReward
 
 Images = ImageLike | Sequence[ImageLike]
@@ -32,6 +33,7 @@ class Calibration(NamedTuple):
     bias: float = 0.0
     thresholds: Mapping[str, float] = {}  # the best score threshold for each F-beta
     trained_photos: Collection[str] = ()  # content hashes
+    gate: Gate | None = None
 
 
 class Ranked(TypedDict):
@@ -66,6 +68,15 @@ class Scorer(ABC):
     @property
     def calibration(self) -> Calibration:
         return Calibration()
+
+    def gate(self) -> Gate:
+        """The threshold that `calibrate` stored, with its guarantee."""
+        if self.calibration.gate is None:
+            raise InputError(
+                f"There is no gate for {self.name}. Set one with `vqar-reward calibrate --max-bad-share 0.05`, and use "
+                "that reward as it is: a gate does not hold with --no-form, --by-claims or unpadded text."
+            )
+        return self.calibration.gate
 
     @property
     def name(self) -> str:
@@ -180,6 +191,7 @@ class Scorer(ABC):
         *,
         likelihood_weight: float = reranking.LIKELIHOOD_WEIGHT,
         threshold: float | None = None,
+        gate: bool = False,
         prompt: str | None = None,
         batch_size: int = 8,
         image_splitting: bool = False,
@@ -191,6 +203,7 @@ class Scorer(ABC):
         Args:
             likelihood_weight: Adds this much of the captioner's mean log-probability of a token to each grade.
             threshold: Abstain, with a caption of None, where no candidate scores this much.
+            gate: Abstain where the best candidate does not pass the gate that `calibrate` stored.
             prompt: A text prefix for BLIP, or the user's message for a chat model. By default what the captioner was
                 trained behind, which for a published BLIP is "a picture of". An empty one turns the prefix off.
             image_splitting: Show a chat model such as SmolVLM the photo's tiles too, which is many times as slow.
@@ -202,6 +215,7 @@ class Scorer(ABC):
         """
         if min(num_candidates, batch_size) < 1:
             raise InputError(f"num_candidates and batch_size must be 1 or more, got {num_candidates}, {batch_size}.")
+        bar = reranking.Bar(threshold, self.gate() if gate else None)
         if by_sentence:
             if likelihood_weight:
                 raise InputError("by_sentence chooses by the reward alone. Leave out likelihood_weight.")
@@ -219,13 +233,13 @@ class Scorer(ABC):
                 )
                 for photo in photos
             ]
-            return reranking.choose(self.aspects, photos, texts, None, 0.0, threshold)
+            return reranking.choose(self.aspects, photos, texts, None, 0.0, bar)
         choices = []
         for photos in batched(as_photos(images), batch_size):
             captions, log_probs = generation.generate(
                 captioner, processor, photos, num_candidates, prompt, image_splitting, **generate_options
             )
-            choices += reranking.choose(self.aspects, photos, captions, log_probs, likelihood_weight, threshold)
+            choices += reranking.choose(self.aspects, photos, captions, log_probs, likelihood_weight, bar)
         return choices
 
     def rerank(
@@ -238,14 +252,16 @@ class Scorer(ABC):
         prompt_length: int | None = None,
         likelihood_weight: float = 0.0,
         threshold: float | None = None,
+        gate: bool = False,
     ) -> list[reranking.Choice]:
         """As `best_captions`, for the output of `generate(num_return_sequences=N)` or its decoded texts.
 
         A BLIP's prefix is taken off where every candidate starts with it; `prompt` names an unusual one, or with ""
         keeps it. `prompt_length` tokens are cut from the start of each sequence. A chat model needs that.
         """
+        bar = reranking.Bar(threshold, self.gate() if gate else None)
         captions, log_probs = generation.read_generated(generated, processor, prompt_length, prompt)
-        return reranking.choose(self.aspects, as_photos(images), captions, log_probs, likelihood_weight, threshold)
+        return reranking.choose(self.aspects, as_photos(images), captions, log_probs, likelihood_weight, bar)
 
     def as_trl_reward(self, pessimism: float = 0.0, token_limit: int | None = None) -> TRLReward:
         """A plain callable for TRL's `reward_funcs`, which gives the grade.

@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import pyarrow
 import pyarrow.parquet
-from scipy.special import expit
 
 from vqar_reward.apps.jobs.scoring import Scored
 from vqar_reward.data.folders import families_in, text_beside, text_file
@@ -23,7 +22,10 @@ from vqar_reward.files import new_folder, reserve, whole_output
 logger = logging.getLogger(__name__)
 
 MARK = ".vqar-reward"  # the subfolder in which a job on shards keeps its journal
-TYPES = {"grade": pyarrow.float64(), "score": pyarrow.float64(), "pruned": pyarrow.string(), "error": pyarrow.string()}
+TYPES = {
+    **dict.fromkeys(("grade", "score"), pyarrow.float64()),
+    **dict.fromkeys(("pruned", "route", "review_reason", "review_photo", "error"), pyarrow.string()),
+}
 
 
 def write_table(
@@ -32,8 +34,12 @@ def write_table(
     path: Path,
     columns: Sequence[str] = ("score",),
     kept: np.ndarray | None = None,
+    more_cells: Callable[[Scored], Row] = lambda _: {},
 ) -> None:
-    """The `kept` rows in their order, with `columns`, and with `error` if any of them failed."""
+    """The `kept` rows in their order, with `columns`, and with `error` if any of them failed.
+
+    `more_cells` gives those of the columns that a row's result does not hold.
+    """
 
     def chosen() -> Iterator[Scored]:
         return (row for index, row in enumerate(rows()) if kept is None or kept[index])
@@ -47,15 +53,19 @@ def write_table(
     untyped = {*added, *text_columns}
     types = [field for field in _source_types(source) if field.name not in untyped]
     types += [pyarrow.field(name, TYPES[name]) for name in added]
+
+    def written(row: Scored) -> Row:
+        return as_row(row, added, **more_cells(row))
+
     with whole_output(path) as draft:
-        write_rows(draft, lambda: (as_row(row, added) for row in chosen()), as_row(first, added), types, last=added)
+        write_rows(draft, lambda: map(written, chosen()), written(first), types, last=added)
 
 
-def as_row(scored: Scored, added: Sequence[str]) -> Row:
-    """Its cells, and then the `added` ones of `grade`, `score`, `pruned` and `error`."""
+def as_row(scored: Scored, added: Sequence[str], **more: str | None) -> Row:
+    """Its cells, and then the `added` ones of `grade`, `score`, `pruned`, `error` and `more`."""
     cells = scored.record.cells
-    score = None if scored.error else float(expit(np.float32(scored.logit)))
-    added_cells = {"grade": scored.result.grade, "score": score, "pruned": scored.pruned, "error": scored.error}
+    results = {"grade": scored.result.grade, "score": scored.score, "pruned": scored.pruned, "error": scored.error}
+    added_cells = results | more
     row = {_free_name(name, cells) if name in added else name: cell for name, cell in cells.items()}
     return row | {name: added_cells[name] for name in added}
 

@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 from accelerate import PartialState
+from scipy.special import expit
 from tqdm.auto import tqdm
 
 from vqar_reward.apps.jobs.coverage import SHOWN_FAILURES, Coverage, Part, count_parts
@@ -50,6 +51,10 @@ class Scored(NamedTuple):
     @property
     def logit(self) -> float:
         return math.nan if self.result.logit is None else self.result.logit
+
+    @property
+    def score(self) -> float | None:
+        return None if self.error else float(expit(np.float32(self.logit)))
 
     @property
     def grade(self) -> float:

@@ -1,6 +1,7 @@
 """A job whose rows all go to one output: a table, or a folder of photos."""
 
 import logging
+from collections import Counter
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,11 +10,13 @@ from typing import NamedTuple
 import numpy as np
 from accelerate import PartialState
 
+from vqar_reward.apps.jobs import routing
 from vqar_reward.apps.jobs.coverage import Coverage
 from vqar_reward.apps.jobs.outputs import pruned_copy, write_folder, write_table
 from vqar_reward.apps.jobs.pair_tasks import Task
 from vqar_reward.apps.jobs.scoring import Job, finished
 from vqar_reward.apps.jobs.selection import Rule, best_of_each_photo
+from vqar_reward.data import routes
 from vqar_reward.data.shards import Copy
 from vqar_reward.files import whole_output
 
@@ -56,6 +59,18 @@ class TableJob:
             write_table(self.job.source, self.job.__iter__, self.output.path, ("grade", "score"), kept)
             self._write_gallery(task, kept)
             logger.info("Wrote the best %s of %s rows to %s", f"{kept.sum():,}", coverage.total, self.output.path)
+
+    def route(self, task: Task, router: routing.Router, processes: PartialState) -> None:
+        with self._finished(task, processes) as coverage:
+            write_table(self.job.source, self.job.__iter__, self.output.path, routing.COLUMNS, more_cells=router.cells)
+            counts = Counter(reason or route for route, reason in map(router.decide, self.job))
+            reviewed = counts[routes.DOUBTFUL] + counts[routes.SPOT_CHECK]
+            summary = (
+                f"{counts[routes.PUBLISH]:,} to publish, {reviewed:,} to review ({counts[routes.SPOT_CHECK]:,} of them "
+                f"as spot checks) and {counts[routes.REJECT]:,} to reject"
+            )
+            logger.info("Wrote %s rows to %s: %s.", f"{coverage.rows:,}", self.output.path, summary)
+            logger.info("%s That holds for captions like those that the gate was set on.", router.gate.promise)
 
     def prune(self, task: Task, processes: PartialState) -> None:
         job = self.job

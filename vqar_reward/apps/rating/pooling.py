@@ -14,6 +14,7 @@ from vqar_reward.claims.splitting import split_claims
 from vqar_reward.data.choices import CHOICES, DUEL, pool_choices, read_choices
 from vqar_reward.data.labelled_claims import claims_row, is_marked
 from vqar_reward.data.ratings import MAX_SKIPS, pool, read_tallies
+from vqar_reward.data.routes import NO_REASON
 from vqar_reward.data.sources import Source
 from vqar_reward.data.splits import SPLITS, split_of
 from vqar_reward.data.store import Task, content_of
@@ -40,6 +41,8 @@ def _pool_votes(tallies: pd.DataFrame, source: Source) -> Pooled:
     yes = (pairs.rating * pairs.votes).round().astype(int)
     splits = _splits(pairs.image)
     columns = {"yes": yes, "no": (pairs.votes - yes).astype(int)} if has_counts else {"rating": pairs.rating}
+    if (pairs.review_reason != NO_REASON).any():
+        columns["review_reason"] = pairs.review_reason
     eighths = np.bincount((pairs.rating * 8).round().astype(int), minlength=9)
 
     def statistics(split_pairs: pd.DataFrame) -> dict[str, float]:

@@ -14,6 +14,8 @@ from scipy.stats import rankdata
 from tqdm.auto import tqdm
 
 from vqar_reward.claims.splitting import split_claims
+from vqar_reward.data import routes
+from vqar_reward.data.cells import as_text, cell_at
 from vqar_reward.data.images import Photo
 from vqar_reward.data.sources import Record, Source
 from vqar_reward.data.splits import position, split_of
@@ -37,6 +39,7 @@ class _Candidate:
     """One distinct caption of a photo."""
 
     text: str
+    review_reason: str
     authors: list[str] = field(default_factory=list)
     files: set[int] = field(default_factory=set)  # the indices of the sources that have it
 
@@ -46,10 +49,15 @@ class _Candidate:
 
 
 def read_pairs(sources: Iterable[Source], task: Task = "votes", known: Sequence[Path] = ()) -> list[Pair]:
-    """The distinct pairs, at random places. Copies of a photo go by the first one's name, and `known` came first."""
+    """The distinct pairs, at random places. Copies of a photo go by the first one's name, and `known` came first.
+
+    Of a table that `route` wrote, only the rows for review are read.
+    """
     by_photo = _candidates(sources, task, known)
     if not by_photo:
-        raise InputError("There is nothing to rate. Each row needs an `image` and a `caption`.")
+        raise InputError(
+            "There is nothing to rate. Each row needs an `image` and a `caption`, and any `route` must be `review`."
+        )
     arrange = _duels if task == "pairs" else _singles
     all_pairs = (pair for image, candidates in by_photo.items() for pair in arrange(image, candidates))
     pairs = list(islice(all_pairs, MAX_PAIRS + 1))
@@ -69,15 +77,19 @@ def uncertain_first(pairs: list[Pair], reward: "Scorer") -> list[Pair]:
     """Order the train split's pairs by how much the reward's heads disagree on their probability.
 
     The dev and test splits keep their random places among them, so whenever rating stops they are a fair sample.
+    So do spot checks.
     """
-    train = [pair for pair in pairs if split_of(pair.image.name) == "train"]
+    train = [pair for pair in pairs if split_of(pair.image.name) == "train" and pair.review_reason != routes.SPOT_CHECK]
     photos = [pair.image for pair in train]
     captions = [pair.caption for pair in train]
     logits = as_ensemble(reward).ensemble_logits(photos, captions, progress=True)
     disagreement = expit(logits).std(1)
     ranks = rankdata(-disagreement, "ordinal")
-    places = {pair: float(rank) / len(train) for pair, rank in zip(train, ranks, strict=True)}
-    return [pair._replace(place=places.get(pair, pair.place)) for pair in pairs]
+    moved = {
+        pair: pair._replace(place=float(rank) / len(train), review_reason=pair.review_reason or routes.UNCERTAIN)
+        for pair, rank in zip(train, ranks, strict=True)
+    }
+    return [moved.get(pair, pair) for pair in pairs]
 
 
 def _candidates(sources: Iterable[Source], task: Task, known: Sequence[Path]) -> dict[Path, list[_Candidate]]:
@@ -86,7 +98,7 @@ def _candidates(sources: Iterable[Source], task: Task, known: Sequence[Path]) ->
     candidates: dict[tuple[Path, str], _Candidate] = {}
     empty_rows = 0
     for file_index, source in enumerate(sources):
-        for record in source:
+        for record, reason in _to_rate(source, task):
             if not isinstance(record.image, Path):
                 raise InputError(f"{record.where}: the image cell must hold a path. Save the photos as files.")
             if not _has_text(record, task):
@@ -95,7 +107,8 @@ def _candidates(sources: Iterable[Source], task: Task, known: Sequence[Path]) ->
             image = record.image.parent.resolve() / record.image.name  # A link's own name decides its split.
             first_copy = path_by_content.setdefault(content(image), image)
             key = first_copy, spelling(record.caption, task)
-            candidate = candidates.setdefault(key, _Candidate(record.caption))
+            candidate = candidates.setdefault(key, _Candidate(record.caption, reason))
+            candidate.review_reason = min(candidate.review_reason, reason, key=routes.REASONS.index)
             candidate.authors.append(_origin(source, record.cells))
             candidate.files.add(file_index)
             if len(candidates) > MAX_PAIRS:
@@ -106,6 +119,29 @@ def _candidates(sources: Iterable[Source], task: Task, known: Sequence[Path]) ->
     for (image, _), candidate in candidates.items():
         by_photo[image].append(candidate)
     return by_photo
+
+
+def _to_rate(source: Source, task: Task) -> Iterator[tuple[Record, str]]:
+    """The records that the gate has not decided, each with its reason for review."""
+    decided = 0
+    for record in source:
+        try:
+            reason = routes.review_reason(record.cells)
+        except InputError as error:
+            raise InputError(f"{record.where}: {error}") from None
+        if reason and task != "votes":
+            raise InputError(
+                f"The task `{task}` needs a random sample, and a reward chose the rows of {source}. "
+                "Pass the captions as they were before `route`."
+            )
+        if reason == routes.DECIDED:
+            decided += 1
+            continue
+        photo = as_text(cell_at(record.cells, "review_photo"))
+        is_found = photo and not source.images and Path(photo).is_file()
+        yield record._replace(image=Path(photo)) if is_found else record, reason
+    if decided:
+        logger.info("Left out the %s rows of %s whose route is not `review`.", f"{decided:,}", source)
 
 
 def _has_text(record: Record, task: Task) -> bool:
@@ -120,7 +156,9 @@ def _singles(image: Path, candidates: list[_Candidate]) -> Iterator[Pair]:
     """A photo's captions stay together. Scattered, an unfinished queue would hold few photos with two rated."""
     for candidate in candidates:
         offset = 1e-9 * position(normalise(candidate.text))  # It shuffles them, and is too small to part them.
-        yield Pair(image, candidate.text, candidate.source, _place(image) + offset)
+        yield Pair(
+            image, candidate.text, candidate.source, _place(image) + offset, review_reason=candidate.review_reason
+        )
 
 
 def _duels(image: Path, candidates: list[_Candidate]) -> Iterator[Pair]:

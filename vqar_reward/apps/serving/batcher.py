@@ -40,12 +40,16 @@ class Batcher:
         """What `work` gives for each pair, or the pair's error as text. Requests with equal works share a batch."""
         request = _Request(pairs, work, Future())
         with self._changed:
-            waiting = len(pairs) + sum(len(other.pairs) for other in self._waiting)
+            waiting = len(pairs) + self.waiting_pairs()
             if len(self._waiting) >= MAX_REQUESTS or waiting > MAX_WAITING_PAIRS:
                 raise Busy
             self._waiting.append(request)
             self._changed.notify()
         return request.answer.result()
+
+    def waiting_pairs(self) -> int:
+        with self._changed:  # Its lock is re-entrant.
+            return sum(len(request.pairs) for request in self._waiting)
 
     def _work(self) -> None:
         while True:

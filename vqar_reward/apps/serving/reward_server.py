@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import islice
 from operator import itemgetter
 from typing import Any
 
@@ -17,11 +18,14 @@ from scipy.special import expit
 
 from vqar_reward import web
 from vqar_reward.apps.serving import batcher
+from vqar_reward.apps.serving.metrics import Metrics
 from vqar_reward.claims.splitting import Claim, split_claims
 from vqar_reward.claims.verdicts import Verdict
 from vqar_reward.data.images import Photo
 from vqar_reward.errors import InputError, import_extra
 from vqar_reward.scorers.claim_verifier import ByClaims, ClaimVerifier, as_score, as_verifier
+from vqar_reward.scorers.gate import REJECT_BELOW, SPOT_CHECK_SHARE, Gate
+from vqar_reward.scorers.reranking import Bar, Candidate, Choice
 from vqar_reward.scorers.scorer import Scorer
 from vqar_reward.text.chat_output import answer
 from vqar_reward.text.words import checked
@@ -40,6 +44,8 @@ _CLIPPED_AT = 10.0  # by OpenRLHF, on either side of zero
 _PHOTO_TOKEN = re.compile(
     r"<\|[^<>]*\|>|<[\w-]*(?:image|img)[\w-]*>|<row_\d+_col_\d+>|\[IMG\w*\]|</?s>|<(?:bos|pad)>", re.I
 )
+
+Question = Callable[[Scorer, list[Photo], list[str]], list]
 
 
 class Server:
@@ -74,6 +80,7 @@ def make_app(reward: Scorer, token: str | None = None, host: str = "127.0.0.1", 
     scorers = {True: reward, False: reward.without_form()}  # by whether form counts
     app = flask.Flask(__name__)
     queue = batcher.Batcher()
+    metrics = Metrics(queue.waiting_pairs)
     fingerprint = reward.fingerprint
     if token is None:
         web.trust_own_name_only(app, host)
@@ -84,15 +91,21 @@ def make_app(reward: Scorer, token: str | None = None, host: str = "127.0.0.1", 
             done = iter(queue.results([pair for pair in pairs if not isinstance(pair, str)], work))
         except batcher.Busy:
             flask.abort(429, "The queue is full. Try again in a moment.")
-        return [pair if isinstance(pair, str) else next(done) for pair in pairs]
+        outcomes = [pair if isinstance(pair, str) else next(done) for pair in pairs]
+        for outcome in outcomes:
+            metrics.pairs.labels("failed" if isinstance(outcome, str) else "done").inc()
+        return outcomes
 
-    def answers(question: Callable[[Scorer, list[Photo], list[str]], list]) -> list:
-        body = _body("images", "captions")
+    def work_for(body: dict, question: Question) -> _Work:
         cost = _cost(body)
         by_claims = _flag(body, "by_claims", False) or cost is not None
         if by_claims and not reward.checks_truth:
             flask.abort(400, "This server's reward checks no claims. Start it with --model strict.")
-        work = _Work(question, scorers[_flag(body, "form", True)], by_claims, cost)
+        return _Work(question, scorers[_flag(body, "form", True)], by_claims, cost)
+
+    def answers(question: Question) -> list:
+        body = _body("images", "captions")
+        work = work_for(body, question)
         return results(_pairs(body["images"], _captions(body)), work)
 
     def reply(outcomes: list, **columns: Callable[[Any], Any]) -> dict:
@@ -103,8 +116,16 @@ def make_app(reward: Scorer, token: str | None = None, host: str = "127.0.0.1", 
         errors = [outcome if isinstance(outcome, str) else None for outcome in outcomes]
         return cells | {"errors": errors, "fingerprint": fingerprint}
 
+    @app.after_request
+    def measure(response: Any) -> Any:
+        path = str(flask.request.url_rule or "other")  # Labels that clients chose would grow without bound.
+        metrics.requests.labels(path, response.status_code).inc()
+        metrics.seconds.labels(path).observe(time.monotonic() - flask.g.started)
+        return response
+
     @app.before_request
     def admit() -> None:
+        flask.g.started = time.monotonic()
         sent_token = flask.request.headers.get("Authorization", "").removeprefix("Bearer ")
         if token and flask.request.path != "/health" and not web.is_token(sent_token, token):
             flask.abort(401, "Send the token as `Authorization: Bearer TOKEN`, or set VQAR_REWARD_TOKEN.")
@@ -117,12 +138,17 @@ def make_app(reward: Scorer, token: str | None = None, host: str = "127.0.0.1", 
     def health() -> dict:
         return {"status": "ok"}
 
+    @app.get("/metrics")
+    def for_prometheus() -> tuple:
+        return metrics.page(flask.request.headers.get("Accept", ""))
+
     @app.get("/reward")
     def about() -> dict:
-        _, _, thresholds, photos = reward.calibration
+        calibration = reward.calibration
         properties: dict[str, Any] = {
-            "thresholds": dict(thresholds),
-            "trained_photos": list(photos),
+            "thresholds": dict(calibration.thresholds),
+            "gate": calibration.gate._asdict() if calibration.gate else None,
+            "trained_photos": list(calibration.trained_photos),
             "checks_truth": reward.checks_truth,
             "has_fitted_grade": reward.has_fitted_grade,
             "midpoint": reward.midpoint,
@@ -138,6 +164,36 @@ def make_app(reward: Scorer, token: str | None = None, host: str = "127.0.0.1", 
     @app.post("/grade")
     def grade() -> dict:
         return reply(answers(_estimates), grades=itemgetter("grade"), estimates=dict)
+
+    @app.post("/rerank")
+    def rerank() -> dict:
+        """A photo with a bad candidate gets that error and no choice, since the candidate might have been the best."""
+        body = _candidate_lists()
+        work = work_for(body, _grades_and_scores)
+        bar = Bar(gate=work.gate() if _flag(body, "gate", False) else None)
+        groups = [_captions(body | {"captions": group}) for group in body["captions"]]
+        photos = [photo for photo, group in zip(_photos(body["images"]), groups, strict=True) for _ in group]
+        outcomes = iter(results(_paired(photos, [caption for group in groups for caption in group]), work))
+        choices = [_choice(group, list(islice(outcomes, len(group))), bar) for group in groups]
+        return reply(choices, choices=dict)
+
+    @app.post("/gate")
+    def gate() -> dict:
+        body = _body("images", "captions")
+        work = work_for(body, _scores)
+        stored = work.gate()
+        shares = _share(body, "reject_below", REJECT_BELOW), _share(body, "spot_check_share", SPOT_CHECK_SHARE)
+        pairs = _pairs(body["images"], _captions(body))
+        outcomes = results(pairs, work)
+        for pair, outcome in zip(pairs, outcomes, strict=True):
+            if not (isinstance(pair, str) or isinstance(outcome, str)):
+                photo, caption = pair
+                decision = stored.decide(outcome["score"], f"{photo.key} {caption}", *shares)
+                outcome.update(decision._asdict())
+                metrics.decisions.labels(decision.route, decision.review_reason or "").inc()
+                metrics.scores.observe(outcome["score"])
+        columns = {f"{name}s": itemgetter(name) for name in ("route", "review_reason", "score")}
+        return reply(outcomes, **columns)
 
     @app.post("/claims")
     def claims() -> dict:
@@ -178,14 +234,26 @@ def make_app(reward: Scorer, token: str | None = None, host: str = "127.0.0.1", 
 class _Work:
     """What a request asks of a scorer. It is a value, so that requests which ask the same share a batch."""
 
-    question: Callable[[Scorer, list[Photo], list[str]], list]
+    question: Question
     reward: Scorer
     by_claims: bool = False
     false_claim_cost: float | None = None
 
     def __call__(self, photos: list[Photo], captions: list[str]) -> list:
-        scorer = as_verifier(self.reward).by_claims(self.false_claim_cost) if self.by_claims else self.reward
-        return self.question(scorer, photos, captions)
+        return self.question(self.scorer, photos, captions)
+
+    @property
+    def scorer(self) -> Scorer:
+        return as_verifier(self.reward).by_claims(self.false_claim_cost) if self.by_claims else self.reward
+
+    def gate(self) -> Gate:
+        if self.scorer.calibration.gate is None:
+            flask.abort(
+                400,
+                "There is no gate for these scores. Serve a reward from `vqar-reward calibrate --max-bad-share`, and "
+                "leave `form` and `by_claims` as they are.",
+            )
+        return self.scorer.gate()
 
 
 def _scores(scorer: Scorer, photos: list[Photo], captions: list[str]) -> list[dict[str, float]]:
@@ -200,6 +268,16 @@ def _estimates(scorer: Scorer, photos: list[Photo], captions: list[str]) -> list
 def _grades_and_scores(scorer: Scorer, photos: list[Photo], captions: list[str]) -> list[tuple[float, float]]:
     aspects = scorer.aspects(photos, captions)
     return list(zip(aspects["grade"].tolist(), aspects["score"].tolist(), strict=True))
+
+
+def _choice(captions: list[str], outcomes: list, bar: Bar) -> Choice | str:
+    candidates: list[Candidate] = []
+    for index, (caption, outcome) in enumerate(zip(captions, outcomes, strict=True)):
+        if isinstance(outcome, str):
+            return outcome
+        grade, score = outcome
+        candidates.append({"index": index, "caption": caption, "score": score, "grade": grade, "log_prob": None})
+    return bar.choice(sorted(candidates, key=itemgetter("grade"), reverse=True))
 
 
 def _within_clip(grade: float) -> float:
@@ -217,6 +295,26 @@ def _body(*names: str) -> dict:
     if len({len(body[name]) for name in names}) > 1:
         flask.abort(400, f"The lists {', '.join(names)} must be equally long.")
     return body
+
+
+def _candidate_lists() -> dict:
+    """The body, whose `captions` have a list for each image. As elsewhere, one image may go with a plain list."""
+    body = _body("images", "captions")
+    images = body["images"]
+    is_one_photo = bool(images) and all(image == 0 for image in images[1:])
+    if is_one_photo and not any(isinstance(caption, list) for caption in body["captions"]):
+        body = body | {"images": images[:1], "captions": [body["captions"]]}
+    if not all(isinstance(group, list) and group for group in body["captions"]):
+        flask.abort(400, "`captions` holds a list of one or more candidates for each image.")
+    _check_size(sum(map(len, body["captions"])))
+    return body
+
+
+def _share(body: dict, name: str, default: float) -> float:
+    value = body.get(name, default)
+    if not (type(value) in (int, float) and 0 <= value <= 1):
+        flask.abort(400, f"`{name}` is a number from 0 to 1.")
+    return value
 
 
 def _flag(body: dict, name: str, default: bool) -> bool:
@@ -257,12 +355,24 @@ def _described(verdict: Verdict) -> dict[str, Any]:
 
 
 def _pairs(images: list, captions: list) -> list[batcher.Pair | str]:
-    if len(captions) > MAX_PAIRS:
+    _check_size(len(captions))
+    return _paired(_photos(images), captions)
+
+
+def _check_size(pairs: int) -> None:
+    if pairs > MAX_PAIRS:
         flask.abort(413, f"A request holds {MAX_PAIRS} pairs at most. Split it.")
+
+
+def _photos(images: list) -> list[Photo | str]:
     photos: list[Photo | str] = []
     for index, image in enumerate(images):
         refers_to_earlier = type(image) is int and 0 <= image < index  # That saves sending a photo twice.
         photos.append(photos[image] if refers_to_earlier else _photo(image, index))
+    return photos
+
+
+def _paired(photos: list[Photo | str], captions: list) -> list[batcher.Pair | str]:
     pairs: list[batcher.Pair | str] = []
     for photo, caption in zip(photos, captions, strict=True):
         try:
