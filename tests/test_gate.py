@@ -14,17 +14,21 @@ import tiny
 from prometheus_client.parser import text_string_to_metric_families
 from scipy.special import expit
 from scipy.stats import norm
+from test_tally import row as claims_row
 from typer.testing import CliRunner
 
 from vqar_reward import InputError, Scorer, VQARReward, aggregate, calibrate, load_corpus, load_ratings
 from vqar_reward.apps.serving.reward_server import make_app
 from vqar_reward.cli import app
+from vqar_reward.data.grade_labels import load_grades
 from vqar_reward.data.images import Photo
+from vqar_reward.data.labelled_claims import load_claims
 from vqar_reward.data.ratings import one_caption_per_photo, photo_keys
 from vqar_reward.data.store import Pair, Store
 from vqar_reward.evaluation.gate_check import check_gate
+from vqar_reward.fitting.calibration import calibrate_claims
 from vqar_reward.fitting.stages import fit
-from vqar_reward.fitting.train import train_on_choices
+from vqar_reward.fitting.train import train_grade, train_on_choices, train_verifier
 from vqar_reward.reward.config import VQARConfig
 from vqar_reward.scorers.gate import Gate
 from vqar_reward.scorers.remote import Remote
@@ -216,6 +220,23 @@ def test_calibrating_or_training_again_removes_the_gate(reward, other_ratings, q
     assert reward.gate() == GATE
     calibrate(reward, ratings)
     assert reward.calibration.gate is None
+
+
+def test_teaching_the_verifier_or_the_grade_removes_the_gate(labels_file, tmp_path, monkeypatch):
+    released = Path(__file__).with_name("released") / "strict"
+    monkeypatch.setattr("vqar_reward.reward.checkpoint.PACKAGED_STRICT", released)
+    monkeypatch.setattr("vqar_reward.fitting.stages.fit_to_labels", lambda *_: None)  # It takes long.
+    rows = [row for seed in range(400, 425) for row in claims_row(seed, tiny.save_scene(seed, tmp_path))]
+    (tmp_path / "claims.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    claims = load_claims(tmp_path / "claims.jsonl")
+    strict = VQARReward.from_pretrained(released, dtype="float32")
+    strict.config.gate = GATE._asdict()
+    assert train_grade(load_grades(labels_file)[:20], strict).calibration.gate is None
+    taught = train_verifier(claims, strict)
+    assert taught.calibration.gate is None and strict.gate() == GATE
+    taught.config.update({"gate": GATE._asdict(), "trained_photos": []})
+    calibrate_claims(taught, claims)
+    assert taught.calibration.gate is None
 
 
 # Routing, and the votes that come back

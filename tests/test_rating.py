@@ -149,6 +149,7 @@ def test_only_the_train_split_is_ordered_by_uncertainty(photo_folder, reward):
         torch.tensor(reward.ensemble_logits(*zip(*((p.image, p.caption) for p in train), strict=True))).sigmoid().std(1)
     )
     assert len(train) > 2 and (np.diff(spread) <= 1e-6).all()
+    assert {pair.review_reason for pair in train} == {"uncertain"}
     assert 0 < len(kept := [pair for pair in ordered if pair not in train]) == len(set(kept) & set(pairs))
 
 
