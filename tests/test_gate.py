@@ -330,7 +330,7 @@ def test_votes_typed_into_a_routed_table_are_no_random_sample(tmp_path):
     table = tmp_path / "typed.csv"
     table.write_text("image,caption,Route,vote\n0.png,a,Review,yes\n0.png,b,publish,yes\n0.png,c,bus 7,no\n")
     assert load_ratings(table).review_reason.tolist() == ["doubtful", "decided", ""]
-    table.write_text("image,caption,review_reason,vote\n0.png,a,odd,yes\n")
+    table.write_text("image,caption,Review Reason,vote\n0.png,a,odd,yes\n")
     with pytest.raises(InputError, match="row 2: `review_reason` is 'odd'"):
         load_ratings(table)
 

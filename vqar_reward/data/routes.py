@@ -1,7 +1,7 @@
 """Where the gate sends a row, and why a row was rated. The reason stays with its votes, from file to file."""
 
 from vqar_reward.data.cells import as_text, cell_at
-from vqar_reward.data.tables import Row
+from vqar_reward.data.tables import Row, find_column
 from vqar_reward.errors import InputError
 
 PUBLISH = "publish"
@@ -19,7 +19,8 @@ REASONS = NO_REASON, SPOT_CHECK, DOUBTFUL, UNCERTAIN, DECIDED
 
 def review_reason(row: Row) -> str:
     """A `route` column with values other than the gate's is the user's own, and tells nothing."""
-    reason = as_text(cell_at(row, "review_reason")).lower()
+    column = find_column(row, "review_reason", "review reason")  # A spreadsheet's user may tidy the header.
+    reason = as_text(row[column]).lower() if column else NO_REASON
     if reason not in REASONS:
         raise InputError(
             f"`review_reason` is {reason!r}, which `route` never writes. Restore it, or rename the column."
