@@ -1,11 +1,13 @@
 """One test for each private API in `vqar_reward.internals`. A failure here means that a library has changed it."""
 
+import inspect
 from unittest import mock
 
 import pytest
 import tiny
 import torch
 import transformers
+import trl
 from test_ppo import trainer_for
 from trl.trainer.utils import add_fused_lm_head
 
@@ -48,6 +50,16 @@ def test_trl_still_reads_blip_through_base_model_and_the_output_embeddings():
     inputs |= processor(tiny.picture(0), return_tensors="pt")
     expected = stock(**inputs).logits[0, :-1].log_softmax(-1)[range(3), tokens[0, 1:]]
     torch.testing.assert_close(model(**inputs, labels=tokens, fused_lm_head=True).log_probs[0], expected)
+
+
+@pytest.mark.parametrize("name", ["GRPOTrainer", "RLOOTrainer"])
+def test_trl_still_shards_its_reference_through_prepare_fsdp(name):
+    trainer_class, shard = getattr(trl, name), mock.Mock()
+    module = inspect.getmodule(trainer_class)
+    assert "prepare_fsdp(self.ref_model, self.accelerator)" in inspect.getsource(trainer_class.__init__)
+    with internals.sharding_reference_by(type("Subclass", (trainer_class,), {}), shard):
+        assert module.prepare_fsdp is shard
+    assert module.prepare_fsdp is not shard
 
 
 def test_only_a_stock_model_becomes_its_subclass():

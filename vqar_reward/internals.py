@@ -3,10 +3,12 @@
 None has a public equivalent. `tests/test_internals.py` says which one a new release of a library has broken.
 """
 
+import sys
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
+from unittest import mock
 
 from torch import Tensor, nn
 from transformers import PreTrainedModel
@@ -61,6 +63,17 @@ def become(model: nn.Module, subclass: type) -> None:
     if not issubclass(subclass, type(model)):
         raise TypeError(f"Expected a stock {subclass.__base__}, got {type(model)}.")
     model.__class__ = subclass
+
+
+@contextmanager
+def sharding_reference_by(trainer_class: type, shard: Callable[[nn.Module, Any], nn.Module]) -> Iterator[None]:
+    """While one of TRL's trainers is built, `shard(model, accelerator)` prepares its reference model for FSDP."""
+    modules = {sys.modules[base.__module__] for base in trainer_class.__mro__}
+    with ExitStack() as stack:
+        for module in modules:
+            if hasattr(module, "prepare_fsdp"):
+                stack.enter_context(mock.patch.object(module, "prepare_fsdp", shard))
+        yield
 
 
 def around_checkpoints(trainer: Any, decorator: Callable[[Callable], Callable]) -> None:

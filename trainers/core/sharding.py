@@ -23,6 +23,12 @@ def prepare_sharding(trainer: Trainer, autocasts: bool) -> None:
         _keep_float32(state.deepspeed_plugin, trainer.args.mixed_precision)
 
 
+def shard_reference(model: Any, accelerator: Any) -> Any:
+    """TRL's frozen copy of the starting model, whole like the policy. Since 1.21, TRL leaves that to Accelerate."""
+    _shard_whole(model, accelerator.state.fsdp_plugin, autocasts=False)
+    return model.eval()
+
+
 def _shard_whole(model: Any, plugin: Any, autocasts: bool) -> None:
     """Left to itself, Accelerate splits off the embeddings and the head even with NO_WRAP, which unties them."""
     if plugin.fsdp_version != 2:

@@ -13,7 +13,7 @@ from vqar_reward.captioning.prompts import prompt_for, record_prompt, recorded_p
 from vqar_reward.errors import InputError, without_message
 from vqar_reward.runtime import PLAIN_KERNELS, changing_shapes
 from vqar_trainers.core.safeguards import KeepSpecialTokens, allow_checkpointing
-from vqar_trainers.core.sharding import prepare_sharding
+from vqar_trainers.core.sharding import prepare_sharding, shard_reference
 
 # The user's message is BLIP's text prefix.
 _TEMPLATE = "{% for part in messages[-1].content if part.type == 'text' %}{{ part.text }}{% endfor %}"
@@ -25,7 +25,10 @@ def trl_trainer(trainer_class: type, model: Any, processing_class: Any, **kwargs
     if args := kwargs.get("args"):
         args.model_init_kwargs = PLAIN_KERNELS | (args.model_init_kwargs or {})  # The reference is loaded with these.
     keeper = KeepSpecialTokens(model)
-    with without_message(trainer_class.__module__, "`model_init_kwargs` will be ignored"):
+    with (
+        without_message(trainer_class.__module__, "`model_init_kwargs` will be ignored"),
+        internals.sharding_reference_by(trainer_class, shard_reference),
+    ):
         trainer = trainer_class(model, processing_class=processing_class, **kwargs)
     trainer.add_callback(keeper)
     allow_checkpointing(model, trainer.args)
