@@ -22,6 +22,7 @@ from stand_ins.cpu_ranks import run_under
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForImageTextToText
 
+from vqar_reward.captioning.tuning import tuning_of
 from vqar_trainers import best_of_n, grpo, ppo
 from vqar_trainers.captioners import Captioner, Samples
 
@@ -105,6 +106,8 @@ def test_two_processes_make_the_update_of_one(runs, name, blip_folder):
     alone, start = weights(runs("one_gpu") / "exact"), weights(blip_folder)
     torch.testing.assert_close(weights(runs(name) / "exact"), alone, atol=2e-5, rtol=0)
     assert max((alone[key] - weight).abs().max() for key, weight in start.items()) > 1e-2
+    met_by_one, met_by_two = (tuning_of(str(runs(config) / "exact")).photos for config in ("one_gpu", name))
+    assert met_by_two == met_by_one and len(met_by_one) == 4
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -20,7 +20,7 @@ def model_card(trainer: Trainer, reward: str | None, dataset: str | None) -> str
     base = trainer.model.config.name_or_path
     measured = [entry for entry in history if "eval_reward" in entry] or [{}]
     first, last = measured[0], measured[-1]
-    settings = {"dataset_name": dataset and _without_folders(dataset)}
+    settings = {"dataset_name": dataset and without_folders(dataset)}
     settings |= {name: getattr(trainer.args, name, None) for name in _SETTINGS}
     card = _TEMPLATES.get_template("captioner_card.md").render(
         **_usage(trainer),
@@ -29,8 +29,8 @@ def model_card(trainer: Trainer, reward: str | None, dataset: str | None) -> str
         lora=isinstance(trainer.model, PeftModel),
         method=type(trainer).__name__.removesuffix("Trainer"),
         steps=trainer.state.global_step,
-        reward=reward and _without_folders(reward),
-        base_name=_without_folders(base),
+        reward=reward and without_folders(reward),
+        base_name=without_folders(base),
         settings={name: value for name, value in settings.items() if value is not None},
         figures={name: (first[name], last[name]) for name in first if name.startswith("eval_") and name in last},
         alarm_steps=[entry["step"] for entry in history if entry.get("alarm")],
@@ -53,6 +53,6 @@ def _usage(trainer: Trainer) -> dict[str, Any]:
     return usage
 
 
-def _without_folders(text: str) -> str:
+def without_folders(text: str) -> str:
     """Cut each absolute path in `text` down to its last part. A comma ends a path."""
     return re.sub(r"(?<!\S)(?:[A-Za-z]:)?[/\\][^,]*[/\\](?=[^,])", "", text)

@@ -16,7 +16,7 @@ from vqar_trainers.core.record import RunRecord, files_in
 _LOGS = "metrics.jsonl samples.jsonl completions.jsonl report.html README.md".split()
 _MODEL_FILES = """
     config.json generation_config.json model.safetensors model.safetensors.index.json training_args.bin
-    adapter_config.json adapter_model.safetensors
+    adapter_config.json adapter_model.safetensors vqar_tuning.json
     processor_config.json preprocessor_config.json tokenizer.json tokenizer_config.json chat_template.jinja
 """.split()
 # A run may replace these, or they may be taken for its own. They are never deleted for their names.

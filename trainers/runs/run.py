@@ -1,6 +1,7 @@
 """What every recipe does before and after it builds its trainer."""
 
 import logging
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,24 +10,28 @@ from peft import PeftModel
 from transformers import Trainer, set_seed
 
 from vqar_reward import internals
+from vqar_reward.captioning.reward_parts import reward_parts
+from vqar_reward.captioning.tuning import Tuning, recorded_tuning, tuning_of
 from vqar_reward.data.photo_sets import Example, PhotoSet
 from vqar_reward.errors import InputError, RewardError
 from vqar_reward.registry import load_reward
 from vqar_reward.scorers.claim_verifier import as_verifier
 from vqar_reward.scorers.endpoint import Endpoint
 from vqar_reward.scorers.scorer import Scorer
-from vqar_trainers.core.captioner_card import model_card
+from vqar_trainers.core.captioner_card import model_card, without_folders
 from vqar_trainers.core.launch import set_threads
 from vqar_trainers.core.publishing import push_model_only, save_model, writing_model
 from vqar_trainers.core.record import RecordCheckpoints, RunRecord
 from vqar_trainers.core.trainer import CaptionerTrainer
+from vqar_trainers.core.tuning_record import record_tuning
 from vqar_trainers.monitor.callback import RewardMonitor
 from vqar_trainers.rewards import brevity_reward, detail_reward, object_reward, repetition_reward
-from vqar_trainers.runs.arguments import DataArguments, RewardArguments
+from vqar_trainers.runs.arguments import DataArguments, ModelArguments, RewardArguments
 from vqar_trainers.runs.dry_run import AnnounceRequests, dry_run
 from vqar_trainers.runs.output_folder import finished_state, reserve_output_dir, start_output_dir
 from vqar_trainers.runs.resuming import (
     RecordSettings,
+    Settings,
     binding_flags,
     photos_digest,
     require_same_settings,
@@ -39,12 +44,14 @@ logger = logging.getLogger(__name__)
 class Run:
     """Reserves the output folder at once, and changes it only in `train`, when every input has proved good."""
 
-    def __init__(self, data: DataArguments, args: Any, *others: Any) -> None:
+    def __init__(self, data: DataArguments, args: Any, model_args: ModelArguments, *others: Any) -> None:
         """`others` are the recipe's further groups of flags. Any file or folder that one of them names is an input."""
         self._data = data
         self._args = args
-        self._other_flags = others
-        inputs = [value for group in (data, *others) for value in vars(group).values() if isinstance(value, str)]
+        self._model_args = model_args
+        self._other_flags = (model_args, *others)
+        groups = data, *self._other_flags
+        inputs = [value for group in groups for value in vars(group).values() if isinstance(value, str)]
         resume = args.resume_from_checkpoint
         self.checkpoint = reserve_output_dir(args.output_dir, resume, data.overwrite_output_dir, inputs)
         args.push_to_hub &= not data.dry_run
@@ -113,6 +120,7 @@ class Run:
         settings["start"] = trainer.model.config.name_or_path
         if checkpoint:
             require_same_settings(Path(checkpoint), settings)
+        record_tuning(trainer, self._tuning(settings), photos)
         start_output_dir(args.output_dir, self._data.overwrite_output_dir)
         trainer.add_callback(RecordSettings(settings))
         trainer.add_callback(RecordCheckpoints())
@@ -136,6 +144,19 @@ class Run:
         if args.push_to_hub:
             push_model_only(trainer, self._reward, dataset)
             trainer.push_to_hub()
+
+    def _tuning(self, settings: Settings) -> Tuning:
+        """Before this run has met a photo. It keeps what its starting model and its checkpoint were tuned on."""
+        tuning = Tuning(max_new_tokens=settings["max_completion_length"], image_splitting=settings["image_splitting"])
+        if scorer := self._scorer:
+            parts = reward_parts(scorer.description, scorer.fingerprint)
+            tuning = replace(tuning, rewards=(without_folders(scorer.description),), reward_parts=parts)
+        # An adapter's `start` is its base, and a new BLIP has none.
+        if start := self._model_args.model_name_or_path or settings["start"]:
+            tuning = tuning.after(tuning_of(start, self._model_args.model_revision))
+        if self.checkpoint:  # One of an earlier release does not say which photos it has met.
+            tuning = tuning.after(recorded_tuning(self.checkpoint) or Tuning(has_all_photos=False))
+        return tuning
 
 
 def _load_for_training(name: str, **options: Any) -> Scorer:
