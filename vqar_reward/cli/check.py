@@ -15,9 +15,6 @@ if TYPE_CHECKING:
     from vqar_reward.data.sources import Source
     from vqar_reward.evaluation.counting import Unchecked
 
-_MAX_NEW_TOKENS = 96  # the default that the option's help names
-_CAPTIONING_BATCH = 8  # It bounds how many photos are in memory at once.
-
 
 @rows.with_source
 def check(
@@ -26,7 +23,7 @@ def check(
     output: Annotated[Path, Option(help="The folder for report.html, metrics.json and claims.jsonl.")],
     claims: Annotated[bool, Option(help="Count true and false claims. Without it, no reward takes part.")] = True,
     model: Annotated[
-        str | None, Option(help="The verifier: a strict reward, or a chat model's URL. Default: strict.")
+        str | None, Option(help="Who checks the claims: a strict reward, or a judge. Default: strict.")
     ] = None,
     labels: Annotated[
         Path | None, Option(help="Labels of a random part of these claims, which correct the verifier's count.")
@@ -37,7 +34,9 @@ def check(
     prompt: Annotated[
         str | None, Option(help="A prefix for BLIP, or a chat model's message. Default: the one it was trained with.")
     ] = None,
-    max_new_tokens: Annotated[int | None, Option(min=1, help="The most tokens in a caption. Default: 96.")] = None,
+    max_new_tokens: Annotated[
+        int | None, Option(min=1, help="The most tokens in a caption. Default: the limit it was tuned with, or 96.")
+    ] = None,
     device: options.Device = None,
     dtype: Annotated[str | None, Option(help="The models', such as float32. Default: the fastest.")] = None,
     feature_cache: Annotated[Path | None, Option(help="A folder that keeps the verifier's outputs.")] = None,
@@ -54,6 +53,8 @@ def check(
     from vqar_reward.apps.jobs.check import CAPTIONS, CLAIMS, Check, answer
     from vqar_reward.apps.jobs.coverage import Coverage, Part, count_parts
     from vqar_reward.apps.jobs.trigger_words import notify_of_trigger_word
+    from vqar_reward.captioning.greedy import caption_photos
+    from vqar_reward.captioning.tuning import tuning_of
     from vqar_reward.data.photo_sets import load_photo_set
     from vqar_reward.evaluation.witnesses import Witnesses
     from vqar_reward.report.document import show
@@ -76,6 +77,8 @@ def check(
     labelled = load_claims(labels, need_photos=False) if labels else []
     if captioner:
         photos = [example.photo for example in examples]
+        for photo in photos:
+            photo.check()
     else:
         photos, captions = _written(examples, pairs)
 
@@ -83,10 +86,13 @@ def check(
     if claims:
         verifier = load_reward(model or "strict", device=device, dtype=dtype, feature_cache=feature_cache)
         as_verifier(verifier).by_claims()  # It refuses a reward that cannot check claims, before any work.
+    captioned = None
     if captioner:
-        captions = _greedy_captions(photos, captioner, prompt, max_new_tokens or _MAX_NEW_TOKENS, device, dtype)
+        tunings = {captioner: tuning_of(captioner)}
+        (captioned,) = caption_photos(tunings, photos, prompt, max_new_tokens, device, dtype)
+        captions = [row["caption"] for row in captioned.rows]
     missing, unread = (0, []) if captioner else _other_rows(source)
-    results = Check(pairs, photos, captions, witnesses, verifier, labelled, captioner, missing, unread).write(output)
+    results = Check(pairs, photos, captions, witnesses, verifier, labelled, captioned, missing, unread).write(output)
     print(*answer(results), *witnesses.notices, "Brackets hold 95% intervals.", sep="\n")
     options.print_table({name: {"": show(interval)} for name, interval in results["intervals"].items()})
     print(f"The report is {output / 'report.html'}")
@@ -114,24 +120,3 @@ def _other_rows(source: "Source") -> tuple[int, list["Unchecked"]]:
         elif not (record.caption or "").strip():
             missing += 1
     return missing, unread
-
-
-def _greedy_captions(
-    photos: list["Photo"], name: str, prompt: str | None, max_new_tokens: int, device: str | None, dtype: str | None
-) -> list[str]:
-    from tqdm.auto import tqdm
-
-    from vqar_reward.captioning.generation import generate
-    from vqar_reward.captioning.loading import load_captioner
-    from vqar_reward.runtime import batched, choose_device, encoder_dtype, fast_dtype
-
-    for photo in photos:
-        photo.check()
-    torch_device = choose_device(device)
-    model, processor = load_captioner(name, dtype=encoder_dtype(dtype) or fast_dtype(torch_device))
-    model.to(torch_device)
-    captions: list[str] = []
-    for batch in batched(tqdm(photos, "Captioning", unit=" photos"), _CAPTIONING_BATCH):
-        batch_captions, _ = generate(model, processor, batch, 1, prompt, max_new_tokens=max_new_tokens)
-        captions += batch_captions
-    return captions

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from tqdm.auto import tqdm
 
 from vqar_reward.claims.splitting import count_claims
@@ -135,9 +136,18 @@ def claim_counts(checked: Sequence[Checked]) -> dict[str, np.ndarray]:
     parts["true_claims"] = true_claims
     parts["false_claims"] = false_claims
     parts["doubted"] = [bool(item.doubted) for item in checked]
-    parts["cut_off"] = [without_cut_ending(item.caption) != item.caption for item in checked]
-    parts["loops"] = [repeats_a_phrase(item.caption) for item in checked]
-    return {name: np.column_stack([part, np.ones(len(checked))]) for name, part in parts.items()}
+    return _of_one_each(parts) | broken_counts([item.caption for item in checked])
+
+
+def broken_counts(captions: Sequence[str], reached_limit: ArrayLike = False) -> dict[str, np.ndarray]:
+    """The same for the two figures that the text alone shows. `reached_limit` marks captions known to be cut."""
+    looks_cut = [without_cut_ending(caption) != caption for caption in captions]
+    loops = list(map(repeats_a_phrase, captions))
+    return _of_one_each({"cut_off": np.logical_or(looks_cut, reached_limit), "loops": loops})
+
+
+def _of_one_each(parts: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    return {name: np.column_stack([part, np.ones(len(part))]) for name, part in parts.items()}
 
 
 def left_out(blank: int, unchecked: int) -> str:

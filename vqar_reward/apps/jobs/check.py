@@ -1,4 +1,4 @@
-"""How much a set of captions makes up: by a verifier's count of claims, and by witnesses that it has no part in."""
+"""How much a set of captions makes up: by a verifier's count of claims, and by figures that it has no part in."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -8,6 +8,8 @@ from itertools import compress
 from pathlib import Path
 from typing import Any
 
+from vqar_reward.apps.jobs.photo_files import file_of
+from vqar_reward.captioning.greedy import Captioned
 from vqar_reward.claims.splitting import is_blank
 from vqar_reward.claims.verdicts import labels_of
 from vqar_reward.data.images import Photo
@@ -17,7 +19,7 @@ from vqar_reward.errors import InputError
 from vqar_reward.evaluation import counting
 from vqar_reward.evaluation.counting import Checked, Unchecked
 from vqar_reward.evaluation.witnesses import TERMS, Witnesses
-from vqar_reward.files import whole_file, whole_folder
+from vqar_reward.files import whole_folder
 from vqar_reward.report.document import BRACKETS, Card, Report, Term, counted, marked, show
 from vqar_reward.report.results import to_json, versions
 from vqar_reward.scorers.endpoint import Endpoint
@@ -28,7 +30,6 @@ from vqar_reward.text.chair import Objects
 FORMAT_VERSION = 3  # Its figures and its `captions` leave out blank and unchecked captions.
 CAPTIONS = "captions.jsonl"
 CLAIMS = "claims.jsonl"
-COPIED_PHOTOS = "copied-photos"
 _ANSWERS = ".answers"  # an endpoint's, while the job is unfinished
 _GALLERY_PHOTOS = 12
 _SHOWN_FAILURES = 50
@@ -42,13 +43,13 @@ _UNCORRECTED = {
 class Check:
     """A photo may have several captions. Without a `verifier`, it need not be on this machine."""
 
-    source: str  # of the captions, or of the photos that `captioner` described
+    source: str  # of the captions, or of the photos that were `captioned`
     photos: Sequence[Photo]
     captions: Sequence[str]
     witnesses: Witnesses
     verifier: Scorer | None = None
     labels: Sequence[LabelledCaption] = ()  # of a random part of the claims
-    captioner: str | None = None
+    captioned: Captioned | None = None
     missing: int = 0  # rows with no text, which are not among `captions`
     unread: Sequence[Unchecked] = ()  # nor are rows that could not be read, such as a shard's damaged samples
 
@@ -64,9 +65,9 @@ class Check:
                 self._report(results, checked, unchecked).write(draft / "report.html")
                 if self.verifier:
                     write_rows(draft / CLAIMS, lambda: (_as_row(item, output) for item in checked), {})
-                if self.captioner:
-                    pairs = zip(self.photos, self.captions, strict=True)
-                    rows = [{"image": _file_of(photo, output), "caption": caption} for photo, caption in pairs]
+                if self.captioned:
+                    pairs = zip(self.photos, self.captioned.rows, strict=True)
+                    rows = [{"image": file_of(photo, output), **row} for photo, row in pairs]
                     write_rows(draft / CAPTIONS, lambda: rows, {})
         return results
 
@@ -95,7 +96,7 @@ class Check:
         about: dict[str, Any] = {
             "format_version": FORMAT_VERSION,
             "source": self.source,
-            "captioner": self.captioner,
+            "captioner": self.captioned.captioner if self.captioned else None,
             "captions": len(names),
             "photos": len(set(names)),
             "blank": self.missing + sum(map(is_blank, self.captions)),
@@ -229,24 +230,10 @@ def _as_row(item: Checked, output: Path) -> dict[str, Any]:
     for verdict, label in zip(item.verdicts, labels_of(item.verdicts), strict=True):
         false_phrases = counting.phrases_of(verdict) if label == "false" and verdict.doubts else ()
         claims.append(Labelled(verdict.claim, label, false_phrases))
-    row = claims_row(_file_of(item.photo, output), item.caption, claims, "model")
+    row = claims_row(file_of(item.photo, output), item.caption, claims, "model")
     for cell, verdict in zip(row["claims"], item.verdicts, strict=True):
         cell["score"] = round(verdict.score, 4)
     return row
-
-
-def _file_of(photo: Photo, output: Path) -> str:
-    """A photo in a shard or a dataset is copied out, under the name by which splits and labels know it.
-
-    No copy is ever removed or replaced, since labels made from an earlier run may still name it.
-    """
-    path = Path(photo.name)
-    if not path.is_file():
-        path = output / COPIED_PHOTOS / photo.key / path.name
-        if not path.exists():
-            with whole_file(path) as draft:
-                draft.write_bytes(photo.content())
-    return str(path.absolute())
 
 
 def _can_be_shown(photo: Photo) -> bool:

@@ -9,8 +9,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from vqar_reward.apps.jobs.comparison_report import comparison_report
+from vqar_reward.apps.jobs.comparison_captions import Captioning
+from vqar_reward.apps.jobs.comparison_report import Rerun, comparison_report
+from vqar_reward.apps.jobs.origins import cell_of, origin_of
 from vqar_reward.apps.jobs.scoring import Job
+from vqar_reward.captioning.greedy import REACHED_LIMIT
+from vqar_reward.captioning.tuning import SEEN_IN_TRAINING
 from vqar_reward.claims.splitting import is_blank
 from vqar_reward.data.ratings import pair_keys, photo_keys
 from vqar_reward.errors import InputError
@@ -26,7 +30,7 @@ from vqar_reward.text.words import normalise
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 5  # Its figures leave out blank captions. Otherwise each version has only added keys.
+FORMAT_VERSION = 6  # It leaves out photos that a run trained on, and `best` names no captioner that is flattered.
 _DECIMALS = 6  # Means that are equal can differ in their last bits, and must still tie.
 
 Duel = Callable[[str, str], np.ndarray]  # for two captioners, a value on each photo that both can be judged on
@@ -36,17 +40,22 @@ def compare(
     jobs: Mapping[str, Job],
     reward: Scorer,
     output: Path,
+    rerun: Rerun,
     ratings: pd.DataFrame | None = None,
     witnesses: Witnesses | None = None,
+    captioning: Captioning | None = None,
 ) -> dict[str, Any]:
     """Write `metrics.json` and `report.html`. A photo counts once, with the mean score of its captions.
 
-    `ratings` come from `load_ratings` or from `load_choices`.
+    `ratings` come from `load_ratings` or from `load_choices`. `captioning` is what wrote the jobs' captions, if the
+    user did not bring them.
     """
     tables: dict[str, pd.DataFrame] = {}
     sizes: dict[str, dict[str, int]] = {}
     for name, job in jobs.items():
         tables[name], sizes[name] = _counted_captions(name, job, reward)
+    origins = {name: origin_of(table.record, reward) for name, table in tables.items()}
+    tables, trained_photos = _without_trained_photos(tables)
     by_photo = pd.DataFrame({name: table.groupby("photo").score.mean() for name, table in tables.items()})
     shared = by_photo.dropna()
     if shared.empty:
@@ -64,7 +73,8 @@ def compare(
     for name in others:
         leads = lead(name, first)
         figures[name] |= {"difference": mean_interval(leads), "win_rate": share_interval(_wins(leads))}
-    best = {"reward": _best(jobs, lead)}
+    by_reward = _best(jobs, lead)
+    best = {"reward": by_reward if origins[by_reward["name"]].flattered == "no" else None}
     people = None
     if ratings is not None:
         people = "choices" if "rival" in ratings else "ratings"
@@ -83,16 +93,31 @@ def compare(
         "people": people,
         "photos": len(shared),
         "left_out_photos": left_out,
+        "trained_photos": captioning.trained_photos if captioning else trained_photos,
         "captions": sizes,
+        "origins": {name: origin._asdict() for name, origin in origins.items()},
+        "decoding": {name: captioning.decodings[name]._asdict() for name in jobs} if captioning else {},
         "best": best,
         "captioners": figures,
     }
 
-    report = comparison_report(results, tables, by_photo, witnesses.notices)
+    report = comparison_report(results, tables, by_photo, witnesses.notices, rerun)
     with whole_folder(output, "metrics.json") as draft:
         (draft / "metrics.json").write_text(to_json(results, indent=2))
         report.write(draft / "report.html")
     return results
+
+
+def _without_trained_photos(tables: Mapping[str, pd.DataFrame]) -> tuple[dict[str, pd.DataFrame], int]:
+    """A photo that one captioner trained on is left out for all, and counted."""
+    trained_on = set()
+    for table in tables.values():
+        trained_on |= {row.photo for row in table.itertuples() if cell_of(row.record, SEEN_IN_TRAINING) == "yes"}
+    unseen = {name: table[~table.photo.isin(trained_on)] for name, table in tables.items()}
+    for name, table in unseen.items():
+        if table.empty:
+            raise InputError(f"A captioner trained on every photo of {name}. Compare captions of other photos.")
+    return unseen, len(trained_on)
 
 
 def _best(names: Collection[str], lead: Duel) -> dict[str, Any]:
@@ -117,6 +142,8 @@ def _by_counts(
         counts = witnesses.measure([photo.name for photo in rows.file], captions)
         if reward.checks_truth:
             counts = counting.claim_counts(rows.checked.to_list()) | counts
+        reached_limit = [cell_of(record, REACHED_LIMIT) == "yes" for record in rows.record]
+        counts |= counting.broken_counts(captions, reached_limit)
         totals[name] = {key: totals_by_photo(key_counts, rows.photo) for key, key_counts in counts.items()}
     first, *_ = tables
     figures: dict[str, dict[str, Interval]] = {name: {} for name in tables}
