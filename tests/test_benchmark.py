@@ -15,6 +15,7 @@ from vqar_reward import InputError, Scorer, benchmark
 from vqar_reward.apps.benchmarking.compare_scorers import read_sets
 from vqar_reward.apps.benchmarking.public_sets import SETS
 from vqar_reward.data.images import Photo
+from vqar_reward.data.sources import Source
 from vqar_reward.data.splits import split_of
 from vqar_reward.scorers.scorer import Calibration
 
@@ -298,3 +299,49 @@ def test_the_command_names_what_is_missing_before_it_loads_a_model(command, data
     assert "There is no set 'sugar'" in command("benchmark", data, "--set", "sugar", "--model", "absent").stderr
     shutil.rmtree(data / "pascal50s")
     assert "pascal50s/pascal_50s.json" in command("benchmark", data, "--set", "pascal50s", "--model", "absent").stderr
+
+
+@pytest.fixture
+def own_files(data):
+    """Grades from 1 to 4, and choices in which people side with the higher logit on 9 photos of 11, and tie once."""
+    folder = data / "coco/val2017"
+    graded = [{"image": name, "caption": f"dog{at} {x}", "stars": g} for at, (name, g, x) in enumerate(ROWS)]
+    write(folder / "graded.jsonl", graded)
+    votes = ["rival"] * 9 + ["caption"] * 2 + ["tie"]
+    duels = zip(NAMES, votes, strict=True)
+    write(folder / "choices.jsonl", [{"image": n, "caption": "a 1", "rival": "a 2", "vote": v} for n, v in duels])
+    return folder / "graded.jsonl", folder / "choices.jsonl"
+
+
+def test_ones_own_ratings_and_choices_are_sets_with_paired_differences(own_files):
+    graded, choices = own_files
+    ratings = [Source(graded, rating_column="stars", rating_scale=(1, 4)), choices]
+    results = benchmark({"up": Reader(), "down": Reader(-1)}, ratings=ratings)
+    assert list(results["sets"]) == list(map(str, own_files)) and results["absent_sets"] == {}
+    tau = stats.kendalltau(ALL_LOGITS, ALL_GRADES).statistic
+    assert figure(results, str(graded), "kendall_b") == pytest.approx(tau)
+    lead = results["sets"][str(choices)]["measures"]["accuracy"]["differences"]["up"]["down"]
+    assert lead.value == pytest.approx(9 / 11 - 2 / 11) and lead.low < lead.value < lead.high
+
+
+def test_ones_own_set_leaves_out_trained_photos_beside_a_public_one(data, own_files):
+    _, choices = own_files
+    reader = Reader(trained_on=[Photo(choices.with_name(NAMES[0])).key])
+    results = benchmark({"up": reader}, data, ratings=choices, sets=["snli"])
+    assert list(results["sets"]) == [str(choices), "snli"]
+    assert figure(results, str(choices), "accuracy") == pytest.approx(8 / 10)
+
+
+@pytest.mark.parametrize("name", ["benchmark", "evaluate"])
+def test_both_commands_take_choices_and_several_rewards(command, own_files, tmp_path, monkeypatch, name):
+    scorers = {"up": Reader(), "down": Reader(-1), "cosine": Reader(0)}
+    monkeypatch.setattr("vqar_reward.load_reward", lambda model, **_: scorers[model])
+    models = [word for model in scorers for word in ("--model", model)]
+    done = command(name, "--ratings", own_files[1], *models, "--output", tmp_path / "out")
+    for text in (done.stdout, (tmp_path / "out/report.html").read_text()):
+        assert "down: the paired difference is 0.636 [" in text and "up minus cosine" in text
+
+
+@pytest.mark.parametrize(("words", "message"), [("", "or your own --ratings"), ("--ratings a.csv", "no ratings at")])
+def test_the_command_needs_something_to_measure_on(command, words, message):
+    assert message in command("benchmark", *words.split(), "--model", "absent").stderr

@@ -1,7 +1,7 @@
 """`vqar-reward benchmark`"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -10,11 +10,15 @@ from vqar_reward.errors import InputError
 
 _MODELS = "fast, unpadded, strict, cosine, a folder, a Hub id or a URL. Repeatable. Default: fast and strict."
 _SETS = "Only this set, such as flickr8k-crowd, pascal50s or sugarcrepe. Repeatable. Default: all that are there."
+_DATA = "The folder that holds the public sets, such as flickr8k/ and pascal50s/."
+_RATINGS = "Your own ratings or choices, as a further set: the votes of `rate`, or a table. Repeatable."
 
 
+@options.with_grades
 def benchmark(
-    data: Annotated[Path, Argument(help="The folder that holds the public sets, such as flickr8k/ and pascal50s/.")],
+    data: Annotated[Path | None, Argument(help=_DATA)] = None,
     *,
+    ratings: Annotated[list[Path] | None, Option(help=_RATINGS)] = None,
     model: Annotated[list[str] | None, Option(help=_MODELS)] = None,
     output: Annotated[Path | None, Option(help="A folder for metrics.json and report.html.")] = None,
     sets: Annotated[list[str] | None, Option("--set", help=_SETS)] = None,
@@ -24,17 +28,15 @@ def benchmark(
     device: options.Device = None,
     dtype: options.Dtype = None,
     feature_cache: options.FeatureCache = None,
+    grades: options.Grades,
 ) -> None:
-    """Compare scorers with each other and with cosine on public sets, with paired intervals and the cost of each."""
-    from vqar_reward.apps.benchmarking import benchmark_report, compare_scorers
+    """Compare scorers and cosine on public sets or your own ratings, with paired intervals and the cost of each."""
+    from vqar_reward.apps.benchmarking import compare_scorers
     from vqar_reward.evaluation.baseline import cosine_for
-    from vqar_reward.report.document import show
     from vqar_reward.scorers.claim_verifier import as_verifier
 
-    # Missing sets, or an output that is taken, should fail before the models load.
-    compare_scorers.find_sets(data, sets or ())
-    if output:
-        compare_scorers.reserve_output(output)
+    sources = [grades.source(file) for file in ratings or ()]
+    compare_scorers.check_inputs(data, sources, sets or (), output)
     names = dict.fromkeys(model or ["fast", "strict"])
     scorers = {name: options.load_reward(name, device, dtype, feature_cache) for name in names}
     if by_claims:
@@ -51,7 +53,14 @@ def benchmark(
     if not form:
         scorers = {name: scorer.without_form() for name, scorer in scorers.items()}
 
-    results = compare_scorers.benchmark(scorers, data, output, sets=sets or (), photos=photos)
+    results = compare_scorers.benchmark(scorers, data, output, ratings=sources, sets=sets or (), photos=photos)
+    _print(results, output)
+
+
+def _print(results: dict[str, Any], output: Path | None) -> None:
+    from vqar_reward.apps.benchmarking import benchmark_report
+    from vqar_reward.report.document import show
+
     for set_results in results["sets"].values():
         print(f"\n{set_results['title']}. {set_results['about']} {benchmark_report.size(set_results)}")
         rows = {}

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from vqar_reward.cli import options
+from vqar_reward.cli.benchmark import benchmark
 from vqar_reward.errors import InputError
 from vqar_reward.files import reserve_results
 
@@ -35,11 +36,12 @@ def evaluate(
     feature_cache: options.FeatureCache = None,
     grades: options.Grades,
 ) -> None:
-    """Measure rewards against ratings or labelled claims of photos that they never trained on, beside plain cosine."""
+    """Measure rewards on ratings, choices or labelled claims of photos that they never trained on, beside cosine."""
     if bool(ratings) == bool(claims) or (claims and pascal50s):
         raise InputError("Pass either --ratings, with --pascal50s if you like, or --claims. Each has its own report.")
 
     from vqar_reward import Scorer, evaluate
+    from vqar_reward.data.ratings import task_of
     from vqar_reward.evaluation import claim_accuracy, side_by_side
     from vqar_reward.evaluation.evaluation_report import answer, cells
     from vqar_reward.report.document import show
@@ -58,6 +60,14 @@ def evaluate(
             (verifier,) = verifiers.values()
             sentences = claim_accuracy.answer(claim_accuracy.evaluate_claims(verifier, labelled, output))
         print(*sentences, f"The report is {output / 'report.html'}", sep="\n")
+        return
+
+    if task_of(grades.source(ratings)) == "pairs":
+        if pascal50s:
+            raise InputError("Choices have a report of their own. Leave out --pascal50s, or pass both to `benchmark`.")
+        # Choices tell nothing of thresholds or calibration, and what is left to measure is a set of `benchmark`.
+        loading = {"device": device, "dtype": dtype, "feature_cache": feature_cache}
+        benchmark(ratings=[ratings], model=model or ["fast"], output=output, form=form, **loading, **vars(grades))
         return
 
     rewards = load("fast")

@@ -137,9 +137,7 @@ def _side_by_side(report: Report, results: dict[str, Any]) -> None:
         report.heading(f"Side by side: {_SECTIONS[section]}")
         # A reward may lack thresholds, and so the figures at them.
         shared = [key for key in differences if all(key in model[section] for model in results["models"].values())]
-        table = {key: cells(results, section, key) for key in shared}
-        rows = [[_MEASURES[key], *row.values()] for key, row in table.items()]
-        report.table(["Measure", *table[shared[0]]], rows, _NEEDS_BOTH)
+        side_by_side.add_table(report, {_MEASURES[key]: cells(results, section, key) for key in shared}, _NEEDS_BOTH)
 
 
 def _details(report: Report, results: dict[str, Any], rated: pd.DataFrame, scorers: Scorers, prefix: str) -> None:

@@ -11,13 +11,14 @@ from vqar_reward.claims.verdicts import SUPPORTED
 from vqar_reward.data.labelled_claims import LabelledCaption
 from vqar_reward.evaluation import claim_accuracy
 from vqar_reward.files import whole_folder
-from vqar_reward.report.document import BRACKETS, Report, counted, show
+from vqar_reward.report.document import BRACKETS, Report, Term, counted, show
 from vqar_reward.report.results import to_json
 from vqar_reward.scorers.scorer import Scorer
 from vqar_reward.stats import metrics
 from vqar_reward.stats.intervals import Interval, compare, compare_means
 
 Scored = TypeVar("Scored")
+Measure = TypeVar("Measure", bound=Term | str)
 Sections = dict[str, dict[str, dict[str, Interval]]]  # by section, then by measure, then as `compare` gives them
 Differences = Mapping[str, Mapping[str, Interval]]  # of one measure: each reward's, minus each that comes after it
 
@@ -49,6 +50,12 @@ def paired_differences(
 def cells(figures: Mapping[str, Interval], differences: Differences) -> dict[str, Interval]:
     """Each reward's figure, and then each difference."""
     return {**figures, **{f"{first} minus {second}": gap for first, second, gap in _gaps(differences)}}
+
+
+def add_table(report: Report, table: Mapping[Measure, Mapping[str, Interval]], missing: str) -> None:
+    """A row of `cells` for each measure. `missing` says why a figure can be absent."""
+    columns = next(iter(table.values()))
+    report.table(["Measure", *columns], [[measure, *row.values()] for measure, row in table.items()], missing)
 
 
 def verdicts(figure_name: str, figures: Mapping[str, Interval], differences: Differences) -> Iterator[str]:
@@ -127,9 +134,8 @@ def _claims_report(results: Mapping[str, Any]) -> Report:
     )
     for source, differences in results["differences"].items():
         report.heading("All claims" if source == claim_accuracy.ALL else f"Claims by {source or 'no named source'}")
-        table = {key: cells(_figures(results, source, key), differences[key]) for key in _CLAIM_MEASURES}
-        rows = [[_CLAIM_MEASURES[key], *row.values()] for key, row in table.items()]
-        report.table(["Measure", *table["auc"]], rows, "it needs true and false claims.")
+        table = {name: cells(_figures(results, source, key), differences[key]) for key, name in _CLAIM_MEASURES.items()}
+        add_table(report, table, "it needs true and false claims.")
     for name, model in results["models"].items():
         report.paragraph(f"{name} is {model['model']}.")
     return report

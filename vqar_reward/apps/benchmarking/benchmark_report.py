@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from vqar_reward.evaluation import side_by_side
 from vqar_reward.report.document import BRACKETS, Report, Term, counted
 
 LEFT_OUT = {
@@ -16,7 +17,7 @@ _MISSING = "it needs captions that people rated differently."
 
 def write_page(path: Path, results: Mapping[str, Any]) -> None:
     scorers = results["scorers"]
-    report = Report("Caption judges side by side", answer(results))
+    report = Report("Scorers side by side", answer(results))
     for notice in notices(results):
         report.notice(notice)
     report.heading("Each set's main figure")
@@ -32,11 +33,8 @@ def write_page(path: Path, results: Mapping[str, Any]) -> None:
         report.heading(set_results["title"])
         report.paragraph(f"{set_results['about']} {size(set_results)}")
         if measures := list(set_results["measures"].values()):
-            rows = [[Term(measure["name"], measure["meaning"]), *measure["figures"].values()] for measure in measures]
-            report.table(["Measure", *scorers], rows, _MISSING)
-        if measures and len(scorers) > 1:
-            rows = [[measure["name"], *_differences(measure).values()] for measure in measures]
-            report.table(["Paired difference", *_differences(measures[0])], rows)
+            table = {Term(measure["name"], measure["meaning"]): cells(measure) for measure in measures}
+            side_by_side.add_table(report, table, _MISSING)
 
     report.heading("The scorers")
     for name, scorer in scorers.items():
@@ -45,7 +43,7 @@ def write_page(path: Path, results: Mapping[str, Any]) -> None:
 
 
 def answer(results: Mapping[str, Any]) -> Iterator[str]:
-    """How each scorer stands against the last, which is the baseline."""
+    """How each scorer stands against the last, which is the baseline; and on a user's own set, against each other."""
     *others, baseline = results["scorers"]
     main_measures = headlines(results)
     yield f"This compares {counted(len(others) + 1, 'scorer')} on {counted(len(main_measures), 'set')}."
@@ -58,6 +56,10 @@ def answer(results: Mapping[str, Any]) -> Iterator[str]:
         gaps = [measure["differences"][others[0]][baseline] for measure in main_measures.values()]
         if small_sets := sum(not gap.has_bounds for gap in gaps):
             yield f"There is too little to tell on {counted(small_sets, 'set')}."
+    for name in results["own_sets"]:
+        if measure := main_measures.get(name):
+            figure_name = f"main figure on {name}, {measure['name']},"
+            yield from side_by_side.verdicts(figure_name, measure["figures"], measure["differences"])
 
 
 def notices(results: Mapping[str, Any]) -> Iterator[str]:
@@ -89,12 +91,4 @@ def size(set_results: Mapping[str, Any]) -> str:
 
 def cells(measure: Mapping[str, Any]) -> dict[str, Any]:
     """Each scorer's figure, and then each difference."""
-    return measure["figures"] | _differences(measure)
-
-
-def _differences(measure: Mapping[str, Any]) -> dict[str, Any]:
-    differences = {}
-    for name, gaps in measure["differences"].items():
-        for other, gap in gaps.items():
-            differences[f"{name} minus {other}"] = gap
-    return differences
+    return side_by_side.cells(measure["figures"], measure["differences"])

@@ -1,7 +1,7 @@
 """Choose the rows that are fair to every scorer, score them, and compare."""
 
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,11 +10,14 @@ import pandas as pd
 
 from vqar_reward.apps.benchmarking import cost
 from vqar_reward.apps.benchmarking.benchmark_report import LEFT_OUT, write_page
-from vqar_reward.apps.benchmarking.public_sets import SETS, PublicSet
+from vqar_reward.apps.benchmarking.public_sets import SETS
+from vqar_reward.apps.benchmarking.rated_sets import RatedSet, read_own_set
 from vqar_reward.apps.benchmarking.trials import Trial
 from vqar_reward.data.images import Photo
+from vqar_reward.data.sources import SourceLike
 from vqar_reward.data.splits import photo_position
 from vqar_reward.errors import InputError
+from vqar_reward.evaluation.side_by_side import trained_photos
 from vqar_reward.files import reserve_results, whole_folder
 from vqar_reward.report.results import to_json, versions
 from vqar_reward.scorers.scorer import Scorer
@@ -22,7 +25,7 @@ from vqar_reward.stats.intervals import compare_all
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 2  # It added `absent_sets` and `unreadable_photos`.
+FORMAT_VERSION = 3  # The second added `absent_sets` and `unreadable_photos`, and the third `own_sets`.
 
 
 class Selection(NamedTuple):
@@ -32,37 +35,46 @@ class Selection(NamedTuple):
 
 def benchmark(
     scorers: Mapping[str, Scorer],
-    data: str | Path,
+    data: str | Path | None = None,
     output: str | Path | None = None,
     *,
+    ratings: SourceLike | Sequence[SourceLike] = (),
     sets: Collection[str] = (),
     photos: int | None = None,
 ) -> dict[str, Any]:
-    """Measure scorers side by side on the public sets in the folder `data`, on photos that none of them trained on.
+    """Measure scorers side by side on public sets and your own ratings, on photos that none of them trained on.
 
     Args:
         scorers: Each under the name that it has in the results.
+        data: The folder that holds the public sets.
         output: A folder for `metrics.json`, which holds the returned figures, and `report.html`.
-        sets: The names of the sets to use. By default all that are there.
+        ratings: Your own ratings or choices, in one file or several. Each is a set, under its file's name.
+        sets: The names of the public sets to use. By default all that are there.
         photos: The most photos of each set, chosen by a hash of their names.
     """
     if not scorers or not all(isinstance(scorer, Scorer) for scorer in scorers.values()):
         raise InputError("Pass one or more scorers by name, such as {'fast': load_reward('fast')}.")
     if photos is not None and photos < 1:
         raise InputError(f"photos must be 1 or more, got {photos}.")
-    tables = read_sets(Path(data), sets)
-    if output is not None:
-        reserve_output(Path(output))
-    trained_on = {key for scorer in scorers.values() for key in scorer.calibration.trained_photos}
-    selections = {name: _select(rows, trained_on, photos) for name, rows in tables.items()}
+    files = [ratings] if isinstance(ratings, SourceLike) else list(ratings)
+    check_inputs(data, files, sets, output)
+    own_sets = {str(file): read_own_set(file) for file in files}
+    rated_sets = dict(own_sets)
+    if data is not None:
+        for name, rows in read_sets(Path(data), sets).items():
+            rated_sets[name] = RatedSet(SETS[name].title, SETS[name].about, SETS[name].protocol, rows)
+    trained_on = trained_photos(scorers.values())
+    selections = {name: _select(rated.rows, trained_on, photos) for name, rated in rated_sets.items()}
     usable = {name: selection.rows for name, selection in selections.items() if len(selection.rows)}
     if not usable:
         raise InputError(
-            f"Every photo of the sets in {data} is missing, unreadable or one that a scorer trained on. Add others."
+            f"Every photo of {' and '.join(rated_sets)} is missing, unreadable or one that a scorer trained on. "
+            "Check where the photos are, or add others."
         )
 
-    results_by_set = {name: _measure(SETS[name], selection, scorers) for name, selection in selections.items()}
+    results_by_set = {name: _measure(rated_sets[name], selection, scorers) for name, selection in selections.items()}
     sample = _sample(usable)
+    looked_for = () if data is None else sets or SETS
     results = {
         "format_version": FORMAT_VERSION,
         "versions": versions(),
@@ -71,7 +83,8 @@ def benchmark(
             for name, scorer in scorers.items()
         },
         "sets": results_by_set,
-        "absent_sets": {name: SETS[name].usual_place for name in sets or SETS if name not in results_by_set},
+        "own_sets": list(own_sets),
+        "absent_sets": {name: SETS[name].usual_place for name in looked_for if name not in results_by_set},
     }
     if output is not None:
         with whole_folder(Path(output), "metrics.json") as draft:
@@ -80,8 +93,19 @@ def benchmark(
     return results
 
 
-def reserve_output(folder: Path) -> None:
-    reserve_results(folder, ["report.html"], (), "metrics.json", "sets")
+def check_inputs(
+    data: str | Path | None, ratings: Sequence[SourceLike], sets: Collection[str], output: str | Path | None
+) -> None:
+    """Fail on a missing set or an output that is taken. It needs no scorer, so it can come before they load."""
+    if data is not None:
+        find_sets(Path(data), sets)
+    elif sets or not ratings:
+        raise InputError("Pass the folder that holds the public sets, or your own --ratings with no --set.")
+    for file in ratings:
+        if not Path(file).exists():
+            raise InputError(f"There are no ratings at {file}. Check the path.")
+    if output is not None:
+        reserve_results(Path(output), ["report.html"], ratings, "metrics.json", "sets")
 
 
 def find_sets(data: Path, names: Collection[str]) -> dict[str, tuple[Path, Path]]:
@@ -125,19 +149,19 @@ def _select(rows: pd.DataFrame, trained_on: set[str], max_photos: int | None) ->
     return Selection(rows[rows.image.isin(kept)], left_out)
 
 
-def _measure(public_set: PublicSet, selection: Selection, scorers: Mapping[str, Scorer]) -> dict[str, Any]:
+def _measure(rated_set: RatedSet, selection: Selection, scorers: Mapping[str, Scorer]) -> dict[str, Any]:
     rows = selection.rows
     about = {
-        "title": public_set.title,
-        "about": public_set.about + _labellers(rows),
+        "title": rated_set.title,
+        "about": rated_set.about + _labellers(rows),
         "rows": len(rows),
         "photos": rows.image.nunique(),
         **selection.left_out,
     }
     if rows.empty:
         return about | {"measures": {}}
-    logger.info("%s: scoring %d rows about %d photos.", public_set.title, len(rows), about["photos"])
-    trials_by_scorer = [list(public_set.protocol(scorer, rows)) for scorer in scorers.values()]
+    logger.info("%s: scoring %d rows about %d photos.", rated_set.title, len(rows), about["photos"])
+    trials_by_scorer = [list(rated_set.protocol(scorer, rows)) for scorer in scorers.values()]
     measures = {}
     for trials in zip(*trials_by_scorer, strict=True):  # one measure's, from each scorer
         measures[trials[0].key] = _figures(dict(zip(scorers, trials, strict=True)))

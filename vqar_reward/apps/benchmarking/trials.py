@@ -30,6 +30,7 @@ Protocol = Callable[[Scorer, pd.DataFrame], Iterator[Trial]]  # Its first trial 
 
 _TAU_C = Term("Kendall tau-c", "How well scores order the captions as the grades do: 0 is chance.")
 _ORDER = Term("Order within a photo", "How often two captions of one photo are in the right order, as RL needs.")
+_BY_SCORE = Term("The same by score", "How often the score, and not the grade, has them in that order.")
 _CLAIMS = "How often a true claim scores above a false one. Chance is 0.5."
 
 
@@ -94,14 +95,24 @@ def on_order(scorer: Scorer, rows: pd.DataFrame) -> Iterator[Trial]:
     """By the grade, with which a scorer reranks, and then by the score."""
     pairs = protocols.rated_apart(rows.rating.to_numpy(), rows.groupby(["set", "image"]).ngroup())
     photos = rows.image.to_numpy()[pairs[:, 0]]
-    by_score = Term("The same by score", "How often the score, and not the grade, has them in that order.")
     measures = {
         "within_photo_accuracy": (_ORDER, scorer.grades(rows.image, rows.caption, progress=True)),
-        "within_photo_accuracy_by_score": (by_score, _logits(scorer, rows.image, rows.caption)),
+        "within_photo_accuracy_by_score": (_BY_SCORE, _logits(scorer, rows.image, rows.caption)),
     }
     for key, (term, values) in measures.items():
         won = metrics.wins(*values[pairs.T])
         yield Trial(key, term, mean_of, won, won, photos)
+
+
+def on_choices(scorer: Scorer, rows: pd.DataFrame) -> Iterator[Trial]:
+    """By the grade, with which a scorer chooses, and then by the score."""
+    photos = rows.image.to_numpy()
+    grades = scorer.grades(pd.concat([rows.image, rows.image]), pd.concat([rows.better, rows.worse]), progress=True)
+    won = metrics.wins(*np.split(grades, 2))
+    term = Term("Accuracy", "How often the caption that most people chose has the higher grade. A tie counts half.")
+    yield Trial("accuracy", term, mean_of, won, won, photos)
+    won_by_score = _wins(scorer, rows.image, rows)
+    yield Trial("accuracy_by_score", _BY_SCORE, mean_of, won_by_score, won_by_score, photos)
 
 
 def on_lists(scorer: Scorer, rows: pd.DataFrame, lists: Mapping[str, str]) -> Iterator[Trial]:
