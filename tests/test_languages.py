@@ -1,5 +1,7 @@
 """Captions that are not English prose: other languages, tag lists, and those of charts and screenshots."""
 
+import base64
+import io
 import json
 
 import pandas as pd
@@ -8,6 +10,7 @@ import tiny
 
 from vqar_reward import InputError, Photo
 from vqar_reward.apps.rating.marks import markable_words
+from vqar_reward.apps.serving.reward_server import make_app
 from vqar_reward.claims.splitting import split_claims
 from vqar_reward.fitting.fit_languages import fit_languages
 from vqar_reward.text.caption_style import main_style, style_of
@@ -140,9 +143,8 @@ def test_a_language_is_put_on_the_english_scale(reward):
 def test_german_ratings_can_be_learned_from(action, command, reward, reward_folder, other_ratings, tmp_path):
     rows = pd.read_csv(other_ratings).groupby("image").head(6)[["image"]]
     rows["image"] = [other_ratings.parent / name for name in rows.image]
-    rows["caption"] = [
-        f"Ein Hund läuft über die {'große ' * (row % 2)}Wiese und {tiny.COLOURS[row % 6]}" for row in range(len(rows))
-    ]
+    german = [f"Ein Hund läuft über die Wiese, wo das Wort {colour} steht" for colour in tiny.COLOURS]
+    rows["caption"] = german * (len(rows) // len(german))
     logits = reward.logits(rows.image, rows.caption)
     rows.assign(vote=(logits > logits.mean()).astype(int)).to_csv(tmp_path / "votes.csv", index=False)
     settings = ["--members", 2, "--hidden-size", 8, "--epochs", 1] if action == "train" else []
@@ -151,3 +153,17 @@ def test_german_ratings_can_be_learned_from(action, command, reward, reward_fold
         patch.setattr("vqar_reward.reward.checkpoint.PACKAGED", reward_folder)
         assert command(action, *arguments).exit_code == 0
     assert json.loads((tmp_path / "mine" / "config.json").read_text())["logit_scale"] > reward.config.logit_scale
+
+
+def test_a_server_holds_a_trainers_samples_to_one_language(reward):
+    buffer = io.BytesIO()
+    PHOTO.save(buffer, "png")
+    body = {"images": [base64.b64encode(buffer.getvalue()).decode()], "captions": [GERMAN]}
+
+    def grade(server_language, **fields):
+        return (
+            make_app(reward, language=server_language).test_client().post("/grade", json=body | fields).json["grades"]
+        )
+
+    spared = grade("en")
+    assert grade("en", completions=True) < spared == grade("de", completions=True) == grade("en", language="de")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from peft import PeftModel
 
+from vqar_reward.captioning.tuning import tuning_of
 from vqar_reward.errors import InputError, as_program
 from vqar_reward.files import new_folder
 from vqar_trainers.core.trainer_config import option
@@ -32,6 +33,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     with new_folder(output) as draft:
         model.merge_and_unload().save_pretrained(draft)
         processor.save_pretrained(draft)  # It keeps the prompt that the adapter was tuned with.
+        if tuning := tuning_of(args.model_name_or_path):
+            tuning.save(draft)
     print(f"Saved the merged captioner to {output}")
 
 

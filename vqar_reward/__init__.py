@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from vqar_reward.data.ratings import load_ratings as load_ratings
     from vqar_reward.errors import InputError as InputError
     from vqar_reward.evaluation.evaluate import evaluate as evaluate
+    from vqar_reward.evaluation.gate_check import check_gate as check_gate
     from vqar_reward.fitting.calibration import calibrate as calibrate
     from vqar_reward.fitting.corpus import load_corpus as load_corpus
     from vqar_reward.fitting.search import ablate as ablate
@@ -45,6 +46,7 @@ _MODULES = {
     "benchmark": "apps.benchmarking.compare_scorers",
     "build": "fitting.stages",
     "calibrate": "fitting.calibration",
+    "check_gate": "evaluation.gate_check",
     "evaluate": "evaluation.evaluate",
     "load_claims": "data.labelled_claims",
     "load_corpus": "fitting.corpus",

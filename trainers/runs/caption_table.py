@@ -10,6 +10,7 @@ from tqdm.auto import tqdm
 
 from vqar_reward.captioning.generation import generate
 from vqar_reward.captioning.loading import load_captioner
+from vqar_reward.captioning.tuning import Tuning, tuning_of
 from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import load_photo_set
 from vqar_reward.data.writing import reserve_table, write_rows
@@ -39,6 +40,7 @@ class CaptionTable:
         """`columns` follow `image` and `caption`."""
         self._output = Path(output)
         self._columns = ["image", "caption", *columns]
+        self._tuning: Tuning | None = None  # of all the captioners that write into it
         reserve_table(self._output, [source])
         self.photos = [example.photo for example in islice(load_photo_set(source, images=images), limit)]
         for photo in self.photos:
@@ -47,6 +49,8 @@ class CaptionTable:
     def batches(self, name: str, size: int = 8) -> Iterator[tuple[Any, Any, list[Photo]]]:
         """The captioner of that name and its processor, with each batch of photos."""
         captioner, processor = load_captioner(name)
+        if tuning := tuning_of(name):
+            self._tuning = tuning.after(self._tuning)
         captioner.to(choose_device(None))
         return ((captioner, processor, batch) for batch in batched(tqdm(self.photos, desc=name), size))
 
@@ -62,8 +66,9 @@ class CaptionTable:
                     yield batch[index // count], caption, decoding
 
     def write(self, rows: Sequence[tuple[str, Any]]) -> None:
-        """Each row is a photo's name and its further cells."""
-        table = [{"image": str(Path(name).absolute()), **cells} for name, cells in rows]
+        """Each row is a photo's name and its further cells. What its captioner was tuned on is added, for `compare`."""
+        origins = {photo.name: self._tuning.cells(photo) for photo in self.photos} if self._tuning else {}
+        table = [{"image": str(Path(name).absolute()), **cells, **origins.get(name, {})} for name, cells in rows]
         with whole_output(self._output) as draft:
             write_rows(draft, lambda: table, dict.fromkeys(self._columns, ""))
 

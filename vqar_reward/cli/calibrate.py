@@ -39,15 +39,17 @@ def calibrate(
 
     from vqar_reward.data.ratings import load_split
     from vqar_reward.fitting.calibration import calibrate, calibrate_claims, check_promise
+    from vqar_reward.reward.judged import JudgedReward
 
     if max_bad_share is not None:
         check_promise(max_bad_share, confidence)
     flickr8k_split = "dev" if max_bad_share is None else "test"  # Training has seen the dev photos.
     rated = load_split(grades.source(ratings), flickr8k_split) if ratings else None
     labelled = options.read_claims(claims, claim_images or grades.images, "train", "dev")
-    reward = options.load_vqar(model or ("strict" if claims else None), device, dtype, feature_cache)
+    loaded = options.load_reward(model or ("strict" if claims else None), device, dtype, feature_cache)
+    reward = loaded if isinstance(loaded, JudgedReward) else options.as_trainable(loaded)
     if labelled:  # First, since a caption's score depends on its claims'.
-        figures = calibrate_claims(reward, labelled)
+        figures = calibrate_claims(options.as_trainable(reward), labelled)
         print(
             f"On {figures['claims']:,} claims about {figures['photos']:,} photos, "
             "the mean score minus the share that are true went from "

@@ -132,8 +132,12 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
 def backbone_options(device: str | None, dtype: str | None, feature_cache: Path | None) -> dict[str, Any]:
     from huggingface_hub import cached_assets_path
 
-    precision = {"load_in_4bit": True} if dtype == "4bit" else {"dtype": dtype}
-    return {"device": device, **precision, "feature_cache": feature_cache or cached_assets_path("vqar_reward")}
+    return {"device": device, **precision(dtype), "feature_cache": feature_cache or cached_assets_path("vqar_reward")}
+
+
+def precision(dtype: str | None) -> dict[str, Any]:
+    """`--dtype` as options for `load_reward`."""
+    return {"load_in_4bit": True} if dtype == "4bit" else {"dtype": dtype}
 
 
 def load_reward(model: str | None, device: str | None, dtype: str | None, feature_cache: Path | None) -> "Scorer":
@@ -143,12 +147,15 @@ def load_reward(model: str | None, device: str | None, dtype: str | None, featur
 
 
 def load_vqar(model: str | None, device: str | None, dtype: str | None, feature_cache: Path | None) -> "VQARReward":
+    return as_trainable(load_reward(model, device, dtype, feature_cache))
+
+
+def as_trainable(reward: "Scorer") -> "VQARReward":
     """For the commands that make a new reward from it."""
     from vqar_reward import VQARReward
 
-    reward = load_reward(model, device, dtype, feature_cache)
     if not isinstance(reward, VQARReward):
-        raise InputError(f"{reward.name} has no weights to train or calibrate. Pass a VQAR reward as --model.")
+        raise InputError(f"{reward.name} has no weights that can learn this. Pass a VQAR reward as --model.")
     if reward.backbone.skips_padding:
         raise InputError("A saved reward reads padded text, so it must learn from that. Pass --model fast.")
     return reward

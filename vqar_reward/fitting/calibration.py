@@ -13,8 +13,11 @@ from vqar_reward.data.pairs import as_pairs
 from vqar_reward.data.ratings import one_caption_per_photo, photo_keys, random_sample, require_both_classes
 from vqar_reward.data.splits import photo_position
 from vqar_reward.errors import InputError
+from vqar_reward.evaluation import ordering
 from vqar_reward.evaluation.claim_accuracy import judged_claims, unseen_by
 from vqar_reward.evaluation.heldout import without_photos
+from vqar_reward.fitting.fit_grade import fit_to_preferences
+from vqar_reward.reward.judged import Fitted, JudgedReward
 from vqar_reward.reward.model import VQARReward
 from vqar_reward.scorers.gate import Gate
 from vqar_reward.stats import metrics, risk_control
@@ -32,7 +35,7 @@ _ROUNDING = 1e-4  # of a logit. The captions that lie right on the gate must pas
 
 
 def calibrate(
-    reward: VQARReward,
+    reward: Fitted,
     ratings: pd.DataFrame,
     *,
     max_bad_share: float | None = None,
@@ -44,6 +47,7 @@ def calibrate(
     Returns ECE and the Brier score before and after. The second pair is cross-validated by photo. Ratings that are
     too few to choose thresholds on are refused, or without `needs_thresholds` leave the reward with none.
     Only a random sample sets a threshold, and never pairs that a reward's opinion chose for rating.
+    A judge has no `train`, so its grade is refitted here too.
 
     Args:
         max_bad_share: Also set the gate: the lowest threshold at which, with `confidence`, at most this share of the
@@ -91,6 +95,8 @@ def calibrate(
         logger.warning("Warning: the reward gets no thresholds, so `filter` will need --threshold. %s", shortage)
     config.thresholds = {} if shortage else best_thresholds(expit(scale * logits + bias), shares > 0.5)
     config.cosine_thresholds = {} if shortage else best_thresholds(expit(slope * cosines + intercept), shares > 0.5)
+    if isinstance(reward, JudgedReward) and len(pairs := ordering.from_ratings(ratings)):
+        fit_to_preferences(reward, pairs)
     config.calibration_photos = sorted(keys.union(config.calibration_photos))
     config.trained_photos = sorted(keys.union(config.trained_photos))
 
@@ -112,7 +118,7 @@ def check_promise(max_bad_share: float, confidence: float) -> None:
         raise InputError(f"--confidence is at least 0.5 and under 1, such as 0.95 for 95%. It is {confidence:g}.")
 
 
-def remove_gate(reward: VQARReward) -> None:
+def remove_gate(reward: Fitted) -> None:
     """All fitting calls this. A gate's promise is about one reward's scores, and the raters that it was set on."""
     if reward.config.gate:
         logger.warning("The earlier gate does not carry over. `vqar-reward calibrate --max-bad-share` sets a new one.")
@@ -158,7 +164,7 @@ def _without_chosen_pairs(ratings: pd.DataFrame) -> pd.DataFrame:
 
 
 def _find_gate(
-    reward: VQARReward, sample: pd.DataFrame, max_bad_share: float, confidence: float
+    reward: Fitted, sample: pd.DataFrame, max_bad_share: float, confidence: float
 ) -> tuple[float, dict[str, float]]:
     """Its threshold as a logit, and its figures. Photos that chose any of the reward's numbers do not count."""
     is_seen = photo_keys(sample).isin(reward.calibration.trained_photos)
@@ -186,7 +192,7 @@ def _find_gate(
     return threshold, {"gate_photos": len(drawn), "gate_passed": int(passes.sum()), "gate_bad": int(bad[passes].sum())}
 
 
-def _set_gate(reward: VQARReward, gate: Gate) -> None:
+def _set_gate(reward: Fitted, gate: Gate) -> None:
     earlier = reward.config.gate
     reward.config.gate = gate._asdict()
     if reward.calibration.gate is None:  # It shares its config with a reward that scores otherwise.

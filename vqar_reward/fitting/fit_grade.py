@@ -11,13 +11,10 @@ from vqar_reward.errors import InputError
 from vqar_reward.evaluation import ordering
 from vqar_reward.reward.grade import COUNTED_TERMS, ERRORS, GRADE_TERMS, as_facts, fact_terms, grade_terms
 from vqar_reward.reward.grade_evidence import GradeEvidence
-from vqar_reward.reward.judged import JudgedReward
-from vqar_reward.reward.model import VQARReward
+from vqar_reward.reward.judged import Fitted
 from vqar_reward.scorers.estimates import BEST_GRADE, WORST_GRADE, Estimates
 from vqar_reward.stats.bradley_terry import fit_bradley_terry
 from vqar_reward.stats.ridge import ridge_correction
-
-Graded = VQARReward | JudgedReward
 
 MOST_CAPTIONS = 50_000  # Their terms are held in memory, at about 30 kB a caption.
 _FOLDS = 5  # The grade's weights learn from counts that were fitted without each caption's fold.
@@ -35,7 +32,7 @@ _SIGNS = dict.fromkeys([*ERRORS, "filler"], -1) | {"form_penalty": 1}  # No data
 _LEAST_SPREAD = 1e-3  # for a term that never varies
 
 
-def fit_to_preferences(reward: Graded, pairs: pd.DataFrame) -> None:
+def fit_to_preferences(reward: Fitted, pairs: pd.DataFrame) -> None:
     """From pairs as `ordering` makes them. The grades keep their mean and their spread, or if new, fill the scale."""
     pairs = _at_most(pairs, MOST_CAPTIONS // 2)
     captions, pair_rows = ordering.distinct_captions(pairs)
@@ -52,7 +49,7 @@ def fit_to_preferences(reward: Graded, pairs: pd.DataFrame) -> None:
     reward.grade.line.copy_(torch.tensor([slope, mean - slope * logits.mean()]))
 
 
-def fit_to_labels(reward: Graded, labels: pd.DataFrame) -> None:
+def fit_to_labels(reward: Fitted, labels: pd.DataFrame) -> None:
     """From what `load_grades` read: first the counts of facts, and then the grade and its scale."""
     graded = labels[labels.added.isna()]
     if graded.image.nunique() < 2 * _FOLDS:
@@ -102,7 +99,7 @@ def _borrowed(graded: pd.DataFrame) -> pd.DataFrame:
 
 
 def _fit_facts(
-    reward: Graded,
+    reward: Fitted,
     evidence: GradeEvidence,
     folds: np.ndarray,
     graded: pd.DataFrame,
@@ -140,7 +137,7 @@ def _fit_facts(
     return as_facts(torch.from_numpy(unseen).float(), evidence)
 
 
-def _fit_weights(reward: Graded, terms: Tensor, pair_rows: np.ndarray, pairs: pd.DataFrame) -> np.ndarray:
+def _fit_weights(reward: Fitted, terms: Tensor, pair_rows: np.ndarray, pairs: pd.DataFrame) -> np.ndarray:
     """Correct the weights by which caption of each pair is preferred. Returns each caption's logit."""
     values = terms.double().numpy()
     differences = values[pair_rows[:, 0]] - values[pair_rows[:, 1]]
@@ -164,7 +161,7 @@ def _widened(spreads: Tensor, terms: np.ndarray) -> np.ndarray:
     return widest
 
 
-def _evidence(reward: Graded, captions: pd.DataFrame) -> GradeEvidence:
+def _evidence(reward: Fitted, captions: pd.DataFrame) -> GradeEvidence:
     if len(captions) > MOST_CAPTIONS:
         raise InputError(
             f"The grade learns from {MOST_CAPTIONS:,} captions at most, not {len(captions):,}. Pass fewer."

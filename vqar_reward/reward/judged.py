@@ -126,6 +126,9 @@ class JudgedReward(ClaimVerifier):
         return self.judge.description
 
 
+Fitted = VQARReward | JudgedReward  # what has a grade and a calibration to fit
+
+
 def packaged_parts(**options: Any) -> VQARReward:
     """The fast reward with the grade for judges, and without its calibration, which is not that of any judge."""
     parts = VQARReward.from_pretrained(**options)

@@ -39,6 +39,7 @@ class Remote(ClaimVerifier):
     def __init__(self, url: str, baseline: Callable[[], Scorer]) -> None:
         self._url = url.rstrip("/")
         self._form = True
+        self._run_style: str | None = None
         self._load_baseline = baseline
         self._about = self._call("reward", None, RETRY.new(total=_FIRST_TRIES))
         self.midpoint = self._about.get("midpoint", 0.0)
@@ -79,6 +80,11 @@ class Remote(ClaimVerifier):
         view._form = False
         return view
 
+    def for_training(self, style: str) -> "Remote":
+        view = copy.copy(self)
+        view._run_style = style
+        return view
+
     @property
     def checks_truth(self) -> bool:
         return self._about.get("checks_truth", False)
@@ -111,7 +117,8 @@ class Remote(ClaimVerifier):
         for images in _requests(photos):
             done = len(results)
             cells = {name: column[done : done + len(images)] for name, column in columns.items()}
-            answer = self._call(route, {"images": images, "form": self._form} | cells | options, RETRY)
+            body = {"images": images, "form": self._form, "language": self._run_style} | cells | options
+            answer = self._call(route, body, RETRY)
             if answer["fingerprint"] != self._about["fingerprint"]:
                 raise RewardError(f"The server at {self._url} now holds another reward. Restart it as it was.")
             for index, error in enumerate(answer["errors"]):

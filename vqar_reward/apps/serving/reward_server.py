@@ -28,6 +28,7 @@ from vqar_reward.scorers.gate import REJECT_BELOW, SPOT_CHECK_SHARE, Gate
 from vqar_reward.scorers.reranking import Bar, Candidate, Choice
 from vqar_reward.scorers.scorer import Scorer
 from vqar_reward.text.chat_output import answer
+from vqar_reward.text.language import ENGLISH
 from vqar_reward.text.words import checked
 
 flask = import_extra("flask", "serve", "The server")
@@ -49,10 +50,10 @@ Question = Callable[[Scorer, list[Photo], list[str]], list]
 
 
 class Server:
-    def __init__(self, reward: Scorer, host: str, port: int, token: str | None) -> None:
+    def __init__(self, reward: Scorer, host: str, port: int, token: str | None, language: str = ENGLISH) -> None:
         self.stopping = threading.Event()
         self._connections: dict[int, Any] = {}
-        app = make_app(reward, token, host, self.stopping)
+        app = make_app(reward, token, host, self.stopping, language)
         # Each connection has a thread and a place in the queue. Further ones wait in the system's backlog.
         limits = {"threads": _CONNECTIONS, "connection_limit": _CONNECTIONS, "backlog": 4096, "channel_timeout": 30}
         # waitress hangs up past this, so Flask refuses first, in words.
@@ -76,7 +77,10 @@ class Server:
         return any(map(web.is_answering, connections))
 
 
-def make_app(reward: Scorer, token: str | None = None, host: str = "127.0.0.1", stopping: Any = None) -> Any:
+def make_app(
+    reward: Scorer, token: str | None = None, host: str = "127.0.0.1", stopping: Any = None, language: str = ENGLISH
+) -> Any:
+    """`language` is that of the tuning runs whose requests name none."""
     scorers = {True: reward, False: reward.without_form()}  # by whether form counts
     app = flask.Flask(__name__)
     queue = batcher.Batcher()
@@ -101,7 +105,14 @@ def make_app(reward: Scorer, token: str | None = None, host: str = "127.0.0.1", 
         by_claims = _flag(body, "by_claims", False) or cost is not None
         if by_claims and not reward.checks_truth:
             flask.abort(400, "This server's reward checks no claims. Start it with --model strict.")
-        return _Work(question, scorers[_flag(body, "form", True)], by_claims, cost)
+        return _Work(question, scorers[_flag(body, "form", True)], by_claims, cost, run_style(body))
+
+    def run_style(body: dict) -> str | None:
+        """A trainer's samples are held to one language, so that its policy cannot escape the form critic."""
+        style = body.get("language", language if _flag(body, "completions", False) else None)
+        if not (style is None or isinstance(style, str)):
+            flask.abort(400, '`language` is a code such as "en" or "de".')
+        return style
 
     def answers(question: Question) -> list:
         body = _body("images", "captions")
@@ -208,7 +219,7 @@ def make_app(reward: Scorer, token: str | None = None, host: str = "127.0.0.1", 
             else:
                 photo, caption = pair
                 asked.append((photo, _claims(caption, caption_spans)))
-        outcomes = results(asked, as_verifier(reward).verify)
+        outcomes = results(asked, _Work(_verdicts, reward, run_style=run_style(body)))
         return reply(outcomes, claims=lambda verdicts: list(map(_described, verdicts)))
 
     @app.post("/get_reward")
@@ -216,7 +227,7 @@ def make_app(reward: Scorer, token: str | None = None, host: str = "127.0.0.1", 
         """A query is the prompt and the response. The label is the only place for the photo."""
         body = _body("query", "prompts", "labels")
         captions = [_response(query, prompt) for query, prompt in zip(body["query"], body["prompts"], strict=True)]
-        outcomes = results(_pairs(body["labels"], captions), _Work(_grades_and_scores, reward))
+        outcomes = results(_pairs(body["labels"], captions), _Work(_grades_and_scores, reward, run_style=language))
         for outcome in outcomes:
             if isinstance(outcome, str):  # OpenRLHF's reply has no place for one pair's error.
                 flask.abort(400, outcome)
@@ -238,13 +249,15 @@ class _Work:
     reward: Scorer
     by_claims: bool = False
     false_claim_cost: float | None = None
+    run_style: str | None = None
 
     def __call__(self, photos: list[Photo], captions: list[str]) -> list:
         return self.question(self.scorer, photos, captions)
 
     @property
     def scorer(self) -> Scorer:
-        return as_verifier(self.reward).by_claims(self.false_claim_cost) if self.by_claims else self.reward
+        reward = self.reward.for_training(self.run_style) if self.run_style else self.reward
+        return as_verifier(reward).by_claims(self.false_claim_cost) if self.by_claims else reward
 
     def gate(self) -> Gate:
         if self.scorer.calibration.gate is None:
@@ -263,6 +276,10 @@ def _scores(scorer: Scorer, photos: list[Photo], captions: list[str]) -> list[di
 
 def _estimates(scorer: Scorer, photos: list[Photo], captions: list[str]) -> list[dict[str, float]]:
     return scorer.estimates(photos, captions).rows()
+
+
+def _verdicts(scorer: Scorer, photos: list[Photo], claims: list) -> list:
+    return as_verifier(scorer).verify(photos, claims)
 
 
 def _grades_and_scores(scorer: Scorer, photos: list[Photo], captions: list[str]) -> list[tuple[float, float]]:
