@@ -16,7 +16,7 @@ from vqar_reward.claims.verdicts import SUPPORTED
 from vqar_reward.cli.options import print_table
 from vqar_reward.data.photo_sets import load_photo_set
 from vqar_reward.report.document import show
-from vqar_reward.stats.intervals import mean_interval
+from vqar_reward.stats.intervals import share_interval
 from vqar_reward.text.language import ENGLISH, language_of
 
 RIVALS = 20  # captions of other photos, against each photo's own
@@ -38,7 +38,7 @@ def verified(strict: VQARReward, photos: list[Photo], captions: list[str]) -> di
 
 
 def cells(by_photo: dict[str, np.ndarray]) -> dict[str, str]:
-    return {name: show(mean_interval(values.astype(float), range(len(values)))) for name, values in by_photo.items()}
+    return {name: show(share_interval(values)) for name, values in by_photo.items()}
 
 
 def main() -> None:

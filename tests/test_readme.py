@@ -55,7 +55,7 @@ def test_the_commands(monkeypatch, tmp_path):
             runpy.run_path(str(ROOT / words[1]), run_name="__main__")
         else:
             assert program in ("pip", "pytest")  # .ci/run runs these.
-    written = "runs/demo/report.html gallery.html kept.csv pruned.csv my-reward/config.json runs/ppo/model.safetensors"
+    written = "runs/demo/report.html gallery.html kept.csv pruned.csv my-reward/config.json runs/ppo/README.md"
     assert [name for name in written.split() if not (tmp_path / name).exists()] == []
 
 

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from vqar_trainers.objectives.ppo import PPOConfig as PPOConfig
     from vqar_trainers.objectives.ppo import PPOTrainer as PPOTrainer
     from vqar_trainers.objectives.trl_blip import blip_trainer as blip_trainer
+    from vqar_trainers.rewards import brevity_reward as brevity_reward
     from vqar_trainers.rewards import detail_reward as detail_reward
     from vqar_trainers.rewards import object_reward as object_reward
     from vqar_trainers.rewards import repetition_reward as repetition_reward
@@ -22,6 +23,7 @@ _MODULES = {
     "PPOTrainer": "vqar_trainers.objectives.ppo",
     "RewardMonitor": "vqar_trainers.monitor.callback",
     "blip_trainer": "vqar_trainers.objectives.trl_blip",
+    "brevity_reward": "rewards",
     "detail_reward": "vqar_trainers.rewards",
     "load_photo_set": "vqar_reward.data.photo_sets",
     "object_reward": "vqar_trainers.rewards",

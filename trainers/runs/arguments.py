@@ -1,7 +1,7 @@
 """The flags that recipes share, parsed as TRL parses them."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
@@ -101,6 +101,13 @@ def peek(groups: Sequence[type], argv: Sequence[str] | None) -> argparse.Namespa
     """The values as given, before `TrainingArguments` sets up devices from them. `parse` checks the rest."""
     parser, flags, _ = _prepare(groups, argv, {})
     return parser.parse_known_args([flag for flag in flags if flag not in ("-h", "--help")])[0]
+
+
+def given_flags(groups: Sequence[type], argv: Sequence[str] | None, names: Collection[str]) -> set[str]:
+    """Those of `names` that the command line or the --config file sets."""
+    parser, flags, _ = _prepare(groups, argv, dict.fromkeys(names))
+    values, _ = parser.parse_known_args(flags)
+    return {name for name in names if getattr(values, name) is not None}
 
 
 def _prepare(
