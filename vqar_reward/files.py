@@ -1,6 +1,9 @@
 """Outputs that appear whole or not at all, and never in place of an input or of somebody else's file.
 
 A hidden record beside each output holds its files' hashes. A file is ours only while it has such a hash.
+
+A killed process leaves a hidden draft, which the next one to write to that folder removes. A draft from another machine
+or container is removed once it has been untouched for a week.
 """
 
 import hashlib

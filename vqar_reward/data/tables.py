@@ -44,7 +44,10 @@ def is_table(path: Path) -> bool:
 
 
 def read_rows(path: Path, dialect: Dialect | None = None) -> Iterator[tuple[int, Row]]:
-    """Stream a table's rows, each with its number as a spreadsheet shows it. Blank rows are passed over."""
+    """Stream a table's rows, each with its number as a spreadsheet shows it. Blank rows are passed over.
+
+    So is a title above the header. The separator is found from the header, and may be a semicolon.
+    """
     if not path.is_file():
         raise InputError(f"There is no table at {path}. Check the path.")
     if not is_table(path):

@@ -82,7 +82,8 @@ def retest_differences(first: np.ndarray, second: np.ndarray) -> dict[str, float
 def rater_agreement(tallies: pd.DataFrame) -> pd.DataFrame:
     """For each rater, the mean of two shares: yes where most others said yes, and no where most said no.
 
-    Guessing, or always giving one answer, scores 0.5 however rare good captions are.
+    Guessing, or always giving one answer, scores 0.5 however rare good captions are. A grade above the middle of its
+    scale counts as a yes.
     """
     pair = ["image", "caption"]
     named = tallies[tallies.rater != ""]
