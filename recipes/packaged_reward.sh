@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Make the packaged rewards again, in runs/packaged and its subfolders, from the downloads in docs/reward.md.
+# Make the packaged rewards again, in runs/packaged and its subfolders, from the downloads in benchmarks/README.md.
 # A stage whose output exists is not repeated.
 set -euo pipefail
 

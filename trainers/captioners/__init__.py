@@ -1,4 +1,9 @@
-"""One small adapter for each family of captioners. A model with none gets the general one, which is slower."""
+"""One small adapter for each family of captioners. A model with none gets the general one, which is slower.
+
+An adapter encodes a photo once. Its samples share the prompt and the photo's keys and values: in decoding, in every
+learning pass and in the reference model. No library class is patched, and `tests/test_fast_paths.py` holds
+log-probabilities and gradients to those of the plain `transformers` forward pass.
+"""
 
 import pkgutil
 from importlib import import_module
