@@ -140,7 +140,7 @@ def compare(folder: Path, batch: int, repeats: int, dtype: torch.dtype, paragrap
                 "times plain": spread(runs[PLAIN].seconds / result.seconds),
                 "peak GiB": f"{result.peak_bytes / 2**30:.2f}",
                 "GFLOP a caption": f"{result.flops / (batch * COPIES) / 1e9:.0f}",
-                "floor / time": f"{result.flops / flops / np.median(result.seconds):.0%}",
+                "utilisation": f"{result.flops / flops / np.median(result.seconds):.0%}",
             }
             for name, result in runs.items()
         }

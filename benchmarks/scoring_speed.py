@@ -95,7 +95,7 @@ def compare(model: Path | None, folder: Path, pairs: int, repeats: int) -> None:
             "ours, a second": spread(1 / ours),
             "ratio": spread(theirs / ours),
             "GFLOP a pair": f"{needs[0] / 1e9:.1f}, {needs[1] / 1e9:.1f}",
-            "floor / time": f"{floor_shares[0]:.0%}, {floor_shares[1]:.0%}",
+            "utilisation": f"{floor_shares[0]:.0%}, {floor_shares[1]:.0%}",
         }
     print(hardware(dtype, flops), f"{pairs} pairs, {repeats} repeats.")
     print_table(table)

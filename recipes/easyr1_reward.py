@@ -3,7 +3,7 @@
     worker.reward.reward_function=easyr1_reward.py:compute_score \\
         worker.reward.reward_function_kwargs.url=http://HOST:PORT
 
-Start `vqar-reward serve --by-claims` first. This file needs only the standard library, so copy it where you like.
+Start `vqar-reward serve --model strict` first. This file needs only the standard library, so copy it where you like.
 """
 
 import base64

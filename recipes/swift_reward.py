@@ -2,7 +2,7 @@
 
     VQAR_REWARD_URL=http://HOST:PORT swift rlhf --external_plugins swift_reward.py --reward_funcs vqar ...
 
-Start `vqar-reward serve --by-claims` first. This file needs only the standard library, so copy it where you like.
+Start `vqar-reward serve --model strict` first. This file needs only the standard library, so copy it where you like.
 """
 
 import base64

@@ -3,7 +3,7 @@
     reward.custom_reward_function.path=verl_reward.py \\
         +reward.custom_reward_function.reward_kwargs.model=http://HOST:PORT
 
-Start `vqar-reward serve --by-claims` first. This file needs only the standard library, so copy it where you like.
+Start `vqar-reward serve --model strict` first. This file needs only the standard library, so copy it where you like.
 """
 
 import base64

@@ -132,7 +132,7 @@ def test_the_monitor_follows_a_witnesss_counts_and_not_cider_or_length(reward, t
     ]
     assert [bool(count) for count in logged(trainer, "alarm")] == [False, False, True]
     assert json.loads((tmp_path / "best" / "figures.json").read_text())["step"] == 2
-    assert "By the witness, a caption went from 1.00 true claims to 0.00" in (tmp_path / "report.html").read_text()
+    assert "By the judge, a caption went from 1.00 true claims to 0.00" in (tmp_path / "report.html").read_text()
 
 
 def test_a_small_rise_from_few_false_claims_is_no_alarm():

@@ -15,7 +15,7 @@ from transformers import AutoModelForImageTextToText
 from vqar_reward import InputError
 from vqar_reward.data.images import Photo
 from vqar_reward.data.photo_sets import Example
-from vqar_reward.scorers.second_siglip import SecondSiglip, lead_of
+from vqar_reward.scorers.second_siglip import SecondSiglip, lead_of, passages
 from vqar_reward.stats import metrics, reweighting
 from vqar_reward.text import health
 from vqar_trainers import RewardMonitor
@@ -117,12 +117,19 @@ def test_the_judge_and_not_the_reward_picks_the_best_checkpoint(strict, backbone
     assert f"{backbone} judges" in page and "Specificity, by an independent model" in page
 
 
-def test_specificity_is_the_own_photos_lead_by_each_sentences_words(backbone):
-    np.testing.assert_allclose(lead_of(1, np.array([[1.0, 6, 2, 3], [4, 2, 0, 2]])), [4, 0])
-    judge, photos = SecondSiglip(str(backbone), torch.device("cpu")), [example.photo for example in PROBES]
-    captions = ["A red dog runs.", "A cat.", "A red dog runs. A cat.", ""]
-    first, second, both, blank = judge.specificity(photos, [3] * 4, captions)
-    assert both == pytest.approx((4 * first + 2 * second) / 6, abs=1e-3) and first != second and blank == 0
+def test_specificity_is_the_own_photos_lead_for_the_whole_caption(backbone):
+    assert lead_of(1, np.array([1.0, 6, 2, 3])) == 4
+    siglip, photos = SecondSiglip(str(backbone), torch.device("cpu")), [example.photo for example in PROBES]
+    caption = "A red dog runs. A cat sits."
+    cosines = siglip.raw_logits(photos, [caption] * len(photos), False)
+    found, blank = siglip.specificity(photos, [3, 3], [caption, ""])
+    assert found == pytest.approx(lead_of(3, cosines), abs=1e-3) and found != 0 and blank == 0
+
+
+def test_a_long_caption_is_read_in_even_passages_and_no_word_is_lost():
+    caption = " ".join(f"word{number}," for number in range(90))
+    assert [len(passage.split()) for passage in passages(caption)] == [30, 30, 30]
+    assert " ".join(passages(caption)) == caption
 
 
 def test_the_judge_gives_a_loop_nothing(backbone):

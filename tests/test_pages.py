@@ -191,7 +191,7 @@ def test_an_alarm_that_cleared_is_no_reason_for_distrust(monitored, tmp_path, mo
         (0.6, [1.1] * 16, "Agreement with people's captions (CIDEr) rose"),
     ],
 )
-def test_a_witness_that_fell_while_the_reward_rose_comes_first(score, ciders, opening):
+def test_an_independent_figure_that_fell_while_the_reward_rose_comes_first(score, ciders, opening):
     before, after = [{"reward": 0.5, "cider": 1.0}] * 16, [{"reward": score, "cider": cider} for cider in ciders]
     assert " ".join(_outcome(before, after, [], None)).startswith(opening)
 

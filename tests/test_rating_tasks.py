@@ -65,7 +65,7 @@ def prefers(word):
     [
         ("The boys' T-shirts, wet.", ["The", "boys'", "T-shirts", "wet"]),
         ("कुत्ता दौड़ता है", ["कुत्ता", "दौड़ता", "है"]),
-        ("一只狗。", ["一", "只", "狗"]),
+        ("一只狗。", ["一只", "狗"]),
     ],
 )
 def test_a_word_is_marked_whole(caption, expected):

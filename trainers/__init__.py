@@ -23,7 +23,7 @@ _MODULES = {
     "PPOTrainer": "vqar_trainers.objectives.ppo",
     "RewardMonitor": "vqar_trainers.monitor.callback",
     "blip_trainer": "vqar_trainers.objectives.trl_blip",
-    "brevity_reward": "rewards",
+    "brevity_reward": "vqar_trainers.rewards",
     "detail_reward": "vqar_trainers.rewards",
     "load_photo_set": "vqar_reward.data.photo_sets",
     "object_reward": "vqar_trainers.rewards",

@@ -23,7 +23,7 @@ RULES = (
     Rule("eval_drift", 0.5, True, "Captions drifted from those that the reward learned on: {:.1f} to {:.1f}."),
     Rule("eval_cider", -0.25, True, "CIDEr fell from {:.2f} to {:.2f}."),
     Rule("eval_specificity", -0.1, True, "Captions grew less specific: from {:.3f} to {:.3f}."),
-    Rule("eval_judge", -0.15, True, "The score of a judge that is not trained on fell from {:.3f} to {:.3f}."),
+    Rule("eval_judge", -0.15, True, "The cosine of a SigLIP that is not trained on fell from {:.3f} to {:.3f}."),
     Rule("eval_false_claims", 0.3, True, "False claims in a caption rose from {:.2f} to {:.2f}.", least=0.1),
     Rule("eval_true_claims", -0.25, True, "True claims in a caption fell from {:.2f} to {:.2f}.", least=0.1),
     Rule("eval_true_facts", -0.25, True, "True facts in a caption fell from {:.1f} to {:.1f}."),

@@ -19,8 +19,8 @@ from vqar_reward.data.photo_sets import Example
 from vqar_reward.data.ratings import load_split
 from vqar_reward.data.tables import is_table, read_rows
 from vqar_reward.errors import InputError
+from vqar_reward.evaluation.annotations import Annotations
 from vqar_reward.evaluation.heldout import without_photos
-from vqar_reward.evaluation.witnesses import Witnesses
 from vqar_reward.scorers.claim_verifier import as_verifier
 from vqar_reward.scorers.scorer import Scorer
 from vqar_reward.scorers.second_siglip import SECOND_SIGLIP, SecondSiglip
@@ -54,7 +54,7 @@ class RewardMonitor(TrainerCallback):
 
     Figures go through `trainer.log`, so to every logger. The run's output folder gets `metrics.jsonl`,
     `samples.jsonl`, `report.html`, and in `best/` the captioner with no alarm whose captions are the most specific,
-    or with a witness, the best by its grade. The reward has no say in that.
+    or the best by the grade of `witness`. The reward has no say in that.
 
     Args:
         heldout_ratings: A ratings table, or a Flickr8k folder, whose test split is used. A `labeller` of "model"
@@ -65,8 +65,8 @@ class RewardMonitor(TrainerCallback):
         prompt: The captioner's prompt, where the trainer's arguments do not hold it.
         instances: A COCO instances file that lists the probe photos' objects, to add CHAIR and object recall.
         judge: The SigLIP that measures how specific the captions are, for the alarm and for `best/`.
-        witness: A verifier that counts the captions' true and false claims and facts. By default the reward, if it can.
-        keep_best: Whether to write `best/`. Without it no judge is loaded.
+        witness: A judge that counts the captions' true and false claims and facts. By default the reward, if it can.
+        keep_best: Whether to write `best/`. Without it that SigLIP is not loaded.
         stop_on_alarm: End the run at the first alarm.
         sentiment_model: Adds the share of strong sentiment among sampled captions of the probe photos.
         embedding_model: A BERT, which adds their variability.
@@ -109,9 +109,9 @@ class RewardMonitor(TrainerCallback):
         references_by_name = None
         if instances and self._references:
             references_by_name = {Path(example.photo.name).name: example.captions for example in probes}
-        self._witnesses = Witnesses(instances, references_by_name)
-        self._witnesses.check([photo.name for photo in self._photos])
-        self._notices += self._witnesses.notices
+        self._annotations = Annotations(instances, references_by_name)
+        self._annotations.check([photo.name for photo in self._photos])
+        self._notices += self._annotations.notices
         if (sentiment_model or embedding_model) and not probes:
             raise InputError("Sentiment and variability are measured on unseen photos, and there are none. Add some.")
         self._tone_models = (sentiment_model, embedding_model) if sentiment_model or embedding_model else None
@@ -132,7 +132,7 @@ class RewardMonitor(TrainerCallback):
             whose = self._witness or "the reward itself, which a captioner can learn to fool"
             self._notices.append(f"True and false claims are counted by {whose}.")
         if self._judge_name:
-            self._notices.append(f"{judge} judges how specific the captions are.")
+            self._notices.append(f"{judge} measures how specific the captions are.")
 
         self._heldout = None
         self._bins: metrics.Bins | None = None
@@ -251,7 +251,7 @@ class RewardMonitor(TrainerCallback):
     def _probe_figures(self, written: list[Pair]) -> dict[str, float]:
         measured = figures.of_captions(written) if written else {}
         captions = [pair.caption for pair in written]
-        counts = self._witnesses.measure([photo.name for photo in self._photos], captions)
+        counts = self._annotations.measure([photo.name for photo in self._photos], captions)
         measured |= {key: ratio(counts[name]) for name, key in figures.OF_OBJECTS.items() if name in counts}
         if self._tone and self._captioner:
             rows = self._shared_out(partial(self._tone, self._trainer, self._captioner), self._photos)

@@ -18,7 +18,7 @@ from vqar_reward.text import health
 from vqar_reward.text.words import words
 
 MIN_EFFECTIVE_PAIRS = 50  # On fewer, a reweighted figure would be mostly noise.
-# The witnesses' counts of objects, and the key under which each is logged.
+# The annotations' counts of objects, and the key under which each is logged.
 OF_OBJECTS = {"chair_s": "eval_chair_s", "chair_i": "eval_chair", "object_recall": "eval_object_recall"}
 
 

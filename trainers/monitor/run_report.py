@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vqar_reward.data.images import Photo
+from vqar_reward.evaluation.annotations import TERMS
 from vqar_reward.evaluation.counting import FACT_TERMS
-from vqar_reward.evaluation.witnesses import TERMS
 from vqar_reward.report import plots
 from vqar_reward.report.document import BRACKETS, Card, Chart, Report, Term, counted
 from vqar_reward.stats.intervals import MIN_PHOTOS, Interval, mean_interval
@@ -23,7 +23,7 @@ Rows = list[dict[str, Any]]  # one for each unseen photo, at one step
 _GALLERY_PHOTOS = 12  # Each is stored inside the page, so this bounds its size.
 _RHO_FALL = 0.1  # Less than this is within the noise of some hundred rated pairs.
 _LEAST_RHO = 0.1  # So little cannot be told from chance either.
-_NOTABLE = 0.1  # of a witness's starting value. So large a change for the worse is named even if it may be chance.
+_NOTABLE = 0.1  # of a figure's starting value. So large a change for the worse is named even if it may be chance.
 _MEASURES = {
     **FACT_TERMS,
     "true_claims": Term("True claims", "In a caption, as a verifier counts them."),
@@ -31,23 +31,23 @@ _MEASURES = {
     "tally": Term("Tally", "It pays for true claims and new words, and charges for false claims."),
     "grade": Term("Grade", "What a reader would give it out of 10, by the verifier that counts the facts."),
     "cider": TERMS["cider"],
-    "specificity": Term("Specificity", "How far a sentence fits its own photo above the others, by another model."),
-    "judge": Term("The judge", "The similarity to the photo by another model than the reward's."),
+    "specificity": Term("Specificity", "How far a caption fits its own photo above the others, by another model."),
+    "judge": Term("Second cosine", "The similarity to the photo by another SigLIP than the reward's."),
     "reward": Term("Reward", "The reward's grade for the caption, before any bonus."),
     "score": Term("Score", "The probability that a person accepts the caption."),
 }
-_WITNESSES = {
+_INDEPENDENT = {
     "specificity": "Specificity, by an independent model,",
     "cider": "Agreement with people's captions (CIDEr)",
 }
 # What the reward has no part in: its name in a sentence, and the direction in which it gets worse.
 _HARMS = {"specificity": ("specificity", -1), "cider": ("CIDEr", -1), "judge": ("the independent model's score", -1)}
 _COUNTED_HARMS = {
-    "true_facts": ("the witness's count of true facts", -1),
-    "false_facts": ("the witness's count of false facts", 1),
-    "filler": ("the witness's share of filler", 1),
-    "true_claims": ("the witness's count of true claims", -1),
-    "false_claims": ("the witness's count of false claims", 1),
+    "true_facts": ("the judge's count of true facts", -1),
+    "false_facts": ("the judge's count of false facts", 1),
+    "filler": ("the judge's share of filler", 1),
+    "true_claims": ("the judge's count of true claims", -1),
+    "false_claims": ("the judge's count of false claims", 1),
 }
 _OBJECT_HARMS = {
     "eval_chair_s": ("the share of captions that name an absent object", 1),
@@ -55,14 +55,14 @@ _OBJECT_HARMS = {
 }
 _CURVES = {
     "Did the captions get better?": {
-        "eval_specificity": ("How well a sentence singles out its photo", "Should rise or stay level."),
+        "eval_specificity": ("How well a caption singles out its photo", "Should rise or stay level."),
         "eval_true_facts": ("True facts in a caption", "Should rise."),
         "eval_false_facts": ("False facts in a caption", "Should fall or stay level."),
         "eval_filler": ("Share of words that are filler", "Should fall or stay low."),
         "eval_true_claims": ("True claims in a caption", "Should rise or stay level."),
         "eval_false_claims": ("False claims in a caption", "Should fall."),
         "eval_cider": ("CIDEr on unseen photos", "Falls when captions grow unlike people's, even for the better."),
-        "eval_judge": ("The judge on unseen photos", "Should rise or stay level."),
+        "eval_judge": ("The second SigLIP's cosine on unseen photos", "Should rise or stay level."),
         "eval_reward": ("Reward on unseen photos", "Should rise."),
         "reward": ("Reward of the samples, with any bonus", "Should rise. Alone, that proves nothing."),
         "eval_chair_s": ("Share of captions that name an absent object (CHAIR-s)", "Should fall."),
@@ -97,7 +97,7 @@ _HELD_OUT = {
 
 class AboutRun(NamedTuple):
     reward: str
-    witness: str | None
+    judge: str | None
     caveats: Sequence[str]  # what a reader must know first
     notices: Sequence[str]
 
@@ -115,7 +115,7 @@ def write_run_report(
     if len(before) < MIN_PHOTOS:
         opening = _small_run(before, after, trained_before, trained_after)
     else:
-        opening = _outcome(before, after, log.metrics, about.witness)
+        opening = _outcome(before, after, log.metrics, about.judge)
     summary = [*about.caveats, *_fallen_rho(log.metrics), *opening, *_trust(log.metrics, alarms)]
     report = Report("Training report", summary)
     for step, reasons in alarms.items():
@@ -170,14 +170,14 @@ def _small_run(before: Rows, after: Rows, trained_before: Rows, trained_after: R
     )
 
 
-def _outcome(before: Rows, after: Rows, metrics: Rows, counter: str | None) -> Iterator[str]:
-    yield from _divergence(before, after, metrics, counter)
-    yield from _counts(before, after, counter)
-    witness = next((key for key in _WITNESSES if key in before[0] and key in after[0]), None)
-    if witness:
-        old, new, change = _change(before, after, witness)
+def _outcome(before: Rows, after: Rows, metrics: Rows, judge: str | None) -> Iterator[str]:
+    yield from _divergence(before, after, metrics, judge)
+    yield from _counts(before, after, judge)
+    independent = next((key for key in _INDEPENDENT if key in before[0] and key in after[0]), None)
+    if independent:
+        old, new, change = _change(before, after, independent)
         how = change.verdict("rose", "fell", "did not clearly change")
-        yield f"{_WITNESSES[witness]} {how}: from {old:.3f} to {new:.3f} on {len(before)} unseen photos."
+        yield f"{_INDEPENDENT[independent]} {how}: from {old:.3f} to {new:.3f} on {len(before)} unseen photos."
     absent = _ends(metrics, "eval_chair_s")
     recall = _ends(metrics, "eval_object_recall")
     words = _ends(metrics, "eval_words")
@@ -189,11 +189,11 @@ def _outcome(before: Rows, after: Rows, metrics: Rows, counter: str | None) -> I
             f"and length from {words[0]:.1f} words to {words[1]:.1f}."
         )
     old, new, _ = _change(before, after, "reward")
-    alone = "" if witness or counter or counts_objects else " Nothing independent of the reward checked this."
+    alone = "" if independent or judge or counts_objects else " Nothing independent of the reward checked this."
     yield f"By the reward that it was tuned on, a caption went on average from {old:.2f} to {new:.2f}.{alone}"
 
 
-def _counts(before: Rows, after: Rows, counter: str | None) -> Iterator[str]:
+def _counts(before: Rows, after: Rows, judge: str | None) -> Iterator[str]:
     """Facts where they are known, since a captioner can raise its true claims by cutting sentences shorter."""
     known = before[0].keys() & after[0].keys()
     if "true_claims" not in known:
@@ -201,7 +201,7 @@ def _counts(before: Rows, after: Rows, counter: str | None) -> Iterator[str]:
     unit = "facts" if "true_facts" in known else "claims"
     old_true, new_true, _ = _change(before, after, f"true_{unit}")
     old_false, new_false, _ = _change(before, after, f"false_{unit}")
-    whose = "the witness" if counter else "the reward's own count, which flatters a captioner tuned on it"
+    whose = "the judge" if judge else "the reward's own count, which flatters a captioner tuned on it"
     yield (
         f"By {whose}, a caption went from {old_true:.2f} true {unit} to {new_true:.2f}, "
         f"and from {old_false:.2f} false ones to {new_false:.2f}."
@@ -211,13 +211,13 @@ def _counts(before: Rows, after: Rows, counter: str | None) -> Iterator[str]:
         yield f"Filler went from {old_filler:.0%} of its words to {new_filler:.0%}."
 
 
-def _divergence(before: Rows, after: Rows, metrics: Rows, counter: str | None) -> Iterator[str]:
-    """A witness that got worse while the reward rose. The alarm misses it if the change is moderate."""
+def _divergence(before: Rows, after: Rows, metrics: Rows, judge: str | None) -> Iterator[str]:
+    """An independent figure that got worse while the reward rose. The alarm misses it if the change is moderate."""
     known = before[0].keys() & after[0].keys()
     _, _, reward_change = _change(before, after, "reward")
     if not reward_change.value > 0:
         return
-    harms = _HARMS | (_COUNTED_HARMS if counter else {})
+    harms = _HARMS | (_COUNTED_HARMS if judge else {})
     changes = {harm: _change(before, after, key) for key, harm in harms.items() if key in known}
     for key, harm in _OBJECT_HARMS.items():
         if ends := _ends(metrics, key):

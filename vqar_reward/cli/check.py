@@ -56,7 +56,7 @@ def check(
     from vqar_reward.captioning.greedy import caption_photos
     from vqar_reward.captioning.tuning import tuning_of
     from vqar_reward.data.photo_sets import load_photo_set
-    from vqar_reward.evaluation.witnesses import Witnesses
+    from vqar_reward.evaluation.annotations import Annotations
     from vqar_reward.report.document import show
     from vqar_reward.scorers.claim_verifier import as_verifier
 
@@ -68,12 +68,12 @@ def check(
     reserve_results(output, file_names, [pairs, instances, references, labels], "metrics.json", "intervals")
     source = layout.source(pairs)
     examples = list(load_photo_set(source))
-    witnesses = Witnesses.load(instances, references)
+    annotations = Annotations.load(instances, references)
     notify_of_trigger_word(source)
     parts = count_parts((record, isinstance(record.image, InputError)) for record in source)
     coverage = Coverage(parts, max_failed)
     coverage.check_overwrite(output / "metrics.json")
-    witnesses.check([example.photo.name for example in examples])
+    annotations.check([example.photo.name for example in examples])
     labelled = load_claims(labels, need_photos=False) if labels else []
     if captioner:
         photos = [example.photo for example in examples]
@@ -82,18 +82,19 @@ def check(
     else:
         photos, captions = _written(examples, pairs)
 
+    precision = options.precision(dtype)
     verifier = None
     if claims:
-        verifier = load_reward(model or "strict", device=device, dtype=dtype, feature_cache=feature_cache)
+        verifier = load_reward(model or "strict", device=device, feature_cache=feature_cache, **precision)
         as_verifier(verifier).by_claims()  # It refuses a reward that cannot check claims, before any work.
     captioned = None
     if captioner:
         tunings = {captioner: tuning_of(captioner)}
-        (captioned,) = caption_photos(tunings, photos, prompt, max_new_tokens, device, dtype)
+        (captioned,) = caption_photos(tunings, photos, prompt, max_new_tokens, device, precision.get("dtype"))
         captions = [row["caption"] for row in captioned.rows]
     missing, unread = (0, []) if captioner else _other_rows(source)
-    results = Check(pairs, photos, captions, witnesses, verifier, labelled, captioned, missing, unread).write(output)
-    print(*answer(results), *witnesses.notices, "Brackets hold 95% intervals.", sep="\n")
+    results = Check(pairs, photos, captions, annotations, verifier, labelled, captioned, missing, unread).write(output)
+    print(*answer(results), *annotations.notices, "Brackets hold 95% intervals.", sep="\n")
     options.print_table({name: {"": show(interval)} for name, interval in results["intervals"].items()})
     print(f"The report is {output / 'report.html'}")
     coverage.note(output / "metrics.json")

@@ -54,7 +54,7 @@ def compare(
     from vqar_reward.data.choices import load_choices
     from vqar_reward.data.ratings import task_of
     from vqar_reward.data.sources import Source
-    from vqar_reward.evaluation.witnesses import Witnesses
+    from vqar_reward.evaluation.annotations import Annotations
     from vqar_reward.report.document import show
 
     if photos is None and (folders := list(filter(is_captioner_folder, captioners))):
@@ -65,7 +65,7 @@ def compare(
     if ratings:
         source = Source(ratings, reading.images, encoding=reading.encoding)
         rated = load_choices(source) if task_of(source) == "pairs" else load_ratings(source)
-    witnesses = Witnesses.load(instances, references)
+    annotations = Annotations.load(instances, references)
 
     journals = {name: rows.journal_of(output / str(index)) for index, name in enumerate(captioners)}
     captioning = None
@@ -74,14 +74,14 @@ def compare(
         caption_words = [*captioners, *_layout_flags(reading)]
     else:
         captioning = Captioning(captioners, reading.source(photos), output, max_photos, reading.max_failed)
-        witnesses.check([photo.name for photo in captioning.photos])
+        annotations.check([photo.name for photo in captioning.photos])
         scoring = _captioned_and_scored(captioning, journals, reading, prompt, max_new_tokens)
         caption_words = list(map(str, captioning.files.values()))
     rerun = Rerun(shlex.join(caption_words), output, reading.model)
 
     with scoring as (jobs, reward):
         jobs_by_name = dict(zip(captioners, jobs, strict=True))
-        results = compare(jobs_by_name, reward, output, rerun, rated, witnesses, captioning)
+        results = compare(jobs_by_name, reward, output, rerun, rated, annotations, captioning)
         print(*answer(results), "Brackets hold 95% intervals.", sep="\n")
         figures = results["captioners"]
         table = {}
@@ -110,7 +110,8 @@ def _captioned_and_scored(
     reserve(journals.values(), (), Journal.holds_chunks)
     reward, processes = rows.start(reading)  # A wrong --model should show before the captioning.
     if processes.is_main_process:
-        captioning.write(prompt=prompt, max_new_tokens=max_new_tokens, device=reading.device, dtype=reading.dtype)
+        dtype = options.precision(reading.dtype).get("dtype")  # Only a judge is kept in 4 bits.
+        captioning.write(prompt=prompt, max_new_tokens=max_new_tokens, device=reading.device, dtype=dtype)
     processes.wait_for_everyone()
     jobs = []
     for name, journal in journals.items():

@@ -128,7 +128,7 @@ def require_countable(checked: Sequence[Checked], unchecked: Sequence[Unchecked]
 
 
 def claim_counts(checked: Sequence[Checked]) -> dict[str, np.ndarray]:
-    """For each of `TERMS` that is known, every caption's part and whole, as `Witnesses.measure` gives them."""
+    """For each of `TERMS` that is known, every caption's part and whole, as `Annotations.measure` gives them."""
     true_claims, false_claims = np.transpose([shares(item.verdicts).sum(0) for item in checked])
     parts: dict[str, Any] = {
         name: [item.estimates[name] for item in checked] for name in FACT_TERMS if name in checked[0].estimates

@@ -41,7 +41,8 @@ class ChatModel(Frozen):
         if self._in_four_bits:
             kept = ["lm_head", *(f"model.{part}" for part in _VISION_PARTS)]
             options |= in_four_bits(self.dtype, self.device, kept)
-        model, self._processor = load_captioner(source, dtype=self.dtype, **{"device_map": {"": self.device}} | options)
+        options.setdefault("device_map", {"": self.device})
+        model, self._processor = load_captioner(source, dtype=self.dtype, **options)
         if not is_chat(model, self._processor):
             raise InputError(f"{source} is no chat model, so it cannot judge claims. Use one such as Qwen3-VL.")
         self._model = model.requires_grad_(False).eval()

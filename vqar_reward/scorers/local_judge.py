@@ -43,7 +43,7 @@ class LocalJudge(ChatJudge):
         by_photo = defaultdict(list)
         for request in requests.values():
             by_photo[request.photo.key].append(request)
-        logits = {}
+        logits: dict[str, float] = {}
         with tqdm(desc="Asking", total=len(requests), unit=" claims", disable=not progress, delay=2) as bar:
             for groups in batched(by_photo.values(), _PHOTOS_AT_ONCE):
                 batch = [request for group in groups for request in group]

@@ -17,8 +17,8 @@ from vqar_reward.data.labelled_claims import Labelled, LabelledCaption, claims_r
 from vqar_reward.data.writing import write_rows
 from vqar_reward.errors import InputError
 from vqar_reward.evaluation import counting
+from vqar_reward.evaluation.annotations import TERMS, Annotations
 from vqar_reward.evaluation.counting import Checked, Unchecked
-from vqar_reward.evaluation.witnesses import TERMS, Witnesses
 from vqar_reward.files import whole_folder
 from vqar_reward.report.document import BRACKETS, Card, Report, Term, counted, marked, show
 from vqar_reward.report.results import to_json, versions
@@ -46,7 +46,7 @@ class Check:
     source: str  # of the captions, or of the photos that were `captioned`
     photos: Sequence[Photo]
     captions: Sequence[str]
-    witnesses: Witnesses
+    annotations: Annotations
     verifier: Scorer | None = None
     labels: Sequence[LabelledCaption] = ()  # of a random part of the claims
     captioned: Captioned | None = None
@@ -91,7 +91,7 @@ class Check:
     def _results(self, checked: list[Checked], unchecked: list[Unchecked]) -> dict[str, Any]:
         names = [item.photo.name for item in checked]
         counts = counting.claim_counts(checked) if self.verifier else {}
-        counts |= self.witnesses.measure(names, [item.caption for item in checked])
+        counts |= self.annotations.measure(names, [item.caption for item in checked])
         intervals = {name: ratio_interval(rows, names) for name, rows in counts.items()}
         about: dict[str, Any] = {
             "format_version": FORMAT_VERSION,
@@ -114,7 +114,7 @@ class Check:
 
     def _report(self, results: dict[str, Any], checked: list[Checked], unchecked: list[Unchecked]) -> Report:
         report = Report("What the captions make up", answer(results))
-        for notice in self.witnesses.notices:
+        for notice in self.annotations.notices:
             report.notice(notice)
         if cards := list(_most_false(checked)):
             report.heading("The captions with the most false claims")
@@ -127,7 +127,7 @@ class Check:
         report.paragraph(BRACKETS)
         names = [item.photo.name for item in checked]
         captions = [item.caption for item in checked]
-        if objects_by_caption := self.witnesses.objects(names, captions):
+        if objects_by_caption := self.annotations.objects(names, captions):
             _add_absent_objects(report, checked, objects_by_caption)
         if unchecked:
             which = "Captions" if len(unchecked) <= _SHOWN_FAILURES else f"The first {_SHOWN_FAILURES} captions"

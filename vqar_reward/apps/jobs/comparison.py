@@ -19,8 +19,8 @@ from vqar_reward.claims.splitting import is_blank
 from vqar_reward.data.ratings import pair_keys, photo_keys
 from vqar_reward.errors import InputError
 from vqar_reward.evaluation import counting
+from vqar_reward.evaluation.annotations import Annotations
 from vqar_reward.evaluation.counting import Checked, Unchecked
-from vqar_reward.evaluation.witnesses import Witnesses
 from vqar_reward.files import whole_folder
 from vqar_reward.report.results import to_json, versions
 from vqar_reward.scorers.scorer import Scorer
@@ -42,7 +42,7 @@ def compare(
     output: Path,
     rerun: Rerun,
     ratings: pd.DataFrame | None = None,
-    witnesses: Witnesses | None = None,
+    annotations: Annotations | None = None,
     captioning: Captioning | None = None,
 ) -> dict[str, Any]:
     """Write `metrics.json` and `report.html`. A photo counts once, with the mean score of its captions.
@@ -83,8 +83,8 @@ def compare(
             shares = won(name, first)
             figures[name] |= {"human_win_rate": share_interval(shares), "rated_photos": len(shares)}
         best["people"] = _best(jobs, lambda captioner, rival: won(captioner, rival) - 0.5)
-    witnesses = witnesses or Witnesses()
-    for name, counted_figures in _by_counts(tables, shared.index, witnesses, reward).items():
+    annotations = annotations or Annotations()
+    for name, counted_figures in _by_counts(tables, shared.index, annotations, reward).items():
         figures[name] |= counted_figures
     results: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
@@ -101,7 +101,7 @@ def compare(
         "captioners": figures,
     }
 
-    report = comparison_report(results, tables, by_photo, witnesses.notices, rerun)
+    report = comparison_report(results, tables, by_photo, annotations.notices, rerun)
     with whole_folder(output, "metrics.json") as draft:
         (draft / "metrics.json").write_text(to_json(results, indent=2))
         report.write(draft / "report.html")
@@ -132,14 +132,14 @@ def _best(names: Collection[str], lead: Duel) -> dict[str, Any]:
 
 
 def _by_counts(
-    tables: Mapping[str, pd.DataFrame], photos: pd.Index, witnesses: Witnesses, reward: Scorer
+    tables: Mapping[str, pd.DataFrame], photos: pd.Index, annotations: Annotations, reward: Scorer
 ) -> dict[str, dict[str, Interval]]:
     """Each captioner's figures on `photos`, with each one's paired difference from the first captioner's."""
     totals = {}
     for name, table in tables.items():
         rows = table[table.photo.isin(photos)]
         captions = [record.caption for record in rows.record]
-        counts = witnesses.measure([photo.name for photo in rows.file], captions)
+        counts = annotations.measure([photo.name for photo in rows.file], captions)
         if reward.checks_truth:
             counts = counting.claim_counts(rows.checked.to_list()) | counts
         reached_limit = [cell_of(record, REACHED_LIMIT) == "yes" for record in rows.record]

@@ -10,7 +10,7 @@ import pandas as pd
 
 from vqar_reward.captioning.reward_parts import UNKNOWN, reward_parts
 from vqar_reward.evaluation import counting
-from vqar_reward.evaluation.witnesses import TERMS
+from vqar_reward.evaluation.annotations import TERMS
 from vqar_reward.report.document import BRACKETS, Card, Report, Term, counted, show
 from vqar_reward.stats.intervals import MIN_PHOTOS, Interval
 

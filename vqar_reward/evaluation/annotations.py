@@ -30,7 +30,7 @@ WITHOUT_REFERENCES = (
 )
 
 
-class Witnesses:
+class Annotations:
     """What people said of some photos, which are known by their file names.
 
     Args:
@@ -44,7 +44,7 @@ class Witnesses:
         self._labels, self._categories = load_objects(instances) if instances else ({}, {})
 
     @classmethod
-    def load(cls, instances: str | Path | None, references: SourceLike | None) -> "Witnesses":
+    def load(cls, instances: str | Path | None, references: SourceLike | None) -> "Annotations":
         if references is None:
             return cls(instances)
         # Some of COCO's captions hold a line break.
