@@ -114,7 +114,7 @@ def test_the_judge_and_not_the_reward_picks_the_best_checkpoint(strict, backbone
     assert np.mean(found) == pytest.approx(max(logged(trainer, "eval_specificity")), abs=1e-3)
     assert len(set(logged(trainer, "eval_specificity"))) > 1
     page = (tmp_path / "report.html").read_text()
-    assert f"{backbone} judges" in page and "Specificity, by an independent model" in page
+    assert f"{backbone} measures" in page and "Specificity, by an independent model" in page
 
 
 def test_specificity_is_the_own_photos_lead_for_the_whole_caption(backbone):

@@ -116,7 +116,7 @@ def test_a_shipped_config_runs(run, config, strict_folder, photo_folder, other_r
     )
     used, written = torch.load(folder / "training_args.bin", weights_only=False), yaml.safe_load(config.read_text())
     assert (used.learning_rate, used.num_generations) == (
-        written.get("learning_rate", 5e-6),
+        written.get("learning_rate", 1e-3 if written.get("use_peft", True) else 5e-6),
         written.get("num_generations", 8),
     )
     assert lines(folder / "metrics.jsonl")[-1]["step"] == 2

@@ -5,6 +5,7 @@ dataset_name: data/flickr8k
 heldout_ratings: data/flickr8k
 feature_cache: runs/features
 output_dir: runs/ppo
+use_peft: false
 max_steps: 80
 eval_photos: 300
 eval_steps: 40

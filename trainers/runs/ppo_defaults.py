@@ -9,11 +9,11 @@ from vqar_trainers.runs.arguments import ModelArguments
 
 logger = logging.getLogger(__name__)
 
-ONE_LINERS = {"learning_rate": 1e-3, "beta": 0.02, "temperature": 0.7, "max_steps": 96}
+ONE_LINERS = {"learning_rate": 1e-3, "beta": 0.02, "temperature": 0.7, "max_steps": 64}
 PARAGRAPHS = {
     "learning_rate": 5e-4,
     "beta": 0.01,
-    "max_steps": 64,
+    "max_steps": 48,
     "per_device_train_batch_size": 4,
     "num_generations": 6,
     "num_iterations": 1,
