@@ -49,8 +49,9 @@ def main() -> None:
     captioner = adapt(model.to(device).requires_grad_(False), processor, args.prompt, FEATURES)
     rewards = {name: load_reward(name, feature_cache=FEATURES) for name in args.rerank}
     captions = defaultdict(list)  # by their source
+    batch_size = 2 if rewards else 16  # Each beam holds its own copy of its photo's keys and values.
     with torch.autocast(device.type, torch.bfloat16, enabled=fast_dtype(device) == torch.bfloat16):
-        for batch in batched(tqdm(photos, "Captioning"), 16):
+        for batch in batched(tqdm(photos, "Captioning"), batch_size):
             if rewards:
                 beams = captioner.search(batch, BEAMS, args.tokens).texts
                 captions["top-beam"] += beams[::BEAMS]

@@ -1,4 +1,4 @@
-"""The README's examples: BLIP-large's top beam beside the one that the strict grade chooses.
+"""The README's examples: each shipped adapter's captions, beside those of the model that it started from.
 
     python benchmarks/showcase.py docs/samples.jpg
 
@@ -10,13 +10,16 @@ from pathlib import Path
 
 from PIL import Image, ImageOps
 
-from vqar_reward import VQARReward
-from vqar_reward.captioning.loading import DEFAULT_CAPTIONER, load_captioner
+from vqar_reward.captioning.greedy import caption_photos
+from vqar_reward.captioning.loading import DEFAULT_CAPTIONER
+from vqar_reward.captioning.tuning import tuning_of
 from vqar_reward.data.images import Photo
 from vqar_trainers.runs.demo import PHOTOS
 
 SHOWN = [Photo(PHOTOS / name) for name in ("astronaut.png", "chelsea.png", "coffee.png")]
 SIDE = 280  # pixels, of each photo in the strip
+TUNED = Path(__file__).parents[1] / "examples" / "tuned"
+ADAPTERS = {DEFAULT_CAPTIONER: "blip-large", "HuggingFaceTB/SmolVLM-256M-Instruct": "smolvlm-256m"}
 
 
 def main() -> None:
@@ -28,10 +31,11 @@ def main() -> None:
         strip.paste(ImageOps.fit(photo.open(), (SIDE, SIDE)), (SIDE * index, 0))
     strip.save(args.picture, quality=85)
 
-    reward = VQARReward.from_pretrained("strict", feature_cache="runs/features")
-    for choice in reward.best_captions(*load_captioner(DEFAULT_CAPTIONER), SHOWN):
-        top_beam = min(choice["candidates"], key=lambda candidate: candidate["index"])
-        print(f"| {top_beam['caption']} | {top_beam['grade']:.1f} | {choice['caption']} | {choice['grade']:.1f} |")
+    for start, adapter in ADAPTERS.items():
+        tunings = {name: tuning_of(name) for name in (start, str(TUNED / adapter))}
+        after, before = caption_photos(tunings, SHOWN)
+        for old, new in zip(before.rows, after.rows, strict=True):
+            print("|", *old["caption"].split(), "|", *new["caption"].split(), "|")
 
 
 if __name__ == "__main__":

@@ -1,23 +1,48 @@
-"""Every example in the README runs as written, with tiny models under the real names."""
+"""Every example in the README and the walk-through runs as written, with tiny models under the real names."""
 
 import re
 import runpy
 import shlex
 import shutil
 import sys
+from importlib import import_module
 from pathlib import Path
+from types import SimpleNamespace
 
+import pandas as pd
 import pytest
 import tiny
 from typer.testing import CliRunner
 
+from vqar_reward import load_reward
 from vqar_reward.cli import app
+from vqar_reward.data.store import Store
 
 ROOT = Path(__file__).parents[1]
 
 
-def examples(language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+def examples(language, page="README.md"):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def run_commands(page, monkeypatch):
+    """Returns what they printed."""
+    lines = "".join(examples("bash", page)).replace("\\\n", " ").replace(" && ", "\n").splitlines()
+    printed = ""
+    for program, *words in map(shlex.split, lines):
+        if program == "vqar-reward":
+            result = CliRunner().invoke(app, words, catch_exceptions=False)
+            assert result.exit_code == 0, result.output
+            printed += result.output
+        elif "-m" in words:
+            module, *flags = words[words.index("-m") + 1 :]
+            import_module(module).main(flags)
+        elif program == "accelerate":
+            monkeypatch.setattr(sys, "argv", words[1:])
+            runpy.run_path(str(ROOT / words[1]), run_name="__main__")
+        else:
+            assert program in ("pip", "pytest")  # .ci/run runs these.
+    return printed
 
 
 @pytest.fixture(autouse=True)
@@ -46,17 +71,47 @@ def test_the_python_examples(capsys):
 
 
 def test_the_commands(monkeypatch, tmp_path):
-    commands = [part for block in examples("bash") for line in block.splitlines() for part in line.split(" && ")]
-    for program, *words in map(shlex.split, commands):
-        if program == "vqar-reward":
-            assert CliRunner().invoke(app, words, catch_exceptions=False).exit_code == 0
-        elif program == "accelerate":
-            monkeypatch.setattr(sys, "argv", words[1:])
-            runpy.run_path(str(ROOT / words[1]), run_name="__main__")
-        else:
-            assert program in ("pip", "pytest")  # .ci/run runs these.
-    written = "runs/demo/report.html gallery.html kept.csv pruned.csv my-reward/config.json runs/ppo/README.md"
+    run_commands("README.md", monkeypatch)
+    written = "runs/tuned/report.html gallery.html kept.csv pruned.csv my-reward/config.json"
     assert [name for name in written.split() if not (tmp_path / name).exists()] == []
+
+
+def rate_everything():
+    """One rater prefers the tuned captioner, and then rejects the quarter of its captions that score lowest."""
+    store = Store(Path("votes.sqlite" if Path("votes.sqlite").exists() else "choices.sqlite"))
+    is_duel = store.study().task == "pairs"
+    if not is_duel:
+        sample = pd.read_json("sample/captions.jsonl", lines=True)
+        photos = [Path("sample", name).resolve() for name in sample.image]
+        scores = pd.Series(load_reward("my-reward").score(photos, sample.caption), photos)
+        is_good = scores > scores.quantile(0.25)
+    while ticket := store.turn("rater", 1).ticket:
+        pair = store.ticket(ticket).pair
+        if is_duel:
+            store.vote(ticket, "caption" if "ppo" in pair.source else "rival")
+        else:
+            store.vote(ticket, "yes" if is_good[pair.image] else "no")
+
+
+def test_the_walk_through(monkeypatch, tmp_path):
+    for folder, seeds in {
+        "photos": range(212, 224),
+        "test-photos": range(600, 640),
+        "new-photos": range(700, 748),
+    }.items():
+        Path(folder).mkdir(exist_ok=True)
+        for seed in seeds:
+            tiny.picture(seed).save(f"{folder}/{seed}.png")
+    raters = SimpleNamespace(run=rate_everything)
+    monkeypatch.setattr("vqar_reward.apps.rating.rating_server.make_server", lambda *_: raters)
+    served = []
+    monkeypatch.setattr("vqar_reward.apps.serving.reward_server.Server.__init__", lambda _, *args: served.extend(args))
+    monkeypatch.setattr("vqar_reward.apps.serving.reward_server.Server.run", lambda *_: None)
+
+    printed = run_commands("docs/walkthrough.md", monkeypatch)
+
+    assert "The gate is set" in printed and served[0].gate().max_bad_share == 0.3
+    assert "publish" in set(pd.read_csv("routed.csv").route) and Path("deployed/model.safetensors").exists()
 
 
 def test_the_reranking_recipe_captions_a_folder(monkeypatch, tmp_path):

@@ -16,7 +16,7 @@ def ablate(
     *,
     ratings: options.Ratings,
     output: Annotated[Path, Option(help="The folder for ablations.csv, which has a row for each variant and seed.")],
-    model: Annotated[str | None, Option(help="The reward whose vocabulary and form critic are used.")] = None,
+    model: Annotated[str | None, Option(help="The reward whose vocabulary and fluency check are used.")] = None,
     captioned_photos: options.CaptionedPhotos = None,
     exploits: options.Exploits = None,
     variant: Annotated[list[str] | None, Option(help=f"Repeatable. Default: all of {', '.join(VARIANTS)}.")] = None,

@@ -43,6 +43,7 @@ def rate(
     from vqar_reward import web
     from vqar_reward.apps.rating import queue, rating_server, restart
     from vqar_reward.data.store import SUFFIX, Store
+    from vqar_reward.report.document import counted
 
     if output.suffix != SUFFIX:
         raise InputError(f"Votes are kept in SQLite. Name an --output that ends in {SUFFIX}.")
@@ -61,8 +62,6 @@ def rate(
     store.add(new_pairs, study._replace(port=bound_port))  # This comes last, so that a failed start changes nothing.
     query = f"?{urlencode({'token': token})}" if token else ""
     print(f"Rate at {web.address(listener, study.host, study.port)}/{query}", flush=True)
-    print(
-        f"Each pair gets {study.votes_per_pair} votes. Each is saved to {output} at once. Ctrl+C stops the server.",
-        flush=True,
-    )
+    wanted = counted(study.votes_per_pair, "vote")
+    print(f"Each pair gets {wanted}. Each is saved to {output} at once. Ctrl+C stops the server.", flush=True)
     listener.run()

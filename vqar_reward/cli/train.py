@@ -42,7 +42,7 @@ def train(
     backbone: Annotated[str | None, Option(help="Start instead from nothing but this SigLIP model.")] = None,
     captioned_photos: options.CaptionedPhotos = None,
     extra_captions: Annotated[
-        list[Path] | None, Option(help="More sound captions for the form critic. Their photos are not needed.")
+        list[Path] | None, Option(help="More sound captions for the fluency check. Their photos are not needed.")
     ] = None,
     exploits: options.Exploits = None,
     statements: Annotated[
