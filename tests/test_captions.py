@@ -64,7 +64,7 @@ def test_only_the_answer_is_judged_and_kept(text):
 
 
 def test_the_trl_callable_knows_every_mark_of_reasoning():
-    reward = TRLReward("is a dog", lambda _, captions: np.array([text == DOG for text in captions]))
+    reward = TRLReward("is a dog", lambda _, captions, *__: np.array([text == DOG for text in captions]))
     assert reward(completions=REASONED, image=["a.png"] * len(REASONED)) == [True] * len(REASONED)
 
 

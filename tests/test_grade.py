@@ -19,7 +19,8 @@ from vqar_reward.data.splits import split_of
 from vqar_reward.evaluation import ordering
 from vqar_reward.fitting.fit_grade import fit_to_preferences
 from vqar_reward.fitting.fit_studies import correct_heads
-from vqar_reward.reward.grade_evidence import WordCounts, prose, telling_part
+from vqar_reward.reward.form_critic import _prose
+from vqar_reward.reward.grade_evidence import WordCounts, telling_part
 from vqar_reward.stats.bradley_terry import fit_bradley_terry
 from vqar_reward.stats.ridge import ridge_correction
 from vqar_trainers import best_of_n, grpo
@@ -53,7 +54,7 @@ def test_filler_and_repeats_earn_nothing_and_a_falsehood_counts_wherever_it_stan
 
 def test_only_a_short_heading_escapes_the_form_critic():
     caption = "**The Scene:**\n- **Sky:** It is blue.\n\nthe the grass ball ball of:"
-    assert prose(caption) == ["it is blue", "the the grass ball ball of"]
+    assert _prose(caption) == ["it is blue", "the the grass ball ball of"]
 
 
 def test_the_ridge_regression_solves_its_normal_equations():
@@ -188,7 +189,7 @@ def test_every_recipe_trains_on_the_strict_grade_with_no_flag(
         last = json.loads((tmp_path / name / "metrics.jsonl").read_text().splitlines()[-1])
         assert last["eval_reward"] == pytest.approx(last["eval_grade"], abs=1e-3) and last["eval_true_facts"] >= 0
         assert "the grade of the strict reward" in (tmp_path / name / "README.md").read_text()
-    assert torch.load(tmp_path / "run" / "training_args.bin", weights_only=False).reward_weights == [1, 0, 0]
+    assert torch.load(tmp_path / "run" / "training_args.bin", weights_only=False).reward_weights == [1, 10, 0, 0]
 
 
 @pytest.mark.parametrize("form", ["grades", "votes", "choices"])

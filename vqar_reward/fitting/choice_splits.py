@@ -19,7 +19,10 @@ def split_by_content(choices: pd.DataFrame) -> pd.DataFrame:
 def require_winners(choices: pd.DataFrame, *splits: str) -> None:
     for name in splits:
         if not (choices.share[choices.split == name] != 0.5).any():
-            raise InputError(f"No choice in the {name} split has a winner. Have people choose for more photos.")
+            raise InputError(
+                f"No choice in the {name} split has a winner. A photo's name decides its split, so have people choose "
+                "for about 40 photos or more."
+            )
 
 
 def about_choices(scorers: dict[str, Scorer], choices: pd.DataFrame) -> dict[str, Any]:

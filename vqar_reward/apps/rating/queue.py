@@ -65,7 +65,10 @@ def read_pairs(sources: Iterable[Source], task: Task = "votes", known: Sequence[
         raise InputError(_TOO_MANY)
     images = dict.fromkeys(pair.image for pair in pairs)
     if not pairs:
-        raise InputError("No photo has two different captions to choose from. Pass every captioner's file at once.")
+        raise InputError(
+            "No photo has two different captions to choose from. Pass every captioner's file at once. "
+            "If you did, they all wrote the same captions."
+        )
     if left_out := len(by_photo) - len(images):
         logger.warning("Left out %d photos that do not have two different captions.", left_out)
     for image in tqdm(images, desc="Checking photos", delay=2):
