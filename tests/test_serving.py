@@ -26,7 +26,7 @@ import tiny
 from test_choosing import Oracle
 
 from vqar_reward import InputError, Scorer, load_reward
-from vqar_reward.apps.serving import batcher
+from vqar_reward.apps.serving import batcher, request_reading
 from vqar_reward.apps.serving import reward_server as server
 from vqar_reward.data.images import Photo
 from vqar_reward.errors import LoadError
@@ -103,7 +103,7 @@ def test_one_bad_pair_gets_its_own_error(reward, tmp_path):
         ([], 400),
         ({"images": [ENCODED] * 2, "captions": ["a"] * 3}, 400),
         ({"images": [ENCODED], "captions": ["a"], "form": "no"}, 400),
-        ({"images": [ENCODED], "captions": ["a"] * (server.MAX_PAIRS + 1)}, 413),
+        ({"images": [ENCODED], "captions": ["a"] * (request_reading.MAX_PAIRS + 1)}, 413),
     ],
 )
 def test_a_bad_request_is_refused_with_its_reason(body, status):
@@ -275,7 +275,7 @@ def test_the_token_goes_to_no_proxy_and_into_no_message(serve, reward, monkeypat
 
 
 def test_an_oversize_request_is_named(serve, reward, monkeypatch):
-    monkeypatch.setattr(server, "MAX_BYTES", 1000)
+    monkeypatch.setattr(request_reading, "MAX_BYTES", 1000)
     with pytest.raises(LoadError, match=r"413.*resize its photos"):
         load_reward(serve(reward).address).logits(PHOTO, "a dog " * 400)
 

@@ -60,7 +60,7 @@ def choose(
     likelihood_weight: float,
     bar: Bar,
 ) -> list[Choice]:
-    """`captions` hold an equal share for each photo, in photo order. The order is by grade + weight * log_prob."""
+    """`captions` hold an equal share for each photo, in photo order."""
     if not photos and not captions:
         return []
     if not photos or not captions or len(captions) % len(photos):
@@ -72,22 +72,33 @@ def choose(
         )
     count = len(captions) // len(photos)
     aspects = aspects_of([photo for photo in photos for _ in range(count)], captions)
-    scores = aspects["score"]
-    grades = aspects["grade"]
-    merits = grades + likelihood_weight * np.array(log_probs) if likelihood_weight else grades
-
-    choices: list[Choice] = []
+    choices = []
     for first in range(0, len(captions), count):
-        order = np.argsort(-merits[first : first + count], kind="stable").tolist()
-        ranked: list[Candidate] = [
-            {
-                "index": index,
-                "caption": captions[first + index],
-                "score": float(scores[first + index]),
-                "grade": float(grades[first + index]),
-                "log_prob": None if log_probs is None else log_probs[first + index],
-            }
-            for index in order
-        ]
+        rows = slice(first, first + count)
+        own_log_probs = None if log_probs is None else log_probs[rows]
+        ranked = best_first(
+            captions[rows], aspects["score"][rows], aspects["grade"][rows], own_log_probs, likelihood_weight
+        )
         choices.append(bar.choice(ranked))
     return choices
+
+
+def best_first(
+    captions: Sequence[str],
+    scores: np.ndarray,
+    grades: np.ndarray,
+    log_probs: Sequence[float] | None = None,
+    likelihood_weight: float = 0.0,
+) -> list[Candidate]:
+    """One photo's candidates, by grade + weight * log_prob. Ties keep their order."""
+    merits = grades + likelihood_weight * np.array(log_probs) if likelihood_weight else grades
+    return [
+        {
+            "index": index,
+            "caption": captions[index],
+            "score": float(scores[index]),
+            "grade": float(grades[index]),
+            "log_prob": None if log_probs is None else log_probs[index],
+        }
+        for index in np.argsort(-merits, kind="stable").tolist()
+    ]
