@@ -13,6 +13,7 @@ from vqar_reward.apps.rating.marks import markable_words
 from vqar_reward.apps.serving.reward_server import make_app
 from vqar_reward.claims.splitting import split_claims
 from vqar_reward.fitting.fit_languages import fit_languages
+from vqar_reward.reward import batching
 from vqar_reward.text.caption_style import main_style, style_of
 from vqar_reward.text.health import is_cut_off, repeats_a_phrase
 from vqar_reward.text.words import words
@@ -109,6 +110,13 @@ def test_a_german_run_is_spared_in_german_alone(reward):
 def test_the_verifier_refuses_a_language_that_it_has_not_learned(strict, call):
     with pytest.raises(InputError, match=r"cannot check German.*multilingual judge"):
         getattr(strict, call)(PHOTO, ["A dog runs.", GERMAN])
+
+
+def test_a_late_foreign_caption_is_refused_before_any_work(strict, monkeypatch):
+    monkeypatch.setattr(batching, "_SLOW_PAIRS", 1)
+    monkeypatch.setattr(type(strict.verifier), "read", lambda *_: pytest.fail("The verifier has run."))
+    with pytest.raises(InputError, match="cannot check German"):
+        strict.grades([tiny.picture(0), tiny.picture(1)], ["A dog runs.", GERMAN])
 
 
 def test_one_foreign_sample_ends_no_english_run_and_a_german_run_does_not_start(strict):

@@ -417,8 +417,6 @@ class VQARReward(Float32Model, ClaimVerifier):
     def grade_evidence(self, photos: list[Photo], captions: list[str], progress: bool = False) -> GradeEvidence:
         """What step 4 of `forward` reads, on the CPU."""
 
-        self._require_languages(captions)
-
         def gather(photos: list[Photo], captions: list[str]) -> GradeEvidence:
             verdicts, states = self._check(photos, list(map(split_claims, captions)))
             form = self.form.read_sentences(captions, self.backbone)
@@ -463,6 +461,7 @@ class VQARReward(Float32Model, ClaimVerifier):
         captions: list[str],
         progress: bool,
     ) -> list[Tensor]:
+        self._require_languages(captions)  # `forward` would refuse a late one only after the earlier batches' work.
         with inference(self.device):
             return batching.gathered(work, photos, captions, self._batches(photos, progress))
 
