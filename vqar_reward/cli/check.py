@@ -82,15 +82,16 @@ def check(
     else:
         photos, captions = _written(examples, pairs)
 
-    precision = options.precision(dtype)
     verifier = None
     if claims:
-        verifier = load_reward(model or "strict", device=device, feature_cache=feature_cache, **precision)
+        verifier = load_reward(
+            model or "strict", device=device, feature_cache=feature_cache, **options.precision(dtype)
+        )
         as_verifier(verifier).by_claims()  # It refuses a reward that cannot check claims, before any work.
     captioned = None
     if captioner:
         tunings = {captioner: tuning_of(captioner)}
-        (captioned,) = caption_photos(tunings, photos, prompt, max_new_tokens, device, precision.get("dtype"))
+        (captioned,) = caption_photos(tunings, photos, prompt, max_new_tokens, device, options.captioner_dtype(dtype))
         captions = [row["caption"] for row in captioned.rows]
     missing, unread = (0, []) if captioner else _other_rows(source)
     results = Check(pairs, photos, captions, annotations, verifier, labelled, captioned, missing, unread).write(output)

@@ -110,7 +110,7 @@ def _captioned_and_scored(
     reserve(journals.values(), (), Journal.holds_chunks)
     reward, processes = rows.start(reading)  # A wrong --model should show before the captioning.
     if processes.is_main_process:
-        dtype = options.precision(reading.dtype).get("dtype")  # Only a judge is kept in 4 bits.
+        dtype = options.captioner_dtype(reading.dtype)
         captioning.write(prompt=prompt, max_new_tokens=max_new_tokens, device=reading.device, dtype=dtype)
     processes.wait_for_everyone()
     jobs = []

@@ -140,6 +140,11 @@ def precision(dtype: str | None) -> dict[str, Any]:
     return {"load_in_4bit": True} if dtype == "4bit" else {"dtype": dtype}
 
 
+def captioner_dtype(dtype: str | None) -> str | None:
+    """Only a judge is kept in 4 bits."""
+    return None if dtype == "4bit" else dtype
+
+
 def load_reward(model: str | None, device: str | None, dtype: str | None, feature_cache: Path | None) -> "Scorer":
     from vqar_reward import load_reward
 
